@@ -9,7 +9,7 @@ from assets.tags import TIMED
 from nightbench.cells.scaling.steps import model_scaling, sweep_counts
 from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import load_counts, preprocess_cells
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from resources.dataproc import DataprocResource
 from resources.spark import SparkResource
 from resources.steps import AssetEvents, StepsResource

@@ -7,11 +7,12 @@ import dagster as dg
 from pydantic import Field
 
 from assets.tags import TIMED
-from nightbench.custom.benchmark import WORKLOAD, Benchmark, declared_benchmarks
-from nightbench.custom.steps import COMPLETE_CHECK, run_benchmark
+from nightbench.benchmarks.declared import declared_benchmarks
+from nightbench.benchmarks.steps import COMPLETE_CHECK, run_benchmark
+from nightbench.compare.night.following import REF_TAG, at_followed_ref
 from nightbench.formats import markdown
-from nightbench.investigation.following import REF_TAG, at_followed_ref
-from nightbench.settings.model import Settings
+from nightbench.model import OWN_WORKLOAD, Benchmark
+from nightbench.settings.loading import Settings
 from resources.slurm import SlurmResource
 from resources.steps import AssetEvents, StepsResource
 
@@ -41,7 +42,7 @@ def _build_asset(benchmark: Benchmark) -> dg.AssetsDefinition:
     @dg.asset(
         name=benchmark.asset_name,
         description=f"{markdown.escape(summary)} One row is one metric of one parameter set.",
-        group_name=WORKLOAD,
+        group_name=OWN_WORKLOAD,
         kinds={"shell" if declared.command else "python", *(["slurm"] if declared.slurm else [])},
         tags=TIMED,
         metadata={"benchmark": benchmark.series_name},

@@ -7,7 +7,7 @@ import dagster as dg
 from assets.tags import TIMED
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.graphs.steps import build_compact_dataset, list_systems, report_on_dataset
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from resources.section import Resource
 from resources.slurm import SlurmResource
 from resources.steps import AssetEvents, StepsResource

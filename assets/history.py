@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 
 from nightbench.errors import InputError, NightbenchError, describe
+from nightbench.figures import Cell, Table
 from nightbench.history.mongo.endpoint import why_off
 from nightbench.history.records import Entry
 from nightbench.steps.events import announce
-from nightbench.steps.figures import Cell, Table
 from nightbench.steps.names import HISTORY_GROUP
 from nightbench.steps.outcome import Outcome
 from resources.artifacts import ArtifactsResource
@@ -146,9 +146,9 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
 )
 def regressions(history: HistoryResource) -> AssetEvents:
     """What got worse. One row is one series that is worse than its baseline."""
+    from nightbench.compare.night.doubts import with_doubts
     from nightbench.history.review.assessment import assess  # It loads numpy.
     from nightbench.history.review.summaries import review_headline, review_tables
-    from nightbench.investigation.doubts import with_doubts
 
     with history.open() as store:
         review = with_doubts(assess(store, history.rules()), store.path.parent)

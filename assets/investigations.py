@@ -10,8 +10,8 @@ from nightbench.errors import describe
 from nightbench.history.records import Run
 from nightbench.redaction import redact
 from nightbench.runtime.worker import run_in_child
-from nightbench.settings.investigate import InvestigateSettings
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
+from nightbench.settings.tables import InvestigateSettings
 from nightbench.steps.events import announce
 from nightbench.steps.names import GATE_JOB, HISTORY_GROUP
 from nightbench.steps.outcome import Outcome
@@ -55,7 +55,7 @@ def _investigate(
         return Outcome(
             numbers={"steps": 0}, facts={"summary": f"Nothing was investigated: {reason}."}
         )
-    from nightbench.investigation import agenda, nights, wording  # They load numpy.
+    from nightbench.compare.night import agenda, nights, wording  # They load numpy.
 
     with history.open() as store:
         has_measured = bool(store.entries(run.id))

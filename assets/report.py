@@ -8,8 +8,8 @@ from pathlib import Path
 import dagster as dg
 
 from nightbench.runtime.worker import run_in_child
-from nightbench.settings.model import Settings
-from nightbench.settings.report import ReportSettings
+from nightbench.settings.loading import Settings
+from nightbench.settings.tables import ReportSettings
 from nightbench.steps.names import GATE_JOB, HISTORY_GROUP
 from resources.history import HistoryResource
 from resources.section import Resource
@@ -36,7 +36,10 @@ def build_report_asset(settings: Settings) -> dg.AssetsDefinition:
         context: dg.AssetExecutionContext, history: HistoryResource, report: Resource
     ) -> AssetEvents:
         """One page that says what got slower or broke. One row is a regression or a failure."""
-        from nightbench.report.writing import report_page, write_report  # numpy is slow to import.
+        from nightbench.render.report.writing import (  # numpy is slow to import.
+            report_page,
+            write_report,
+        )
 
         home = Path(history.home)
         if context.job_name == GATE_JOB:
@@ -62,10 +65,10 @@ def build_report_asset(settings: Settings) -> dg.AssetsDefinition:
 def _judge(
     context: dg.AssetExecutionContext, history: HistoryResource, settings: Settings
 ) -> dg.AssetCheckResult:
+    from nightbench.compare.profiles.explain import explain
     from nightbench.comparison.gate_job import Paired, joined, judge_own_benchmarks
     from nightbench.history.review.gate import write_summary
-    from nightbench.investigation.explaining import explain
-    from nightbench.report.explained import write_explained
+    from nightbench.render.report.explained import write_explained
 
     home, run_id = Path(history.home), context.run.run_id
     settings = settings.model_copy(update={"history": history.settings()})  # The Launchpad's.

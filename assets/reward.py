@@ -7,7 +7,7 @@ import dagster as dg
 from assets.tags import TIMED
 from nightbench.reward.service import SQLite
 from nightbench.reward.steps import collect_rollouts, list_databases, score_rollouts, time_rewards
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from resources.sqlite import SQLiteResource
 from resources.steps import AssetEvents, StepsResource
 

@@ -5,7 +5,7 @@ from functools import partial
 import dagster as dg
 
 from assets.tags import TIMED
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.trials.settings import TrialsSettings
 from nightbench.trials.shards_step import run_trial_shards
 from nightbench.trials.steps import merge_trials, plan_trials, summarize_trials

@@ -20,8 +20,8 @@ import numpy as np
 from benchmarks.detection.series import NOISES, USUAL, steady
 from benchmarks.release import release_python
 from benchmarks.targets import Target, show_targets
-from nightbench.console.output import show_table
-from nightbench.steps.figures import Table
+from nightbench.figures import Table
+from nightbench.render.terminal import show_table
 from tests.support.mongo import running_mongod
 
 PUSHED_VALUES = 20_000

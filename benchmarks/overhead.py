@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.release import release_python
 from benchmarks.targets import Target, show_targets
-from nightbench.console.output import show
+from nightbench.render.terminal import show
 
 MANY = 7
 TURNS = 5

@@ -15,15 +15,15 @@ from func_timeout import FunctionTimedOut, func_timeout
 from skyrl_gym.envs.sql.utils import compute_score_single
 
 from benchmarks.targets import Target, paired_ratio, real_data, show_targets
-from nightbench.console.output import show, show_table
+from nightbench.figures import Table
 from nightbench.measure import time_interleaved
-from nightbench.measure.lock import measurement_lock
+from nightbench.render.terminal import show, show_table
 from nightbench.reward import Rollout, Scorer, extract_sql
 from nightbench.reward.bench import heavy_rollouts
 from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.files.inputs import read_records
 from nightbench.reward.sql.statements import spelling_key
-from nightbench.steps.figures import Table
+from nightbench.runtime.locks import measurement_lock
 
 PEER_REPEATS = 3
 OWN_RUNS_PER_PEER_RUN = 5

@@ -6,10 +6,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbench.console.output import show, show_table
+from nightbench.figures import Table
 from nightbench.measure import Timing
-from nightbench.measure.machine import this_machine
-from nightbench.steps.figures import Table
+from nightbench.render.terminal import show, show_table
+from nightbench.runtime.machine import this_machine
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from jobs.benchmarks import (
 )
 from jobs.gate import build_gate_job
 from jobs.mongo_sensors import mongo_outbox
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads import Workload
 from nightbench.workloads.registry import BUILT_IN, installed_workloads
 from resources.artifacts import ArtifactsResource

@@ -74,7 +74,7 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
         run: |
-          "$RUNNER_TEMP/nightbench/bin/python" -P -m nightbench.comparison.comment \
+          "$RUNNER_TEMP/nightbench/bin/python" -P -m nightbench.render.github \
             .nightbench/gate/summary.md
 
       - name: Keep the summary and the flame graphs

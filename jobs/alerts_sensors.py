@@ -5,9 +5,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from nightbench.settings.alerts import AlertsSettings
-from nightbench.settings.model import Settings
-from nightbench.settings.report import ReportSettings
+from nightbench.settings.loading import Settings
+from nightbench.settings.tables import AlertsSettings, ReportSettings
 from nightbench.steps.names import NIGHTLY_JOB
 from resources.history import HistoryResource
 from resources.section import Resource
@@ -44,9 +43,9 @@ def _post_news(
     report: Resource,
 ) -> str:
     # These import numpy, which loading the definitions can do without.
-    from nightbench.report.alerts.events import EndedRun
-    from nightbench.report.alerts.sending import send_alerts
-    from nightbench.report.webhook import URL_VARIABLE, webhook_url
+    from nightbench.render.alerts.events import EndedRun
+    from nightbench.render.alerts.sending import send_alerts
+    from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
 
     url = webhook_url()
     if url is None:

@@ -7,8 +7,8 @@ from typing import Any
 import dagster as dg
 
 from nightbench.errors import InputError
-from nightbench.settings.model import Settings
-from nightbench.settings.nightly import ScheduleSettings
+from nightbench.settings.loading import Settings
+from nightbench.settings.tables import ScheduleSettings
 from nightbench.steps.names import HISTORY_GROUP, NIGHTLY_JOB, workload_job
 from nightbench.workloads.registry import installed_workloads
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import dagster as dg
 
 from jobs.benchmarks import AssetJob
-from nightbench.custom.benchmark import declared_benchmarks
+from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.errors import InputError
-from nightbench.formats.wording import suggest
-from nightbench.settings.model import Settings
+from nightbench.formats.messages import suggest
+from nightbench.settings.loading import Settings
 from nightbench.steps.names import GATE_JOB, HISTORY_GROUP
 from nightbench.workloads.registry import installed_workloads, known_workloads
 

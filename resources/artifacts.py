@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nightbench.settings.nightly import ArtifactsSettings
+from nightbench.settings.tables import ArtifactsSettings
 from nightbench.steps.artifacts import ArtifactStore
 from resources.section import Resource
 

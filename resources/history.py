@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import dagster as dg
 
-from nightbench.history.patterns import OWN_WORKLOAD
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry, Run
 from nightbench.history.review.honouring import honour_trailers
-from nightbench.history.review.rules import Rules, rules_of
+from nightbench.history.rules import Rules, rules_of
 from nightbench.history.store.history import History
-from nightbench.settings.history import HistorySettings
-from nightbench.settings.loading import keep_out_of_git
-from nightbench.settings.metrics import MetricSettings
-from nightbench.settings.model import Settings
+from nightbench.model import OWN_WORKLOAD
+from nightbench.settings.loading import Settings, keep_out_of_git
+from nightbench.settings.tables import HistorySettings, MetricSettings
 from nightbench.steps.names import GATE_JOB, NIGHTLY_JOB
 from resources.section import Resource
 
@@ -96,7 +94,7 @@ class HistoryResource(Resource, HistorySettings):
         describe = partial(describe_run, context.run.run_id, context.job_name)
         if not self.ref or context.job_name != NIGHTLY_JOB:
             return describe(tags, settings, checkout, previous)
-        from nightbench.investigation.following import follow  # Slow to import.
+        from nightbench.compare.night.following import follow  # Slow to import.
 
         followed = follow(self.ref, checkout)
         branch = settings.branch or followed.branch

@@ -2,9 +2,9 @@
 
 import dagster as dg
 
-from nightbench.charts.svg import svg_address
+from nightbench.figures import Chart
 from nightbench.formats import markdown
-from nightbench.steps.figures import Chart
+from nightbench.render.charts.svg import svg_address
 from nightbench.steps.outcome import Outcome
 
 Metadata = dict[str, dg.MarkdownMetadataValue | int | float | str]

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightbench.history.mongo import configured_endpoint
-from nightbench.settings.history import HistorySettings
-from nightbench.settings.mongo import MongoSettings
+from nightbench.settings.tables import HistorySettings, MongoSettings
 from resources.section import Resource
 
 if TYPE_CHECKING:

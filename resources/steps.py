@@ -14,7 +14,7 @@ from nightbench.history.records import Entry, Run
 from nightbench.history.store.scrubbing import Scrubber
 from nightbench.redaction import redact
 from nightbench.runtime.worker import KeptWorker, run_in_child
-from nightbench.settings.report import ReportSettings
+from nightbench.settings.tables import ReportSettings
 from nightbench.steps.events import announce
 from nightbench.steps.outcome import Outcome
 from nightbench.steps.step import Step
@@ -109,7 +109,7 @@ class StepsResource(Resource):
         return outcome, folder
 
     def _refresh_report(self, context: dg.AssetExecutionContext) -> None:
-        from nightbench.report.writing import refresh_report  # numpy is slow to import.
+        from nightbench.render.report.writing import refresh_report  # numpy is slow to import.
 
         try:
             refresh_report(

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import services
+from tests.support.git import ScratchRepository
 from tests.support.services import REPOSITORY
 
 settings.register_profile(
@@ -20,7 +21,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _DATA = Path(os.environ.get("NIGHTBENCH_TEST_DATA", REPOSITORY / "../shared/data")).resolve()
-_SLOW_FOLDERS = ["project", "custom", "cells", "scaling", "graphs", "investigation", "deploy"]
+_SLOW_FOLDERS = ["project", "benchmarks", "cells", "scaling", "graphs", "night", "deploy"]
 _OUTSIDE_PREFIXES = (
     *("NIGHTBENCH_", "DAGSTER_", "GITHUB_", "CI_COMMIT_", "BRANCH_NAME", "GOOGLE_"),
     "MAKEFLAGS",
@@ -80,6 +81,14 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NIGHTBENCH_HOME", str(folder))
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
     return folder
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty repository, which is the current folder."""
+    repository = ScratchRepository(tmp_path / "my project")
+    monkeypatch.chdir(repository.root)
+    return repository
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,9 @@ from benchmarks.detection.on_real_noise import real_targets
 from benchmarks.detection.replay import Detector, false_alarms, found, nights_to_alarm
 from benchmarks.detection.series import NOISES, USUAL, drifting, steady, stepped
 from benchmarks.targets import Target, real_data, show_targets
-from nightbench.console.output import show_table
+from nightbench.figures import Table
 from nightbench.history import change_points
-from nightbench.steps.figures import Table
+from nightbench.render.terminal import show_table
 
 NIGHTS = 200
 # Apart from the seeds that the tests use.

@@ -9,9 +9,9 @@ from benchmarks.detection.real import Stretch, histories, level_stretches
 from benchmarks.detection.replay import Detector, false_alarms
 from benchmarks.detection.series import QUIET_NIGHTS
 from benchmarks.targets import Target
-from nightbench.console.output import show_table
+from nightbench.figures import Table
 from nightbench.history import alarm
-from nightbench.steps.figures import Table
+from nightbench.render.terminal import show_table
 
 _NIGHTS_ALLOWED = 10
 _PEERS_NIGHTS = 80

@@ -12,12 +12,12 @@ from benchmarks.graphs.memory import BATCH_SIZE, read_batches
 from benchmarks.graphs.peers import FilePerGraph, InMemory, Lmdb
 from benchmarks.graphs.replicas import build_replicas
 from benchmarks.targets import Target, paired_ratio
-from nightbench.console.output import show, show_table
+from nightbench.figures import Table
 from nightbench.formats.quantities import format_quantity
 from nightbench.graphs import CompactGraphDataset, CompactLoader
 from nightbench.measure import time_interleaved
+from nightbench.render.terminal import show, show_table
 from nightbench.runtime.worker import run_in_child
-from nightbench.steps.figures import Table
 
 _OURS, _FIRST, _CACHED = "CompactLoader", "InMemoryDataset, first epoch", "InMemoryDataset, cached"
 _FILES, _LMDB, _COPY = "one .pt file per graph", "LMDB", "copying the output tensors"

@@ -8,12 +8,12 @@ from pathlib import Path
 from benchmarks.graphs.memory import read_batches, status_bytes
 from benchmarks.graphs.replicas import replicate_files, replicate_graphs
 from benchmarks.targets import Target
-from nightbench.console.output import show_table
+from nightbench.figures import Table
 from nightbench.formats.quantities import format_quantity
 from nightbench.graphs.build import BuildOptions, build_dataset
-from nightbench.measure.lock import measurement_lock
+from nightbench.render.terminal import show_table
+from nightbench.runtime.locks import measurement_lock
 from nightbench.runtime.worker import run_in_child
-from nightbench.steps.figures import Table
 
 _BUILT_REPLICAS = (2, 20)
 _BUILD_ROUNDS = 3

@@ -17,7 +17,7 @@ import typer
 from benchmarks.gate.load import busy_machine
 from benchmarks.investigation.project import Culprit, Project
 from benchmarks.targets import Target, show_targets
-from nightbench.console.output import show
+from nightbench.render.terminal import show
 
 
 @dataclass(frozen=True)

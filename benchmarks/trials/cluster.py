@@ -9,8 +9,8 @@ from benchmarks.targets import Target
 from benchmarks.trials.harness import spinning_experiment, steps_in_a_millisecond
 from benchmarks.trials.work import spin
 from nightbench.clusters.slurm.service import Slurm
-from nightbench.console.output import show
 from nightbench.measure.timing import time_interleaved
+from nightbench.render.terminal import show
 from nightbench.trials.running.results import run_experiment
 from nightbench.trials.running.shards import Execution
 from tests.support.services import wait_for

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benchmarks.targets import Target, paired_ratio
 from benchmarks.trials.work import spin
-from nightbench.console.output import show
-from nightbench.measure.lock import measurement_lock
 from nightbench.measure.sampling import take_sample
 from nightbench.measure.timing import time_interleaved
+from nightbench.render.terminal import show
+from nightbench.runtime.locks import measurement_lock
 from nightbench.trials.design import Choice
 from nightbench.trials.protocol.experiments import BUILT_IN
 from nightbench.trials.running.results import run_experiment

@@ -61,7 +61,7 @@ def write_shards(folder):
 
 def beside_protobuf(folder):
     from benchmarks.targets import Target
-    from nightbench.measure.lock import measurement_lock
+    from nightbench.runtime.locks import measurement_lock
     from nightbench.trials import read_trial_file
 
     write_shards(folder)

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from nightbench.cells.scaling import commands as scaling_commands
-from nightbench.console.options import JsonOption
-from nightbench.console.output import progress, show, show_json
+from nightbench.formats.messages import count
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import count
+from nightbench.options import JsonOption
+from nightbench.render.terminal import progress, show, show_json
 
 app = typer.Typer(help="Preprocess single-cell counts, and measure how that scales.")
 app.add_typer(scaling_commands.app)

@@ -8,7 +8,7 @@ from functools import partial
 from nightbench.cells.engines.spark import JAVA_REMEDY, java_command
 from nightbench.cells.settings import CellsSettings
 from nightbench.errors import NightbenchError
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import SAMPLE_DATA, Checks, NotFatalError
 
 OLDEST_JAVA = 17

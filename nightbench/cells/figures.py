@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nightbench.cells.stores.arrays import Array
-from nightbench.steps.figures import Chart, Table, Trace
+from nightbench.figures import Chart, Table, Trace
 
 _PREVIEW_ROWS = 10
 _CHART_POINTS = 300

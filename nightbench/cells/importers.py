@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+from nightbench.formats.messages import count
 from nightbench.formats.tables import read_table
-from nightbench.formats.wording import count
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile
 

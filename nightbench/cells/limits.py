@@ -1,7 +1,7 @@
 """The sizes past which a matrix is refused. All lie far above real use."""
 
 from nightbench.errors import InputError
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 
 MAX_CELLS = 200_000_000
 MAX_GENES = 5_000_000

@@ -7,10 +7,10 @@ from nightbench.cells.settings import CellsSettings
 from nightbench.cells.stores.locations import Place
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
+from nightbench.formats.messages import count
 from nightbench.formats.versions import read_versioned_json
-from nightbench.formats.wording import count
-from nightbench.measure.measurement import Parameters
 from nightbench.measure.timing import time_work
+from nightbench.model import Parameters
 from nightbench.steps.outcome import Check, Outcome, Source
 from nightbench.steps.step import Step
 

@@ -10,8 +10,8 @@ from typer.core import TyperGroup
 
 from nightbench.cli import backfill, compare, doctor, gate, init, investigate, report, run, ui
 from nightbench.cli.history import commands as history
-from nightbench.console.output import show_error, show_logs
 from nightbench.errors import NightbenchError, describe
+from nightbench.render.terminal import show_error, show_logs
 from nightbench.workloads.registry import installed_workloads, known_workloads
 
 _PLAIN: dict[str, Any] = {

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.investigate import investigate_now, investigation_json, show_investigation
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json
 from nightbench.errors import InputError, NightbenchError
-from nightbench.formats.wording import count, suggest
+from nightbench.formats.messages import count, suggest
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json
 
 _log = logging.getLogger(__name__)
 
@@ -35,10 +35,10 @@ def backfill(
     The ends come first, and then ever finer points between them. Stop it at any time: the same
     command goes on from there.
     """
-    from nightbench.comparison.repository import Repository
-    from nightbench.custom.benchmark import declared_benchmarks
-    from nightbench.investigation import backfilling, nights
-    from nightbench.investigation.agenda import Night
+    from nightbench.benchmarks.declared import declared_benchmarks
+    from nightbench.compare.night import backfilling, nights
+    from nightbench.compare.night.agenda import Night
+    from nightbench.revisions.repository import Repository
     from nightbench.settings.loading import home_folder, keep_out_of_git, load_settings
 
     settings, home = load_settings(config), home_folder()

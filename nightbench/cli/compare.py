@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json, show_table
 from nightbench.errors import InputError
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
-    from nightbench.investigation.bisecting import Bisection
+    from nightbench.compare.night.bisecting import Bisection
 
 MIN_ROUNDS = 3
 MAX_ROUNDS = 10_000
@@ -70,10 +70,11 @@ def compare(
     Both are checked out into temporary folders and measured on this machine. Exits with 1 if
     REF_B is slower or fails.
     """
+    from nightbench.compare.night import bisecting, bisection_wording
+    from nightbench.compare.profiles.explain import explain as explain_result
     from nightbench.comparison import comparing, planning, wording
-    from nightbench.comparison.repository import Repository
-    from nightbench.investigation import bisecting, bisection_wording, explaining
-    from nightbench.report.explained import write_explained
+    from nightbench.render.report.explained import write_explained
+    from nightbench.revisions.repository import Repository
     from nightbench.settings.loading import home_folder, load_settings
 
     if bisect is not None and set(benchmark or []) - {bisect}:
@@ -90,7 +91,7 @@ def compare(
 
     explains = explain or bisect is not None
     comparison = comparing.compare_commits(
-        repository, first, second, contests, explaining.explain if explains else None
+        repository, first, second, contests, explain_result if explains else None
     )
     if not as_json:
         if comparison.differences:
@@ -118,7 +119,7 @@ def compare(
 
 
 def _show_bisection(bisection: "Bisection") -> None:
-    from nightbench.investigation.bisection_wording import bisection_summary, bisection_table
+    from nightbench.compare.night.bisection_wording import bisection_summary, bisection_table
 
     show()
     if bisection.probes:

@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 import typer
 
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json
 from nightbench.errors import InputError
+from nightbench.options import ConfigOption, JsonOption
 from nightbench.redaction import redact
+from nightbench.render.terminal import show, show_json
 from nightbench.settings.loading import home_folder, load_settings
 from nightbench.workloads.checks import Finding
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 from nightbench.cli.compare import BenchmarkOption, MethodOption, ThresholdOption
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json, show_table
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json, show_table
 
 app = typer.Typer()
 
@@ -31,6 +31,7 @@ def gate(
     The working tree is compared with the commit at which it left the base. Exits with 1 if
     anything is slower or fails.
     """
+    from nightbench.compare.profiles.explain import explain
     from nightbench.comparison import gate_wording, wording
     from nightbench.comparison.gate import (
         gated_benchmarks,
@@ -40,8 +41,7 @@ def gate(
     )
     from nightbench.comparison.planning import plan_contests
     from nightbench.history.review.gate import write_summary
-    from nightbench.investigation.explaining import explain
-    from nightbench.report.explained import write_explained
+    from nightbench.render.report.explained import write_explained
     from nightbench.settings.loading import home_folder, keep_out_of_git, load_settings
 
     settings, home = load_settings(config), home_folder()

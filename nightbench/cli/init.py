@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from nightbench.console.output import show
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_bytes
+from nightbench.render.terminal import show
 from nightbench.settings.loading import DEFAULT_FILE
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def init(
         raise InputError(
             "this file exists already", path=file, remedy="Edit it, or replace it with --force."
         )
-    from nightbench.custom.suites.locations import find_suites
+    from nightbench.benchmarks.suites.locations import find_suites
 
     folder = file.parent.absolute()
     text = (resources.files("nightbench.cli") / "starter.toml").read_text("utf-8")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.cli.history.options import read_review
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json, show_table
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
+    from nightbench.compare.night.agenda import Night
     from nightbench.history.findings import Finding
-    from nightbench.investigation.agenda import Night
-    from nightbench.settings.model import Settings
+    from nightbench.settings.loading import Settings
 
 app = typer.Typer()
 
@@ -54,9 +54,9 @@ def investigate_now(
     settings: "Settings", home: Path, series_ids: frozenset[str] | None = None
 ) -> tuple["Night", list["Finding"]]:
     """Returns the open findings of these series too, and writes the report again."""
-    from nightbench.history.review.rules import rules_of
-    from nightbench.investigation import investigating, nights
-    from nightbench.report.writing import write_report
+    from nightbench.compare.night import investigating, nights
+    from nightbench.history.rules import rules_of
+    from nightbench.render.report.writing import write_report
 
     scope = nights.scope_of(settings, nights.this_testbed(settings), series_ids=series_ids)
     night = investigating.investigate(settings, home, scope)
@@ -75,8 +75,8 @@ def investigation_json(night: "Night", findings: list["Finding"]) -> dict[str, o
 
 
 def show_investigation(night: "Night", findings: list["Finding"], home: Path) -> None:
-    from nightbench.investigation.wording import night_summary
-    from nightbench.report.writing import report_page
+    from nightbench.compare.night.wording import night_summary
+    from nightbench.render.report.writing import report_page
 
     for finding in findings:
         show(finding.summary)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json
 from nightbench.errors import InputError, NightbenchError
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json
 
 app = typer.Typer()
 
@@ -34,10 +34,10 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write the report from the history, and say what got worse or broke."""
-    from nightbench.history.review.rules import rules_of
-    from nightbench.report.alerts.sending import send_alerts
-    from nightbench.report.webhook import URL_VARIABLE, webhook_url
-    from nightbench.report.writing import copy_report, report_page, write_report
+    from nightbench.history.rules import rules_of
+    from nightbench.render.alerts.sending import send_alerts
+    from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
+    from nightbench.render.report.writing import copy_report, report_page, write_report
     from nightbench.settings.loading import home_folder, load_settings
 
     settings, home = load_settings(config), home_folder()

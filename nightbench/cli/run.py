@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightbench.console.options import ConfigOption, JsonOption
+from nightbench.options import ConfigOption, JsonOption
 from nightbench.steps.events import RunRequest
 from nightbench.steps.names import NIGHTLY_JOB, workload_job
 from nightbench.workloads.registry import BUILT_IN, require_workloads
 
 if TYPE_CHECKING:
-    from nightbench.settings.model import Settings
+    from nightbench.settings.loading import Settings
 
 app = typer.Typer()
 
 _WorkloadsArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[WORKLOAD]...",
+        metavar="[OWN_WORKLOAD]...",
         help=f"Any of {', '.join(BUILT_IN)}, or another that is installed. "
         "Default: those of the nightly job.",
     ),
@@ -50,7 +50,8 @@ def run(
 
 
 def _request(workloads: list[str], benchmarks: list[str], settings: "Settings") -> RunRequest:
-    from nightbench.custom.benchmark import WORKLOAD, split_selection
+    from nightbench.benchmarks.declared import split_selection
+    from nightbench.model import OWN_WORKLOAD
 
     if not (workloads or benchmarks):
         require_workloads(settings.schedule.workloads or [])
@@ -59,7 +60,7 @@ def _request(workloads: list[str], benchmarks: list[str], settings: "Settings") 
     assets = {
         each.asset_name: {"only": list(each.only)} for each in split_selection(settings, benchmarks)
     }
-    groups = {name for name in workloads if not (assets and name == WORKLOAD)}
-    first, *others = groups | ({WORKLOAD} if assets else set())
+    groups = {name for name in workloads if not (assets and name == OWN_WORKLOAD)}
+    first, *others = groups | ({OWN_WORKLOAD} if assets else set())
     job = None if others else workload_job(first)
     return RunRequest(job=job, groups=sorted(groups), assets=assets)

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 import nightbench
-from nightbench.console.options import ConfigOption
-from nightbench.console.output import show
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
-from nightbench.settings.model import Settings
+from nightbench.options import ConfigOption
+from nightbench.render.terminal import show
+from nightbench.settings.loading import Settings
 from nightbench.steps.names import CODE_LOCATION
 
 app = typer.Typer()
@@ -49,9 +49,9 @@ def ui(
 
 
 def _link_the_report_to(port: int, settings: Settings, home: Path) -> None:
-    from nightbench.history.review.rules import rules_of
-    from nightbench.report.links import remember_ui
-    from nightbench.report.writing import refresh_report
+    from nightbench.history.rules import rules_of
+    from nightbench.render.report.links import remember_ui
+    from nightbench.render.report.writing import refresh_report
 
     remember_ui(home, port)
     refresh_report(home, rules_of(settings), settings.report)

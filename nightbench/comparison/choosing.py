@@ -9,14 +9,14 @@ from pathlib import Path
 
 import psutil
 
+from nightbench.benchmarks.sampling.activity import can_watch
+from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.sampling.counting import CALM_POOLS
+from nightbench.benchmarks.sampling.watching import Watched, watch
 from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Contest
 from nightbench.comparison.methods import Counting, Method, Together, Turns, WatchedTurns
 from nightbench.cores import usable_cores
-from nightbench.custom.sampling.activity import can_watch
-from nightbench.custom.sampling.case import Case
-from nightbench.custom.sampling.counting import CALM_POOLS
-from nightbench.custom.sampling.watching import Watched, watch
 
 _TIMES = ("wall_time", "cpu_time")
 _SHORTEST_SAMPLE_S, _LONGEST_SAMPLE_S = 0.15, 2.0

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from nightbench.comparison.blind_spots import edited_suites, removed_members, unseen_changes
 from nightbench.comparison.contests import Contest, Difference, Findings, Problem
-from nightbench.comparison.repository import Commit, Repository
-from nightbench.comparison.revisions import Revision, checked_out
 from nightbench.comparison.rounds import run_rounds
-from nightbench.custom.benchmark import Benchmark
 from nightbench.errors import InputError
-from nightbench.history.explanations import Explanation
-from nightbench.measure.measurement import Measurement
+from nightbench.explanations import Explanation
+from nightbench.model import Benchmark, Commit, Measurement
+from nightbench.revisions.repository import Repository
+from nightbench.revisions.revisions import Revision, checked_out
 
 Explain = Callable[[Difference, Revision, Revision], Explanation]
 

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from nightbench.benchmarks.results import Measured, SeriesKey, series_key
+from nightbench.benchmarks.sampling.case import Case
 from nightbench.comparison.contests import Contest, Problem
-from nightbench.comparison.lending import shared_build
-from nightbench.comparison.revisions import Revision
-from nightbench.custom.benchmark import label
-from nightbench.custom.results import Measured, SeriesKey, series_key
-from nightbench.custom.sampling.case import Case
-from nightbench.custom.sampling.plugin import Skipped
 from nightbench.errors import NightbenchError
-from nightbench.measure.measurement import Measurement
+from nightbench.model import Measurement, label
+from nightbench.revisions.revisions import Revision
+from nightbench.revisions.untracked import shared_build
+from nightbench.runtime.plugin import Skipped
 from nightbench.steps.outcome import Failure
 
 _MOST_PROBLEMS = 5

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from nightbench.benchmarks.results import series_key
 from nightbench.comparison.ratios import Slowdown, Verdict, have_ratio
-from nightbench.comparison.repository import Commit
-from nightbench.custom.benchmark import Benchmark, label, label_of
-from nightbench.custom.results import series_key
-from nightbench.custom.settings import Method
-from nightbench.history.explanations import Explanation
-from nightbench.measure.measurement import Measurement, Parameters
+from nightbench.explanations import Explanation
+from nightbench.model import Benchmark, Commit, Measurement, Parameters, label
+from nightbench.settings.benchmarks import Method
 
 _LARGEST_LOG = 700.0  # Past this, math.exp overflows.
 
@@ -64,7 +62,7 @@ class Difference:
 
     @property
     def name(self) -> str:
-        return label_of(self.measurement)
+        return self.measurement.label
 
     @property
     def lower_is_better(self) -> bool | None:

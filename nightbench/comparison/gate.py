@@ -7,22 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from nightbench.comparison.base import NoBaseError, base_of
+from nightbench.benchmarks.declared import declared_benchmarks
+from nightbench.benchmarks.sampling import counting
 from nightbench.comparison.comparing import Comparison, Explain, compare_commits
 from nightbench.comparison.contests import Contest, Difference, Problem
 from nightbench.comparison.gate_cautions import missing_files, unpushed_commits, unused_names
 from nightbench.comparison.planning import series_named_by
-from nightbench.comparison.repository import Repository
-from nightbench.custom.benchmark import WORKLOAD, Benchmark, declared_benchmarks, label_of
-from nightbench.custom.sampling import counting
-from nightbench.custom.settings import PROCESS_METRICS
 from nightbench.errors import InputError, NightbenchError
+from nightbench.formats.messages import suggest
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import suggest
-from nightbench.history.review.rules import Rules, rules_of
+from nightbench.history.rules import Rules, rules_of
 from nightbench.history.trailers import TRAILER_LOG, Acceptance, acceptances_in
-from nightbench.measure.measurement import Measurement
-from nightbench.settings.model import Settings
+from nightbench.model import OWN_WORKLOAD, Benchmark, Measurement
+from nightbench.revisions.base import NoBaseError, base_of
+from nightbench.revisions.repository import Repository
+from nightbench.settings.benchmarks import PROCESS_METRICS
+from nightbench.settings.loading import Settings
 from nightbench.steps.names import GATE_JOB
 
 _log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ def has_base(folder: Path, settings: Settings) -> bool:
 
 def gated_benchmarks(settings: Settings) -> list[str]:
     """The team's own benchmarks among those that ``gate.benchmarks`` chooses."""
-    chosen = set(settings.gate.benchmarks or [WORKLOAD])
+    chosen = set(settings.gate.benchmarks or [OWN_WORKLOAD])
     return [each.name for each in declared_benchmarks(settings) if chosen & _names_of(each)]
 
 
@@ -155,7 +155,7 @@ def _for_metrics(contest: Contest, also_by_default: bool) -> Iterator[Contest]:
 
 
 def _names_of(benchmark: Benchmark) -> set[str]:
-    return {WORKLOAD, benchmark.name, benchmark.series_name, benchmark.asset_name}
+    return {OWN_WORKLOAD, benchmark.name, benchmark.series_name, benchmark.asset_name}
 
 
 def _is_among(metrics: Collection[str], measurement: Measurement) -> bool:
@@ -167,7 +167,7 @@ def _broken_bounds(comparison: Comparison, rules: Rules) -> Iterator[Problem]:
     values += [(each, each.value) for each in comparison.without_base]
     for measurement, value in values:
         if bound := rules.broken_bound(series_named_by(measurement), value):
-            name, unit = label_of(measurement), measurement.unit
+            name, unit = measurement.label, measurement.unit
             found = f"{measurement.metric} is {format_quantity(value, unit)}"
             message = f"{name}: {found}, and must be {bound.describe(unit)}"
             yield Problem(comparison.second, message, name, at_second=True)

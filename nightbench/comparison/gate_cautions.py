@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nightbench.comparison.comparing import Comparison
-from nightbench.comparison.lending import is_environment
 from nightbench.comparison.planning import series_named_by
-from nightbench.comparison.repository import Repository
-from nightbench.custom.benchmark import WORKLOAD
 from nightbench.history.patterns import names_member
-from nightbench.history.review.rules import is_baseline_branch, rules_of
+from nightbench.history.rules import is_baseline_branch, rules_of
 from nightbench.history.trailers import Acceptance
+from nightbench.model import OWN_WORKLOAD
+from nightbench.revisions.repository import Repository
+from nightbench.revisions.untracked import is_environment
 from nightbench.runtime.git import git, git_or_none, records
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads.registry import known_workloads
 
 _MOST_IGNORED = 3
@@ -24,7 +24,7 @@ def unused_names(
     """A bound that matches nothing, and any name that is short for a suite's member."""
     measured = [*(each.measurement for each in comparison.differences), *comparison.without_base]
     series = [series_named_by(each) for each in measured]
-    others = known_workloads().keys() - {WORKLOAD}
+    others = known_workloads().keys() - {OWN_WORKLOAD}
     named: list[tuple[str, str, bool]] = [*rules_of(settings).unused_patterns(series)]
     named += [
         (f"The trailer for {trailer.name}", trailer.name, bool(comparison.slower))

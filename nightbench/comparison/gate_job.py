@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.comparison import gate_wording, wording
-from nightbench.comparison.base import NoBaseError
 from nightbench.comparison.comparing import Explain
 from nightbench.comparison.contests import Difference
 from nightbench.comparison.gate import Gate, gated_benchmarks, run_gate, with_kept_metrics
 from nightbench.comparison.planning import plan_contests
-from nightbench.custom.benchmark import declared_benchmarks, label
 from nightbench.errors import NightbenchError, describe
+from nightbench.explanations import Explanation
 from nightbench.formats import markdown
-from nightbench.history.explanations import Explanation
-from nightbench.history.records import Series
 from nightbench.history.review.assessment import mute_in_force
 from nightbench.history.review.gate import Verdict
 from nightbench.history.review.gate_record import GateRecord, PairedResult
 from nightbench.history.store.history import History
 from nightbench.history.trailers import Acceptance
+from nightbench.model import Series, label
 from nightbench.redaction import redact
-from nightbench.settings.model import Settings
+from nightbench.revisions.base import NoBaseError
+from nightbench.settings.loading import Settings
 
 _SEVERITY = ("passed", "inconclusive", "failed")
 _TITLE = "## Benchmark gate"

@@ -5,13 +5,13 @@ from functools import partial
 from nightbench.comparison import wording
 from nightbench.comparison.contests import Difference
 from nightbench.comparison.gate import Gate
-from nightbench.custom.benchmark import WORKLOAD
-from nightbench.custom.settings import PROCESS_METRICS
+from nightbench.figures import Table
 from nightbench.formats import markdown
-from nightbench.formats.wording import count
-from nightbench.measure.metrics import comparative
+from nightbench.formats.messages import count
+from nightbench.metrics import comparative
+from nightbench.model import OWN_WORKLOAD
 from nightbench.redaction import redact
-from nightbench.steps.figures import Table
+from nightbench.settings.benchmarks import PROCESS_METRICS
 
 _COSTS = {*PROCESS_METRICS, "instructions", "allocated_memory", "gpu_memory"}
 _MOST_ROWS = 200
@@ -82,7 +82,7 @@ def trailer_for(difference: Difference, gate: Gate) -> str:
     own = difference.measurement
     compared = (each.measurement for each in gate.comparison.differences)
     metrics = {each.metric for each in compared if each.benchmark == own.benchmark}
-    name = own.benchmark.removeprefix(f"{WORKLOAD}.")
+    name = own.benchmark.removeprefix(f"{OWN_WORKLOAD}.")
     if len(metrics) > 1 and not metrics <= _COSTS:
         name += f":{own.metric}"
     return f"Nightbench-Accept: {name}: WHY"

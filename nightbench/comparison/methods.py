@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
+from nightbench.benchmarks.results import Measured
+from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.sampling.watching import Watched, watch, watch_closely
 from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Difference
 from nightbench.cores import allowed_cpus
-from nightbench.custom.results import Measured
-from nightbench.custom.sampling.case import Case
-from nightbench.custom.sampling.watching import Watched, watch, watch_closely
 from nightbench.errors import NightbenchError, describe
 
 _ROUNDS_TO_JUDGE = 3

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
+from nightbench.benchmarks.declared import declared_benchmarks
+from nightbench.benchmarks.discovery import find_benchmarks
+from nightbench.benchmarks.sampling import counting
 from nightbench.comparison.contests import Contest
-from nightbench.custom.benchmark import WORKLOAD, Benchmark, declared_benchmarks
-from nightbench.custom.discovery import find_benchmarks
-from nightbench.custom.sampling import counting
-from nightbench.custom.settings import Method
 from nightbench.errors import InputError
-from nightbench.history.records import Series
-from nightbench.history.review.rules import Rules, rules_of
-from nightbench.measure.measurement import Measurement
-from nightbench.settings.model import Settings
+from nightbench.history.rules import Rules, rules_of
+from nightbench.model import OWN_WORKLOAD, Benchmark, Measurement, Series
+from nightbench.settings.benchmarks import Method
+from nightbench.settings.loading import Settings
 
 CONFIDENCE = 0.95
 """That all intervals of one comparison hold at once."""
@@ -69,7 +68,7 @@ def _choose(settings: Settings, names: Sequence[str]) -> list[tuple[Benchmark, s
 
 def _part_of_a_file(settings: Settings, name: str) -> tuple[Benchmark, str | None] | None:
     longest_first = sorted(declared_benchmarks(settings), key=lambda each: -len(each.name))
-    for series in (f"{WORKLOAD}.{name}", name):
+    for series in (f"{OWN_WORKLOAD}.{name}", name):
         for benchmark in longest_first:
             if series == benchmark.series_name:
                 return None

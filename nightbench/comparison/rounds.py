@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from nightbench.benchmarks.installed_copies import refuse_installed_copy
+from nightbench.benchmarks.sampling import counting
+from nightbench.benchmarks.sampling.case import Case
 from nightbench.comparison.choosing import Choice, by_turns, choose_method
 from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Contest, Difference, Findings
-from nightbench.comparison.installed_copies import refuse_installed_copy
 from nightbench.comparison.methods import UnsoundError, WatchedTurns
 from nightbench.comparison.ratios import Looks, estimate_slowdown
-from nightbench.comparison.revisions import Revision
-from nightbench.custom.sampling import counting
-from nightbench.custom.sampling.case import Case
 from nightbench.errors import NightbenchError
-from nightbench.measure.lock import measurement_lock
 from nightbench.progress import log_progress
+from nightbench.revisions.revisions import Revision
+from nightbench.runtime.locks import measurement_lock
 
 IsSettled = Callable[[Difference], bool]
 

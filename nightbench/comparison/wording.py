@@ -6,12 +6,12 @@ from dataclasses import asdict
 from nightbench.comparison.comparing import Comparison
 from nightbench.comparison.contests import Difference
 from nightbench.comparison.planning import CONFIDENCE
+from nightbench.explanations import Explanation
+from nightbench.figures import Table
+from nightbench.formats.messages import failure_lines, first_few
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import failure_lines, first_few
-from nightbench.history.explanations import Explanation
-from nightbench.measure.metrics import comparative
+from nightbench.metrics import comparative
 from nightbench.redaction import redact
-from nightbench.steps.figures import Table
 
 FORMAT_VERSION = 1
 _MOST_NAMED = 3

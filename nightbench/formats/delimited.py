@@ -10,8 +10,8 @@ from pathlib import Path
 from nightbench.errors import InputError
 from nightbench.formats.csv_writing import unguard
 from nightbench.formats.headers import Wanted
+from nightbench.formats.messages import count
 from nightbench.formats.text import MAX_LINE_CHARACTERS, EmptyLines, read_lines
-from nightbench.formats.wording import count
 
 MAX_LINES_ABOVE_HEADER = 100
 _DELIMITERS = ",;\t|"

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from pydantic import BaseModel, ValidationError
 
-from nightbench.console.options import JsonOption
-from nightbench.console.output import progress, show, show_error, show_json
 from nightbench.errors import InputError
+from nightbench.formats.messages import count
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import count
+from nightbench.options import JsonOption
+from nightbench.render.terminal import progress, show, show_error, show_json
 
 if TYPE_CHECKING:
     from nightbench.graphs.store.manifest import Manifest

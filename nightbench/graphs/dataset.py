@@ -11,7 +11,7 @@ import numpy as np
 from torch_geometric.data import Data, Dataset
 
 from nightbench.errors import InputError
-from nightbench.formats.wording import suggest
+from nightbench.formats.messages import suggest
 from nightbench.graphs import splits
 from nightbench.graphs.store.encoding import Encoder
 from nightbench.graphs.store.invariants import NODE_FIELDS, check_pose_nodes

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nightbench.errors import InputError
 from nightbench.graphs.settings import GraphsSettings
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import SAMPLE_DATA, Checks, NotFatalError
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from nightbench.errors import InputError
+from nightbench.formats.messages import count
 from nightbench.formats.rows import Row
 from nightbench.formats.spellings import number_readings
 from nightbench.formats.tables import read_table
-from nightbench.formats.wording import count
 from nightbench.graphs.store.plain import Array, SystemId, holds_node_numbers
 
 MAX_SCORES = 256

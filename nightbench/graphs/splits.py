@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from nightbench.errors import InputError
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 
 _MAX_EXCHANGES = 1000
 

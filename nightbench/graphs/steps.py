@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 from nightbench.clusters.slurm.service import Slurm
 from nightbench.errors import InputError
+from nightbench.figures import Table
 from nightbench.formats.atomic import write_json, write_text
 from nightbench.formats.hashing import hash_paths
+from nightbench.formats.messages import count
 from nightbench.formats.versions import read_versioned_json
-from nightbench.formats.wording import count
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.progress import log_progress
 from nightbench.runtime.locks import waited_lock
-from nightbench.steps.figures import Table
 from nightbench.steps.outcome import Check, Outcome, Source
 from nightbench.steps.step import Step
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from nightbench.errors import InputError
+from nightbench.figures import Cell, Chart, Trace
 from nightbench.graphs.docking.molecules import count_molecules
 from nightbench.graphs.parts import Unit
 from nightbench.graphs.store.plain import Array
 from nightbench.graphs.store.reader import Reader
-from nightbench.steps.figures import Cell, Chart, Trace
 
 _SAMPLED_GRAPHS = 1000
 _LAST_RMSD_BIN = 10

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, FiniteFloat
 
-from nightbench.formats.wording import first_few
-from nightbench.history.explanations import Explanation
+from nightbench.explanations import Explanation
+from nightbench.formats.messages import first_few
 from nightbench.history.records import UtcTime
 
 Cause = Literal["commit", "library", "machine", "unknown"]

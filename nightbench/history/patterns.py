@@ -3,8 +3,7 @@
 import re
 from functools import cache
 
-OWN_WORKLOAD = "custom"
-OWN_PREFIX = f"{OWN_WORKLOAD}."
+from nightbench.model import OWN_PREFIX
 
 
 def names_series(pattern: str, name: str, metric: str | None = None) -> bool:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from nightbench.errors import NightbenchError
 from nightbench.history.records import IMPORT_JOB, UNCOMMITTED_TAG, Run
-from nightbench.history.review.rules import is_baseline_branch
+from nightbench.history.rules import is_baseline_branch
 from nightbench.history.trailers import TRAILER_LOG, Acceptance, acceptances_in
-from nightbench.measure.machine import this_machine
 from nightbench.runtime.git import TRACKED_CHANGES, git
-from nightbench.settings.history import HistorySettings
+from nightbench.runtime.machine import this_machine
+from nightbench.settings.tables import HistorySettings
 from nightbench.steps.names import GATE_JOB
 
 _BRANCH_VARIABLES = [

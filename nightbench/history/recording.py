@@ -10,9 +10,9 @@ from nightbench.errors import InputError
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import IMPORT_JOB, imported_entry, with_setting
 from nightbench.history.review.honouring import honour_trailers
-from nightbench.history.review.rules import rules_of
+from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
-from nightbench.measure.measurement import Measurement, Parameters
+from nightbench.model import Measurement, Parameters
 from nightbench.settings.loading import home_folder, load_settings
 from nightbench.steps.outcome import Failure, Outcome
 

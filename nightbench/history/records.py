@@ -1,20 +1,18 @@
 """What the history holds: runs, their entries, the series that these add to, and decisions."""
 
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
+from pydantic import AfterValidator, BaseModel, FiniteFloat
 
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.spellings import in_utc
-from nightbench.formats.units import base_unit
 from nightbench.history.trailers import Acceptance
-from nightbench.measure.machine import Machine
-from nightbench.measure.measurement import Measurement, Parameters
-from nightbench.measure.metrics import known_direction
+from nightbench.metrics import known_direction
+from nightbench.model import Measurement, Parameters, Series
+from nightbench.runtime.machine import Machine
 from nightbench.steps.outcome import Check, Outcome
 
 IMPORT_JOB = "import"
@@ -113,49 +111,6 @@ def imported_entry(
 def with_setting(message: str, setting: Parameters) -> str:
     listed = ", ".join(f"{key}={value}" for key, value in setting.items())
     return f"{message} with {listed}" if listed else message
-
-
-class Series(BaseModel, frozen=True):
-    """Only the points of one series are compared."""
-
-    name: str
-    metric: str
-    unit: str
-    lower_is_better: bool | None
-    """None while nobody has said, and neither the name nor the unit tells."""
-    parameters: Parameters
-    input_hash: str
-    sample: bool
-    testbed: str
-    first_id: str | None = Field(None, exclude=True, repr=False)
-    """The id that it had before its direction was corrected."""
-
-    @property
-    def id(self) -> str:
-        return self.first_id or hash_value(self.model_dump())
-
-    @property
-    def key(self) -> str:
-        """What tells one series from another: neither its direction nor a unit's prefix does."""
-        names = [unicodedata.normalize("NFC", name) for name in (self.name, self.metric)]
-        kind = [*names, base_unit(self.unit)[0], self.parameters]
-        return hash_value([*kind, self.input_hash, self.sample, self.testbed])
-
-    def directed(self, lower_is_better: bool | None) -> Self:
-        if lower_is_better == self.lower_is_better:
-            return self
-        return self.model_copy(update={"lower_is_better": lower_is_better, "first_id": self.id})
-
-    @property
-    def label(self) -> str:
-        parameters = ", ".join(f"{key}={value}" for key, value in sorted(self.parameters.items()))
-        return f"{self.name} {self.metric}" + (f" ({parameters})" if parameters else "")
-
-    def is_worse(self, value: float, than: float) -> bool:
-        """Without a direction, any change may be for the worse."""
-        if self.lower_is_better is None:
-            return value != than
-        return value > than if self.lower_is_better else value < than
 
 
 def series_of(measurement: Measurement, entry: Entry, run: Run) -> Series:

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from nightbench.history.patterns import names_series
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 # Anywhere in the message, since a squash merge indents trailers or lists them.
 _TRAILER = re.compile(

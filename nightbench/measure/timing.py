@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from nightbench.errors import InputError
-from nightbench.measure.lock import measurement_lock
-from nightbench.measure.measurement import Measurement, Parameters, median_deviation
 from nightbench.measure.sampling import Sample, retake_if_disturbed, take_sample
+from nightbench.model import Measurement, Parameters, median_deviation
+from nightbench.runtime.locks import measurement_lock
 
 Work = Callable[[], object]
 

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.measure import Timing, time_interleaved, time_work
-from nightbench.measure.lock import measurement_lock
 from nightbench.progress import OnProgress
 from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.execution.engine import Engine, worker_count
@@ -20,6 +19,7 @@ from nightbench.reward.files.inputs import Record
 from nightbench.reward.options import Options
 from nightbench.reward.rollouts import GOLD_ERROR, MATCH, Rollout
 from nightbench.reward.team_function import RewardFunction
+from nightbench.runtime.locks import measurement_lock
 
 CACHES = {"with_cache": True, "without_cache": False}
 WAYS = ("sequential", "parallel")

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
-from nightbench.charts.files import save_chart
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import progress, show, show_json, show_table
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import write_json
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.charts.files import save_chart
+from nightbench.render.terminal import progress, show, show_json, show_table
 
 app = typer.Typer(help="Score text-to-SQL rollouts by executing them.")
 _log = logging.getLogger(__name__)

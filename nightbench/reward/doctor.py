@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nightbench.reward.settings import RewardSettings
 from nightbench.runtime.worker import run_in_child
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import SAMPLE_DATA, Checks
 
 

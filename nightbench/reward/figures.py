@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nightbench.formats.wording import count
+from nightbench.figures import Chart, Table, Trace
+from nightbench.formats.messages import count
 from nightbench.reward.bench import CACHES, WAYS, Timings
-from nightbench.steps.figures import Chart, Table, Trace
 
 MAX_SHOWN_DATABASES = 40
 _RATES = {"soft_f1": "soft F1", "majority_vote": "majority vote"}

@@ -5,10 +5,11 @@ from itertools import islice
 from pathlib import Path
 
 from nightbench.errors import NightbenchError
+from nightbench.figures import Cell, Table
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_paths, hash_value
-from nightbench.formats.wording import count
-from nightbench.measure.measurement import Measurement, Parameters
+from nightbench.formats.messages import count
+from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
 from nightbench.reward import bench, figures
 from nightbench.reward.databases import DatabaseFolder, find_databases
@@ -19,7 +20,6 @@ from nightbench.reward.options import Options
 from nightbench.reward.rollouts import GOLD_ERROR, Rollout
 from nightbench.reward.service import SQLite
 from nightbench.reward.team_function import load_function
-from nightbench.steps.figures import Cell, Table
 from nightbench.steps.outcome import Check, Failure, Outcome, Source
 from nightbench.steps.step import Step
 

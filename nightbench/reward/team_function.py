@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.errors import InputError, NightbenchError, describe
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.reward.rollouts import Rollout
 
 RewardFunction = Callable[[list[Rollout]], list[float | None]]

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from nightbench.measure.measurement import Measurement
-from nightbench.steps.figures import Chart, Table
+from nightbench.figures import Chart, Table
+from nightbench.model import Measurement
 
 
 class Source(BaseModel, frozen=True):

@@ -10,12 +10,12 @@ from typing import Annotated
 
 import typer
 
-from nightbench.charts.files import check_chart_name, save_chart
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import progress, show, show_json, show_table
 from nightbench.errors import InputError
-from nightbench.formats.wording import count
-from nightbench.steps.figures import Chart
+from nightbench.figures import Chart
+from nightbench.formats.messages import count
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.charts.files import check_chart_name, save_chart
+from nightbench.render.terminal import progress, show, show_json, show_table
 
 app = typer.Typer(help="Run experiments in shards, and merge the results.")
 

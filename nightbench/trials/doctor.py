@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from nightbench.runtime.worker import run_in_child
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.trials.settings import TrialsSettings
 from nightbench.workloads.checks import Checks
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from nightbench.figures import Cell, Chart, Table, Trace
 from nightbench.formats.csv_writing import write_csv
 from nightbench.formats.quantities import format_quantity
-from nightbench.steps.figures import Cell, Chart, Table, Trace
 from nightbench.trials.design import describe_cell
 from nightbench.trials.summary import CellSummary, Estimate, Summary
 

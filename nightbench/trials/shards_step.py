@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.clusters.slurm.service import Slurm
-from nightbench.formats.wording import count
-from nightbench.measure.lock import measurement_lock
-from nightbench.measure.measurement import Measurement, Parameters
+from nightbench.figures import Cell, Chart, Table, Trace
+from nightbench.formats.messages import count
 from nightbench.measure.sampling import Sample, take_sample
 from nightbench.measure.timing import Timing
+from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
-from nightbench.steps.figures import Cell, Chart, Table, Trace
+from nightbench.runtime.locks import measurement_lock
 from nightbench.steps.outcome import Outcome
 from nightbench.steps.step import Step
 from nightbench.trials.plan import Plan

@@ -4,10 +4,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from nightbench.figures import Cell, Table
 from nightbench.formats.csv_writing import write_csv
-from nightbench.formats.wording import count
-from nightbench.measure.measurement import Measurement
-from nightbench.steps.figures import Cell, Table
+from nightbench.formats.messages import count
+from nightbench.model import Measurement
 from nightbench.steps.outcome import Check, Outcome, Source
 from nightbench.steps.step import Step
 from nightbench.trials.design import Choice

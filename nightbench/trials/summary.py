@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from nightbench.formats import wording
+from nightbench.formats import messages
 from nightbench.trials.files import TrialFile, read_trial_file
 from nightbench.trials.files.grid import AXIS_NAMES, protocol_cell
 from nightbench.trials.files.schema import Message, is_team_experiment
@@ -160,7 +160,7 @@ def estimate_mean(values: Sequence[float]) -> Estimate:
 
 def describe_failures(path: Path, failed: int, trials: int) -> str:
     first = next(trial.error for trial in read_trial_file(path).trials() if trial.error)
-    return f"{failed:,} of {wording.count(trials, 'trial')} failed, the first with {first}"
+    return f"{failed:,} of {messages.count(trials, 'trial')} failed, the first with {first}"
 
 
 def _axes(file: TrialFile) -> dict[str, dict[str, int]]:

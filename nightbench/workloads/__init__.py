@@ -1,8 +1,8 @@
 """What a package needs to declare a workload of its own. docs/architecture.md has an example."""
 
-from nightbench.measure.measurement import Measurement
+from nightbench.figures import Chart, Table, Trace
+from nightbench.model import Measurement
 from nightbench.settings.section import Location, Section
-from nightbench.steps.figures import Chart, Table, Trace
 from nightbench.steps.outcome import Check, Failure, Outcome, Source
 from nightbench.steps.step import Step
 from nightbench.workloads.declaration import StepSpec, Workload

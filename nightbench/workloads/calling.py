@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.steps.outcome import Check, Outcome
 from nightbench.steps.step import Step
 from nightbench.workloads.declaration import COMPLETE_CHECK, StepSpec

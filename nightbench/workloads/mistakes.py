@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
-from nightbench.formats.wording import suggest
+from nightbench.formats.messages import suggest
 from nightbench.settings.section import Section
 from nightbench.workloads.declaration import COMPLETE_CHECK, StepSpec, Workload
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from nightbench.errors import InputError, describe
+from nightbench.model import OWN_WORKLOAD
 from nightbench.steps.names import GATE_JOB, NIGHTLY_JOB, workload_job
 from nightbench.workloads.declaration import StepSpec, Workload
 from nightbench.workloads.mistakes import lineage_mistakes, mistakes_in
@@ -50,7 +51,11 @@ def known_workloads() -> dict[str, Workload]:
 
     One that cannot be loaded gets a step that fails, and costs the others nothing.
     """
-    found = {name: resolve_name(f"nightbench.{name}.workload:WORKLOAD") for name in BUILT_IN}
+    packages = {name: "benchmarks" if name == OWN_WORKLOAD else name for name in BUILT_IN}
+    found = {
+        name: resolve_name(f"nightbench.{package}.workload:WORKLOAD")
+        for name, package in packages.items()
+    }
     entries = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name)
     offered = {}
     for entry in entries:

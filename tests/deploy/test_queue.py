@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nightbench.cli.runs.dagster_process import dagster_environment
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from tests.support.services import REPOSITORY
 
 RELEASED = """\

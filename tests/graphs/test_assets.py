@@ -10,7 +10,7 @@ from nightbench.errors import InputError
 from nightbench.graphs import steps
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.history.store.history import History
-from nightbench.measure.machine import this_machine
+from nightbench.runtime.machine import this_machine
 from nightbench.steps.step import Step
 from tests.support.running import materialize, metadata_of
 

@@ -1,8 +1,7 @@
 """Runs Dagster jobs in this process."""
 
 from dagster_project.build import build_definitions
-from nightbench.settings.loading import home_folder
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings, home_folder
 from tests.support.services import require_service
 
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from nightbench.cli.history.commands import app
+from nightbench.figures import Table
 from nightbench.history.records import Entry, Run
 from nightbench.history.review.assessment import assess
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.measure.machine import Machine
-from nightbench.measure.measurement import Measurement
-from nightbench.settings.history import HistorySettings
-from nightbench.steps.figures import Table
+from nightbench.model import Measurement
+from nightbench.runtime.machine import Machine
+from nightbench.settings.tables import HistorySettings
 from nightbench.steps.outcome import Failure, Outcome, Source
 
 START = datetime(2025, 1, 1, tzinfo=UTC)

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.history.records import Series
-from nightbench.history.review.rules import rules_of
+from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
-from nightbench.settings.model import Settings
+from nightbench.model import Series
+from nightbench.settings.loading import Settings
 from nightbench.steps.names import NIGHTLY_JOB
 from nightbench.steps.outcome import Failure, Outcome, Source
 from tests.history.nights import (

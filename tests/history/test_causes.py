@@ -7,10 +7,10 @@ import pytest
 from nightbench.errors import InputError
 from nightbench.history import record
 from nightbench.history.findings import Effect, Finding, NamedCommit, Reference
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.report.writing import report_page, write_report
-from nightbench.settings.report import ReportSettings
+from nightbench.render.report.writing import report_page, write_report
+from nightbench.settings.tables import ReportSettings
 from nightbench.steps.outcome import Outcome
 from tests.history.nights import (
     START,

@@ -6,9 +6,9 @@ import pytest
 from nightbench.errors import InputError
 from nightbench.history.detection.alarms import find_baseline
 from nightbench.history.review.gate import judge
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.settings.history import HistorySettings
+from nightbench.settings.tables import HistorySettings
 from nightbench.steps.outcome import Outcome
 from tests.history.jobs import check_of, definitions, reporting, run_job
 from tests.history.nights import STEADY, add_nights, add_run, command, timed

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.custom.results import read_new_results, stamp
+from nightbench.benchmarks.results import read_new_results, stamp
 from nightbench.errors import InputError
 from nightbench.history.importers import Importer, Results, read_results, recognition
 from nightbench.history.importers.recognition import read_file

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nightbench.errors import InputError
 from nightbench.history.importers.importing import Labels, load_file
-from nightbench.settings.history import HistorySettings
+from nightbench.settings.tables import HistorySettings
 from tests.history.result_files import DOCUMENTS, TEXTS, written
 
 pytestmark = pytest.mark.slow

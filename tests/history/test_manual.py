@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.settings.history import HistorySettings
-from nightbench.settings.model import Settings
-from nightbench.settings.mongo import MongoSettings
+from nightbench.settings.loading import Settings
+from nightbench.settings.tables import HistorySettings, MongoSettings
 from tests.history.jobs import definitions
 from tests.history.nights import command
 from tests.support.docs import code_blocks

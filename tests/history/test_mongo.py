@@ -11,7 +11,7 @@ from nightbench.history.mongo import check_mongo, configured_endpoint
 from nightbench.history.mongo.outbox import SHARED, Outbox
 from nightbench.history.mongo.sharing import SharedCopy
 from nightbench.history.records import Entry
-from nightbench.settings.mongo import MongoSettings
+from nightbench.settings.tables import MongoSettings
 from nightbench.steps.outcome import Outcome
 from resources.mongo import MongoResource
 from tests.history.jobs import check_of, reporting

@@ -10,8 +10,8 @@ import pytest
 
 from nightbench.errors import InputError
 from nightbench.history import record
-from nightbench.history.records import Series
 from nightbench.history.review.wording import describe_size, severity
+from nightbench.model import Series
 from tests.history.jobs import check_of, reporting, run_job
 from tests.history.nights import command, import_nights
 

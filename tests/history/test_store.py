@@ -11,7 +11,7 @@ import pytest
 from nightbench.errors import InputError
 from nightbench.history.provenance import describe_run
 from nightbench.history.store.history import History
-from nightbench.settings.history import HistorySettings
+from nightbench.settings.tables import HistorySettings
 from nightbench.steps.outcome import Failure, Outcome
 from tests.history.nights import add_nights, add_run, command, contents, machine, review, timed
 from tests.support.running import nightbench
@@ -24,7 +24,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from nightbench.history.records import Entry, Run
 from nightbench.history.store.history import History
-from nightbench.measure.measurement import Measurement
+from nightbench.model import Measurement
 from nightbench.steps.outcome import Outcome
 
 home, writer = sys.argv[1:]

@@ -1,8 +1,8 @@
 import pytest
 
 from nightbench.formats.units import base_unit, convert
-from nightbench.measure.measurement import Measurement
-from nightbench.measure.metrics import comparative, known_direction
+from nightbench.metrics import comparative, known_direction
+from nightbench.model import Measurement
 
 HIGHER_UNITS = "ops/ms ops/us IOPS kIOPS GFLOPS TFLOP/s Mbps Gbit/s MiB/s req/sec it/s qps kHz 1/s"
 LOWER_UNITS = "s ms µs seconds ns/op s/it ms/token B/op allocs/op MiB kB instructions errors/s"

@@ -12,14 +12,14 @@ import pytest
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.text import read_text
-from nightbench.measure.lock import measurement_lock
+from nightbench.runtime.locks import measurement_lock
 from nightbench.runtime.processes import supervised
 from nightbench.runtime.worker import run_in_child
 from tests.support.services import wait_for
 
 LOCKING = """
 import logging, sys, time
-from nightbench.measure.lock import measurement_lock
+from nightbench.runtime.locks import measurement_lock
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 with measurement_lock("the sweep"):
     print("holding")

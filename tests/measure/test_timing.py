@@ -6,8 +6,8 @@ import pytest
 from nightbench.cores import usable_cores
 from nightbench.errors import InputError
 from nightbench.measure import Timing, time_interleaved, time_work, timing
-from nightbench.measure.machine import this_machine
 from nightbench.measure.sampling import Sample, take_sample
+from nightbench.runtime.machine import this_machine
 from nightbench.runtime.processes import supervised
 
 BURN = "import time\nwhile time.process_time() < 0.4: pass\n"

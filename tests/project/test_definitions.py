@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from dagster_project.build import build_definitions
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from tests.support.running import DAGSTER, materialize
 from tests.support.services import REPOSITORY
 

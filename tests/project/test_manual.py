@@ -12,8 +12,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from nightbench.cli.app import app
-from nightbench.settings.loading import load_settings
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings, load_settings
 from tests.support.docs import code_blocks
 from tests.support.running import materialize, metadata_of
 from tests.support.services import REPOSITORY

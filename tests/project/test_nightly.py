@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nightbench.history.review.assessment import assess
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from tests.support.running import DAGSTER, SMALL_NIGHT, nightbench
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, create_model
 
 from dagster_project.build import build_definitions
 from nightbench.errors import InputError
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads import (
     Failure,
     Location,

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from nightbench.report.webhook import URL_VARIABLE
+from nightbench.render.alerts.webhook import URL_VARIABLE
 from tests.support.browser import browser
 
 __all__ = ["browser"]

@@ -4,12 +4,12 @@ import hashlib
 import random
 from datetime import UTC, datetime, timedelta
 
+from nightbench.figures import Chart, Table, Trace
 from nightbench.history.findings import Effect, Finding, NamedCommit
 from nightbench.history.records import Decision, Entry, Run
 from nightbench.history.store.history import History
-from nightbench.measure.machine import Machine
-from nightbench.measure.measurement import Measurement
-from nightbench.steps.figures import Chart, Table, Trace
+from nightbench.model import Measurement
+from nightbench.runtime.machine import Machine
 from nightbench.steps.names import NIGHTLY_JOB
 from nightbench.steps.outcome import Check, Outcome, Source
 

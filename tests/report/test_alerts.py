@@ -12,13 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightbench.errors import InputError
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.report.alerts.ledger import open_ledger
-from nightbench.report.alerts.sending import send_alerts
-from nightbench.report.webhook import URL_VARIABLE, post, webhook_url
-from nightbench.settings.alerts import AlertsSettings
-from nightbench.settings.report import ReportSettings
+from nightbench.render.alerts.ledger import open_ledger
+from nightbench.render.alerts.sending import send_alerts
+from nightbench.render.alerts.webhook import URL_VARIABLE, post, webhook_url
+from nightbench.settings.tables import AlertsSettings, ReportSettings
 from tests.report.nights import (
     HOSTILE,
     commit_of,

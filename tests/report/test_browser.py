@@ -7,10 +7,10 @@ import pytest
 from matplotlib.image import imread
 from playwright.sync_api import expect
 
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.report.writing import report_page, write_report
-from nightbench.settings.report import ReportSettings
+from nightbench.render.report.writing import report_page, write_report
+from nightbench.settings.tables import ReportSettings
 from nightbench.steps.names import GATE_JOB
 from tests.report.nights import (
     HOSTILE,

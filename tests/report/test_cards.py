@@ -9,12 +9,11 @@ from nightbench.history.detection.alarms import Alarm, Step
 from nightbench.history.records import BACKFILL_JOB, Entry
 from nightbench.history.review.gate_record import GateRecord, PairedResult
 from nightbench.history.review.regressions import standing_steps
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.report.links import Links, remember_ui, web_address
-from nightbench.report.writing import build_report
-from nightbench.settings.metrics import MetricSettings
-from nightbench.settings.report import ReportSettings
+from nightbench.render.report.links import Links, remember_ui, web_address
+from nightbench.render.report.writing import build_report
+from nightbench.settings.tables import MetricSettings, ReportSettings
 from nightbench.steps.names import GATE_JOB
 from nightbench.steps.outcome import Failure, Outcome
 from tests.report.nights import (

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightbench.charts.drawing import build_figure, draw_chart
-from nightbench.steps.figures import Chart, Trace
+from nightbench.figures import Chart, Trace
+from nightbench.render.charts.drawing import build_figure, draw_chart
 from tests.report.nights import HOSTILE
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from dagster_project.build import build_definitions, build_resources
 from jobs.alerts_sensors import build_alerts_sensors
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.steps.names import GATE_JOB, NIGHTLY_JOB
 from tests.report.nights import record_values
 from tests.support.running import materialize, metadata_of

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from nightbench.figures import Table
 from nightbench.history.records import IMPORT_JOB, Entry
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.report.workloads import problems_of
-from nightbench.report.writing import build_report
-from nightbench.settings.report import ReportSettings
-from nightbench.steps.figures import Table
+from nightbench.render.report.workloads import problems_of
+from nightbench.render.report.writing import build_report
+from nightbench.settings.tables import ReportSettings
 from nightbench.steps.names import GATE_JOB
 from nightbench.steps.outcome import Check, Failure, Outcome, Source
 from tests.report.nights import (

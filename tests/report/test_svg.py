@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightbench.charts.svg import draw_svg
-from nightbench.steps.figures import Trace
+from nightbench.figures import Trace
+from nightbench.render.charts.svg import draw_svg
 from tests.report.nights import HOSTILE
 from tests.report.test_charts import bars, chart_of, traces
 
@@ -59,5 +59,5 @@ def test_any_chart_is_well_formed(traces, log_x, log_y):
 
 
 def test_the_report_does_without_matplotlib():
-    program = "import sys, nightbench.report.writing; sys.exit('matplotlib' in sys.modules)"
+    program = "import sys, nightbench.render.report.writing; sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

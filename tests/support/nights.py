@@ -3,21 +3,22 @@
 import uuid
 from datetime import UTC, datetime
 
+from nightbench.benchmarks.declared import declared_benchmarks
+from nightbench.benchmarks.measuring import measure_parameter_sets
+from nightbench.benchmarks.results import Measured
+from nightbench.benchmarks.steps import outcome_of
+from nightbench.compare.night import nights
+from nightbench.compare.night.agenda import Night
+from nightbench.compare.night.investigating import investigate
 from nightbench.comparison.comparing import compare_commits
 from nightbench.comparison.planning import plan_contests
-from nightbench.comparison.repository import Repository
-from nightbench.custom.benchmark import WORKLOAD, declared_benchmarks
-from nightbench.custom.measuring import measure_parameter_sets
-from nightbench.custom.results import Measured
-from nightbench.custom.steps import outcome_of
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry
 from nightbench.history.review.assessment import assess
-from nightbench.history.review.rules import rules_of
+from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
-from nightbench.investigation import nights
-from nightbench.investigation.agenda import Night
-from nightbench.investigation.investigating import investigate
+from nightbench.model import OWN_WORKLOAD
+from nightbench.revisions.repository import Repository
 from nightbench.settings.loading import load_settings
 from nightbench.steps.names import NIGHTLY_JOB
 
@@ -61,7 +62,7 @@ class Team:
                     run_id=run.id,
                     time=datetime.now(UTC),
                     name=benchmark.asset_name,
-                    workload=WORKLOAD,
+                    workload=OWN_WORKLOAD,
                     outcome=outcome_of(benchmark, Measured.join(measure_parameter_sets(benchmark))),
                 )
                 history.record(run, entry)

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.settings.loading import load_settings
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings, load_settings
 from nightbench.settings.slurm import SlurmSettings
 from nightbench.trials import read_trial_file
 from nightbench.trials.settings import TrialsSettings

@@ -11,8 +11,8 @@ from nightbench.cells.readers.counts import damaged
 from nightbench.cells.stores.arrays import Array
 from nightbench.cells.stores.matrices import Entries
 from nightbench.errors import InputError
+from nightbench.formats.messages import count
 from nightbench.formats.text import MAX_EMPTY_LINES, open_text
-from nightbench.formats.wording import count
 
 MAX_LINE_CHARACTERS = 2**20
 _BATCH_CHARACTERS = 2**23

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.cells.scaling.settings import MAX_ROWS
-from nightbench.charts.files import check_chart_name, save_chart
 from nightbench.clusters.dataproc.clusters import DataprocClusters
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json, show_table
 from nightbench.errors import InputError, NightbenchError
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.charts.files import check_chart_name, save_chart
+from nightbench.render.terminal import show, show_json, show_table
 from nightbench.settings.loading import home_folder, load_settings
 
 if TYPE_CHECKING:

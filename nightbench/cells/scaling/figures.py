@@ -11,8 +11,8 @@ from nightbench.cells.scaling.forecast import Forecast
 from nightbench.cells.scaling.model import Fit, ScalingModel
 from nightbench.cells.scaling.results import JobRow, durations_by_size
 from nightbench.cells.scaling.uncertainty import CONFIDENCE
-from nightbench.formats.wording import count
-from nightbench.steps.figures import Cell, Chart, Table, Trace
+from nightbench.figures import Cell, Chart, Table, Trace
+from nightbench.formats.messages import count
 
 _POINTS_ON_A_CURVE = 40
 _MOST_CURVES = 12

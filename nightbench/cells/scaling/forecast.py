@@ -11,8 +11,8 @@ from nightbench.cells.scaling.model import ScalingModel, UnsupportedError
 from nightbench.cells.scaling.results import durations_by_size, slot_warnings
 from nightbench.cells.scaling.settings import MAX_WORKER_CORES
 from nightbench.cells.scaling.uncertainty import CONFIDENCE, Floats
+from nightbench.formats.messages import count
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import count
 
 LARGE_ERROR = 0.3
 WIDEST_INTERVAL = 10.0

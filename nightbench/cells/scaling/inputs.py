@@ -12,7 +12,7 @@ from nightbench.cells.steps import find_counts, load_counts
 from nightbench.cells.stores.locations import Place
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.steps.step import Step
 
 _SOURCE_FILE = "source.txt"

@@ -13,8 +13,8 @@ from nightbench.clusters.dataproc.shapes import (
 )
 from nightbench.cores import usable_cores
 from nightbench.errors import InputError
+from nightbench.figures import Cell, Table
 from nightbench.settings.dataproc import DataprocSettings
-from nightbench.steps.figures import Cell, Table
 
 # For submitting a job, noticing its end and reading its log.
 _SLACK_PER_JOB_S = 120

@@ -27,8 +27,8 @@ from nightbench.clusters.local_spark import SubmittingCluster
 from nightbench.clusters.resident_driver import RunJob, resident_driver
 from nightbench.clusters.spark_jobs import SparkCluster, SparkJob
 from nightbench.errors import InputError, NightbenchError, describe
-from nightbench.measure.lock import measurement_lock
-from nightbench.measure.machine import this_machine
+from nightbench.runtime.locks import measurement_lock
+from nightbench.runtime.machine import this_machine
 
 _log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from nightbench.cells.settings import CellsSettings
 from nightbench.clusters.dataproc.clusters import DataprocClusters
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.wording import first_few
-from nightbench.measure.measurement import Measurement, Parameters
+from nightbench.formats.messages import first_few
+from nightbench.model import Measurement, Parameters
 from nightbench.steps.outcome import Check, Failure, Outcome, Source
 from nightbench.steps.step import Step
 

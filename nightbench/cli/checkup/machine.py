@@ -9,7 +9,7 @@ from pathlib import Path
 from nightbench.errors import NightbenchError
 from nightbench.formats.quantities import format_quantity
 from nightbench.history.store.history import History
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import NotFatalError
 
 LOW_DISK_BYTES = 2**30

@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 from nightbench.cli.checkup import machine
 from nightbench.clusters.slurm import check_slurm
 from nightbench.history.mongo import check_mongo
-from nightbench.report.webhook import URL_VARIABLE, webhook_url
-from nightbench.settings.model import Settings
+from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
+from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import Finding, NotFatalError, examine
 from nightbench.workloads.registry import known_workloads
 

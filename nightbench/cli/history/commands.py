@@ -6,9 +6,9 @@ import typer
 
 from nightbench.cli.history import decisions, exchange
 from nightbench.cli.history.options import read_review
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json, show_table
-from nightbench.steps.figures import Table
+from nightbench.figures import Table
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
     from nightbench.history.review.assessment import Review
@@ -52,8 +52,8 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Show what got worse or failed. Exit with 1 on an open regression, not on a failure."""
+    from nightbench.compare.night.doubts import with_doubts
     from nightbench.history.review import summaries
-    from nightbench.investigation.doubts import with_doubts
     from nightbench.settings.loading import home_folder
 
     review = with_doubts(read_review(config), home_folder())

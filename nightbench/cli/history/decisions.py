@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.cli.history.options import parse_time, read_review, refresh_report
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import show, show_json, show_table
 from nightbench.errors import InputError
+from nightbench.figures import Table
 from nightbench.formats.quantities import format_quantity
-from nightbench.steps.figures import Table
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
-    from nightbench.history.records import Decision, Series
+    from nightbench.history.records import Decision
     from nightbench.history.store.series_index import StoredSeries
+    from nightbench.model import Series
 
 app = typer.Typer()
 

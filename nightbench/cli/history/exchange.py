@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.cli.history.options import parse_time, read_review
-from nightbench.console.options import ConfigOption, JsonOption
-from nightbench.console.output import progress, show, show_error, show_json
 from nightbench.errors import InputError
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.terminal import progress, show, show_error, show_json
 
 if TYPE_CHECKING:
     from nightbench.history.exchange.archive import Added
@@ -128,7 +128,7 @@ def pull(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _describe(added: "Added") -> str:
-    from nightbench.formats.wording import count
+    from nightbench.formats.messages import count
 
     parts = [count(number, name[:-1]) for name, number in asdict(added).items() if number]
     return f"added {', '.join(parts)}" if parts else "nothing new"

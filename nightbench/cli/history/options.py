@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def read_review(config: Path | None) -> "Review":
     from nightbench.history.review.assessment import assess
-    from nightbench.history.review.rules import rules_of
+    from nightbench.history.rules import rules_of
     from nightbench.history.store.history import History
     from nightbench.settings.loading import home_folder, load_settings
 
@@ -23,8 +23,8 @@ def read_review(config: Path | None) -> "Review":
 
 
 def refresh_report(config: Path | None) -> None:
-    from nightbench.history.review.rules import rules_of
-    from nightbench.report import writing
+    from nightbench.history.rules import rules_of
+    from nightbench.render.report import writing
     from nightbench.settings.loading import home_folder, load_settings
 
     settings = load_settings(config)

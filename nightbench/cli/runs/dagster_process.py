@@ -10,7 +10,7 @@ from nightbench.errors import NightbenchError
 from nightbench.formats.atomic import write_text
 from nightbench.runtime.processes import supervised
 from nightbench.runtime.staging import staged_folder
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings
 
 # Long enough for a cancelled run to delete its clusters and to cancel its jobs.
 CLEAN_UP_S = 300.0

@@ -12,11 +12,10 @@ from pathlib import Path
 
 from nightbench.cli.runs.dagster_process import CLEAN_UP_S, dagster_environment
 from nightbench.clusters.tasks import log_tail
-from nightbench.console.output import progress
 from nightbench.errors import InputError
+from nightbench.render.terminal import progress
 from nightbench.runtime.processes import supervised
-from nightbench.settings.loading import keep_out_of_git
-from nightbench.settings.model import Settings
+from nightbench.settings.loading import Settings, keep_out_of_git
 from nightbench.steps.events import EVENTS_VARIABLE, RunRequest, read_new_events
 
 _POLL_S = 0.2

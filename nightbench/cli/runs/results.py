@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.cli.runs.launch import Launched
-from nightbench.console.output import show, show_error, show_json, show_table
+from nightbench.compare.night.doubts import with_doubts
 from nightbench.errors import InputError, NightbenchError
+from nightbench.figures import Cell, Table
 from nightbench.formats.quantities import format_quantity
-from nightbench.history.records import Entry, Series, series_of
+from nightbench.history.records import Entry, series_of
 from nightbench.history.review.assessment import assess
-from nightbench.history.review.rules import rules_of
+from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
-from nightbench.investigation.doubts import with_doubts
-from nightbench.measure.measurement import Measurement
-from nightbench.report.naming import Names
-from nightbench.settings.model import Settings
-from nightbench.steps.figures import Cell, Table
+from nightbench.model import Measurement, Series
+from nightbench.render.report.naming import Names
+from nightbench.render.terminal import show, show_error, show_json, show_table
+from nightbench.settings.loading import Settings
 
 _FULL_DISK_BYTES = 16 * 2**20
 _log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from nightbench.clusters.dataproc.executors import executor_properties
 from nightbench.errors import InputError
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.settings.dataproc import DataprocSettings, machine_cores
 
 OWNER_LABEL = "nightbench-owner"

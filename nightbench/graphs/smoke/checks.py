@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.graphs.store.invariants import check_pose_edges, check_pose_nodes, require
 from nightbench.graphs.store.manifest import FieldRecord, Manifest
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from nightbench.formats.atomic import write_text
 from nightbench.graphs.smoke.options import SmokeOptions
 from nightbench.graphs.smoke.report import run_smoke_test
-from nightbench.measure.lock import measurement_lock
-from nightbench.measure.machine import this_machine
+from nightbench.runtime.locks import measurement_lock
+from nightbench.runtime.machine import this_machine
 
 PURPOSE = "the smoke test of a compact dataset"
 REQUEST = "request.json"

@@ -13,9 +13,9 @@ from nightbench.formats.text import read_own_json
 from nightbench.graphs.smoke import job
 from nightbench.graphs.smoke.options import SmokeOptions
 from nightbench.graphs.smoke.report import run_smoke_test
-from nightbench.measure.lock import measurement_lock
-from nightbench.measure.machine import Machine
 from nightbench.measure.sampling import take_sample
+from nightbench.runtime.locks import measurement_lock
+from nightbench.runtime.machine import Machine
 from nightbench.runtime.worker import run_in_child
 
 

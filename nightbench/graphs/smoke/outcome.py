@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from nightbench.figures import Chart, Table, Trace
 from nightbench.graphs.smoke.launch import SmokeRun
-from nightbench.measure.measurement import Measurement, Parameters
-from nightbench.steps.figures import Chart, Table, Trace
+from nightbench.model import Measurement, Parameters
 from nightbench.steps.outcome import Check, Outcome
 
 _CHECK = "smoke_test_passes"

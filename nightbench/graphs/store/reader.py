@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.graphs.store.decoding import BrokenInvariantError, StoredGraph
 from nightbench.graphs.store.invariants import check_layout
 from nightbench.graphs.store.layout import Layout

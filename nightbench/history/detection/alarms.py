@@ -14,7 +14,7 @@ from nightbench.history.detection.noise import typical
 from nightbench.history.detection.scale import Floats, Scale, finite_values, relative_change
 from nightbench.history.detection.shared_noise import without_shared_noise
 from nightbench.history.detection.tracker import Tracker
-from nightbench.settings.history import BASELINE_RUNS
+from nightbench.settings.tables import BASELINE_RUNS
 
 _COMPARED_RUNS = 60
 _OWN_SHARE = 0.6

@@ -22,9 +22,9 @@ from nightbench.history.store.packing import (
     to_json,
     unpack,
 )
-from nightbench.measure.machine import Machine
-from nightbench.measure.measurement import Measurement
+from nightbench.model import Measurement
 from nightbench.progress import OnProgress, ignore_progress
+from nightbench.runtime.machine import Machine
 
 _WHOLE_REMEDY = f"Export again, or delete the column {RECORD} to import the rows as they are."
 _SPREADSHEET_ROUNDING = 0.01

@@ -14,8 +14,8 @@ from nightbench.history.store.packing import (
     pack,
     to_json,
 )
-from nightbench.measure.machine import Machine
-from nightbench.measure.measurement import Measurement
+from nightbench.model import Measurement
+from nightbench.runtime.machine import Machine
 
 FORMAT_VERSION = 2
 RECORD = "nightbench_record"

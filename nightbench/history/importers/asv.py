@@ -15,7 +15,7 @@ from nightbench.formats.units import base_unit
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 from nightbench.history.records import UtcTime, with_setting
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 NAME = "asv"
 _KIND = re.compile(r"(timeraw|time|peakmem|mem)(?-i:[_A-Z])", re.IGNORECASE)

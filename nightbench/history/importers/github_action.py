@@ -8,7 +8,7 @@ from nightbench.formats.text import parse_json
 from nightbench.history.importers.results import Results, metric_of
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 from nightbench.history.records import UtcTime
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 NAME = "github-action-benchmark"
 _ASSIGNMENT = re.compile(r"\s*window\.BENCHMARK_DATA\s*=")

@@ -7,7 +7,7 @@ from nightbench.formats.hashing import hash_value
 from nightbench.formats.json_records import read_json_records
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 NAME = "go test -bench"
 _METRICS = {

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from nightbench.history.importers.results import Amount, Results
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 from nightbench.history.records import UtcTime
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 NAME = "hyperfine"
 _METRICS = {

@@ -12,12 +12,12 @@ from nightbench.history.importers.plain_tables import PlainTable
 from nightbench.history.importers.recognition import read_file
 from nightbench.history.importers.results import Results
 from nightbench.history.records import IMPORT_JOB, Entry, Run, imported_entry
-from nightbench.history.review.rules import is_baseline_branch
+from nightbench.history.rules import is_baseline_branch
 from nightbench.history.store.history import History
 from nightbench.history.store.packing import PlainRow
-from nightbench.measure.measurement import Measurement
+from nightbench.model import Measurement
 from nightbench.progress import OnProgress, ignore_progress
-from nightbench.settings.history import HistorySettings
+from nightbench.settings.tables import HistorySettings
 from nightbench.steps.outcome import Outcome
 
 # A file must name the same run as it did when these were all that was read of it.

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from nightbench.history.importers.results import Results, metric_of
 from nightbench.history.importers.sources import Importer, ResultFile, parse
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 NAME = "JMH"
 

@@ -12,7 +12,7 @@ from nightbench.formats.spellings import DECIMAL_POINT
 from nightbench.formats.tables import read_table
 from nightbench.history.importers.results import Results
 from nightbench.history.store.packing import PlainRow
-from nightbench.measure.metrics import known_direction
+from nightbench.metrics import known_direction
 from nightbench.progress import OnProgress, ignore_progress
 
 PLAIN_COLUMNS = {

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.units import base_unit, convert
-from nightbench.measure.measurement import Measurement, Parameters
+from nightbench.model import Measurement, Parameters
 from nightbench.steps.outcome import Failure
 
 LARGEST = 1e100

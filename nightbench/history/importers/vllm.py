@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, RootModel
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 from nightbench.history.records import with_setting
-from nightbench.measure.measurement import Parameters
+from nightbench.model import Parameters
 
 NAME = "vLLM"
 _BENCHMARK = "vllm"

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, unquote_plus
 
 from nightbench.errors import InputError
 from nightbench.redaction import MASK, redact
-from nightbench.settings.mongo import URI_VARIABLE, MongoSettings
+from nightbench.settings.tables import URI_VARIABLE, MongoSettings
 
 _NAME = r"[^:/?,=&@\]]+"
 _ADDRESS = re.compile(

@@ -19,7 +19,7 @@ from nightbench.history.mongo.outbox import Letter, Outbox
 from nightbench.history.mongo.overflow import within_limit
 from nightbench.history.mongo.sharing import destination_of
 from nightbench.settings.loading import home_folder
-from nightbench.settings.mongo import MongoSettings
+from nightbench.settings.tables import MongoSettings
 
 _logger = logging.getLogger(__name__)
 _BUDGET_S = 60

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nightbench.errors import NightbenchError
 from nightbench.history.mongo.endpoint import configured_endpoint, why_off
-from nightbench.settings.mongo import URI_VARIABLE, MongoSettings
+from nightbench.settings.tables import URI_VARIABLE, MongoSettings
 
 
 def check_mongo(settings: MongoSettings, home: Path) -> str:

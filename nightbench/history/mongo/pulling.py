@@ -23,8 +23,8 @@ from nightbench.history.store.packing import (
     revision,
     unpack,
 )
-from nightbench.measure.machine import Machine
-from nightbench.settings.history import HistorySettings
+from nightbench.runtime.machine import Machine
+from nightbench.settings.tables import HistorySettings
 
 _logger = logging.getLogger(__name__)
 _KEYS_AT_ONCE = 20_000

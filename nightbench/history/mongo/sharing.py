@@ -15,7 +15,7 @@ from nightbench.history.mongo.overflow import within_limit
 from nightbench.history.records import Entry, Run
 from nightbench.history.store.history import Change, History
 from nightbench.history.store.packing import revision, unpack
-from nightbench.settings.mongo import MongoSettings
+from nightbench.settings.tables import MongoSettings
 
 FORMAT_VERSION = 2
 RECORDS_SUFFIX = ".history"

@@ -11,10 +11,10 @@ from nightbench.history.mongo.connection import connected_patiently
 from nightbench.history.mongo.sharing import UPLOAD_TAG, SharedCopy
 from nightbench.history.recording import as_parameters, as_samples, outcome_of
 from nightbench.history.records import IMPORT_JOB, Entry, Run, imported_entry, with_setting
-from nightbench.history.review.rules import is_baseline_branch
+from nightbench.history.rules import is_baseline_branch
 from nightbench.history.store.history import History
-from nightbench.measure.measurement import Parameters
-from nightbench.settings.history import HistorySettings
+from nightbench.model import Parameters
+from nightbench.settings.tables import HistorySettings
 from nightbench.steps.outcome import Failure, Outcome
 
 Document = dict[str, Any]

@@ -12,17 +12,18 @@ import numpy as np
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.detection.segments import change_points
 from nightbench.history.findings import Finding
-from nightbench.history.records import Decision, Event, Run, Series
+from nightbench.history.records import Decision, Event, Run
 from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.outages import Outages
 from nightbench.history.review.regressions import Describer
 from nightbench.history.review.regressions import Regression as Regression
-from nightbench.history.review.rules import Bound, Rules
 from nightbench.history.review.warnings import review_warnings
 from nightbench.history.review.wording import severity
+from nightbench.history.rules import Bound, Rules
 from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.store.series_index import StoredSeries
+from nightbench.model import Series
 
 Status = Literal["no baseline yet", "ok", "regression", "failed", "muted"]
 

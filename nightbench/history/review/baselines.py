@@ -15,9 +15,10 @@ from nightbench.formats.atomic import write_text
 from nightbench.formats.hashing import hash_paths, hash_value
 from nightbench.history import detection
 from nightbench.history.detection.alarms import Acceptance, Baseline, Watched, find_baselines
-from nightbench.history.records import Decision, Series
-from nightbench.history.review.rules import Rules
+from nightbench.history.records import Decision
+from nightbench.history.rules import Rules
 from nightbench.history.store.points import Points
+from nightbench.model import Series
 
 _FEWEST_POINTS_KEPT = 20_000
 """Below this, the detector is about as quick as reading its answers."""

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from nightbench.errors import InputError
-from nightbench.formats.wording import suggest
+from nightbench.formats.messages import suggest
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.patterns import names_member
-from nightbench.history.records import BACKFILL_JOB, Decision, Run, Series
+from nightbench.history.records import BACKFILL_JOB, Decision, Run
 from nightbench.history.review.assessment import Assessment, Review
-from nightbench.history.review.rules import matches
+from nightbench.history.rules import matches
 from nightbench.history.trailers import is_reason
+from nightbench.model import Series
 from nightbench.steps.names import GATE_JOB
 
 _SHORTEST_ID = 6

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Literal
 
 from nightbench.formats.atomic import write_text
+from nightbench.formats.messages import count, failure_in_brief, shortened
 from nightbench.formats.units import convert
-from nightbench.formats.wording import count, failure_in_brief, shortened
 from nightbench.history.detection.alarms import Baseline, find_baselines
 from nightbench.history.records import Entry, Run, series_of
 from nightbench.history.review.assessment import mute_in_force
 from nightbench.history.review.baselines import watched
 from nightbench.history.review.gate_findings import Finding as Finding
 from nightbench.history.review.gate_tables import gate_tables
-from nightbench.history.review.rules import Rules
 from nightbench.history.review.summaries import as_markdown
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.store.series_index import StoredSeries

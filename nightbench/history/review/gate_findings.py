@@ -7,10 +7,11 @@ from typing import Literal
 
 from nightbench.formats.quantities import format_quantity
 from nightbench.history.detection.alarms import Baseline
-from nightbench.history.records import Run, Series
-from nightbench.history.review.rules import Bound
+from nightbench.history.records import Run
 from nightbench.history.review.wording import describe_change, severity
+from nightbench.history.rules import Bound
 from nightbench.history.trailers import Acceptance
+from nightbench.model import Series
 
 Result = Literal[
     "regression",

@@ -1,11 +1,11 @@
 """The tables of the gate's summary."""
 
+from nightbench.figures import Table
 from nightbench.formats.quantities import format_quantity
 from nightbench.history.review.gate_findings import Finding
 from nightbench.history.review.run_differences import RunVersions, short_commit
 from nightbench.history.review.wording import describe_change, describe_commits, describe_versions
 from nightbench.history.store.history import History
-from nightbench.steps.figures import Table
 
 _SHOWN_SERIES = 500
 _STEADIER = "nightbench gate, more repeats, or a higher threshold"

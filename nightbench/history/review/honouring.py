@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from nightbench.formats.hashing import hash_value
 from nightbench.history.records import Decision, Entry, Run, series_of
-from nightbench.history.review.rules import Rules
+from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 
 _RUNS_BEFORE = 5

@@ -11,12 +11,13 @@ from nightbench.formats.quantities import format_quantity
 from nightbench.history.detection.alarms import Alarm, Step
 from nightbench.history.detection.scale import relative_change
 from nightbench.history.findings import Effect, Finding
-from nightbench.history.records import Run, Series
-from nightbench.history.review.rules import Bound
+from nightbench.history.records import Run
 from nightbench.history.review.run_differences import RunVersions, Versions, commit_range
 from nightbench.history.review.wording import describe_change
+from nightbench.history.rules import Bound
 from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
+from nightbench.model import Series
 
 
 @dataclass(frozen=True)

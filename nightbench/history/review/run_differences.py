@@ -2,9 +2,10 @@
 
 import re
 
-from nightbench.history.records import IMPORT_JOB, Run, Series
+from nightbench.history.records import IMPORT_JOB, Run
 from nightbench.history.store.history import History
-from nightbench.measure.machine import Machine
+from nightbench.model import Series
+from nightbench.runtime.machine import Machine
 
 Versions = dict[str, tuple[str | None, str | None]]
 """Each library's version before and after. None where it was not installed."""

@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+from nightbench.figures import Cell, Table
 from nightbench.formats import markdown
+from nightbench.formats.messages import count, failure_in_brief
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import count, failure_in_brief
 from nightbench.history.findings import Finding
 from nightbench.history.records import Event
 from nightbench.history.review.assessment import Assessment, Regression, Review
@@ -14,7 +15,6 @@ from nightbench.history.review.wording import (
     describe_size,
     describe_versions,
 )
-from nightbench.steps.figures import Cell, Table
 
 SHORT_ID = 8
 

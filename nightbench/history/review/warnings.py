@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from nightbench.formats.wording import count
-from nightbench.history.records import UNCOMMITTED_TAG, Run, Series
-from nightbench.history.review.rules import Rules
+from nightbench.formats.messages import count
+from nightbench.history.records import UNCOMMITTED_TAG, Run
 from nightbench.history.review.wording import direction_hint
+from nightbench.history.rules import Rules
 from nightbench.history.store.ordering import future_runs
 from nightbench.history.store.points import PointReader
+from nightbench.model import Series
 from nightbench.steps.names import GATE_JOB
 
 

@@ -3,12 +3,13 @@
 import json
 import math
 
+from nightbench.formats.messages import first_few
 from nightbench.formats.quantities import format_quantity
-from nightbench.formats.wording import first_few
 from nightbench.history.detection.scale import relative_change
-from nightbench.history.records import Run, Series
+from nightbench.history.records import Run
 from nightbench.history.review.run_differences import Versions, commit_range
-from nightbench.measure.metrics import comparative
+from nightbench.metrics import comparative
+from nightbench.model import Series
 
 _SHOWN_VERSIONS = 8
 _MANY_TIMES = 1.95

@@ -16,7 +16,6 @@ from nightbench.history.records import (
     Event,
     Point,
     Run,
-    Series,
     series_of,
 )
 from nightbench.history.store import series_index
@@ -34,7 +33,8 @@ from nightbench.history.store.packing import (
     unpack,
 )
 from nightbench.history.store.scrubbing import Scrubber
-from nightbench.measure.machine import Machine
+from nightbench.model import Series
+from nightbench.runtime.machine import Machine
 
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"NBhi")

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from nightbench.formats.hashing import hash_value
 from nightbench.history.findings import Finding, Reference
 from nightbench.history.records import Decision, Entry, Run, corrected_direction
-from nightbench.measure.machine import Machine
-from nightbench.measure.measurement import Measurement
+from nightbench.model import Measurement
+from nightbench.runtime.machine import Machine
 
 Revised = Run | Decision | Finding | Reference
 """The records that may change after they were stored."""

@@ -10,16 +10,10 @@ from statistics import median
 from typing import NamedTuple
 
 from nightbench.formats.units import convert
-from nightbench.history.records import (
-    IMPORTED_WORKLOAD,
-    Entry,
-    Run,
-    Series,
-    corrected_direction,
-    series_of,
-)
+from nightbench.history.records import IMPORTED_WORKLOAD, Entry, Run, corrected_direction, series_of
 from nightbench.history.store.database import Database
 from nightbench.history.store.packing import UNPACKING_ERRORS, PlainRow, to_json
+from nightbench.model import Series
 
 SCHEMA = [
     """CREATE TABLE series (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, id TEXT NOT NULL,

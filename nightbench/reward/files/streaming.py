@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path
-from nightbench.formats.wording import suggest
+from nightbench.formats.messages import suggest
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.files.inputs import WideRecord

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.reward.rollouts import DEFAULT_REWARDS, GOLD_ERROR, MATCH, MISMATCH, Score
 
 _SHOWN_ERRORS = 10

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nightbench.errors import InputError
-from nightbench.formats.wording import first_few
+from nightbench.formats.messages import first_few
 from nightbench.trials.files.schema import parameters_type
 from nightbench.trials.merge.inputs import Input
 from nightbench.trials.sharding import MAX_SHARDS, ShardNumber

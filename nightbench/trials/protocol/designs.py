@@ -7,7 +7,7 @@ import numpy as np
 
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_paths
-from nightbench.formats.wording import suggest
+from nightbench.formats.messages import suggest
 from nightbench.trials.design import Choice, Design, check_size
 from nightbench.trials.files.grid import AXIS_NAMES
 from nightbench.trials.files.schema import Message, Trial, parameters_type

@@ -13,7 +13,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from nightbench.errors import InputError, NightbenchError
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.trials.design import Design
 from nightbench.trials.files.grid import trial_cell
 from nightbench.trials.files.reading import NotWholeError, peek_metadata, read_trial_file

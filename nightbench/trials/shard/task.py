@@ -9,7 +9,7 @@ from typing import Any
 import dagster_pipes as pipes
 
 from nightbench.errors import NightbenchError, describe
-from nightbench.formats.wording import count
+from nightbench.formats.messages import count
 from nightbench.redaction import redact
 from nightbench.trials.plan import read_plan
 from nightbench.trials.shard.checkpoints import read_checkpoints

@@ -1,0 +1,184 @@
+"""The work of a declared benchmark's asset."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from nightbench.benchmarks.results import Measured
+from nightbench.clusters.slurm.service import Slurm
+from nightbench.errors import InputError, NightbenchError
+from nightbench.figures import Chart, Table, Trace
+from nightbench.formats.atomic import write_json
+from nightbench.formats.hashing import hash_paths
+from nightbench.formats.messages import first_few
+from nightbench.formats.quantities import format_quantity, unit_scale
+from nightbench.model import Benchmark, Measurement, label
+from nightbench.settings.benchmarks import BenchmarkSettings
+from nightbench.steps.outcome import Check, Failure, Outcome, Source
+from nightbench.steps.step import Step
+
+COMPLETE_CHECK = "every_parameter_set_ran"
+FORMAT_VERSION = 1
+_MOST_SHOWN = 30
+_MOST_TRACES = 8
+_MOST_FAILURES_QUOTED = 3
+
+
+def run_benchmark(
+    step: Step,
+    benchmark: Benchmark,
+    slurm: Slurm | None,
+    overrides: Mapping[str, object] | None = None,
+) -> Outcome:
+    benchmark = _overridden(benchmark, overrides or {})
+    source = _source(benchmark)
+    try:
+        measured = _measure(step, benchmark, slurm)
+    except InputError as error:
+        return _without_results(benchmark, error, [])
+    outcome = outcome_of(benchmark, measured, source)
+    # The history has the machine, once for all of them.
+    samples = [each.model_dump() | {"machine": None} for each in measured.measurements]
+    write_json(
+        step.output / "samples.json", {"format_version": FORMAT_VERSION, "measurements": samples}
+    )
+    return outcome
+
+
+def outcome_of(benchmark: Benchmark, measured: Measured, source: Source | None = None) -> Outcome:
+    if not measured.measurements:
+        why = _describe_failures(measured) or f"everything was skipped: {_listed(measured.skipped)}"
+        return _without_results(benchmark, NightbenchError(why), measured.failures)
+    every = measured.measurements
+    sets = len(benchmark.parameter_sets)
+    if benchmark.settings.suite_path:
+        sets = len({each.label for each in every}) + len(measured.failures)
+    detail = _describe_failures(measured) or f"{sets} of {sets} gave a result."
+    facts = {
+        "benchmark": benchmark.name,
+        "only": ", ".join(benchmark.only),
+        "skipped": _listed(measured.skipped),
+    }
+    return Outcome(
+        source=source or _source(benchmark),
+        numbers={
+            "parameter sets": sets,
+            "failures": len(measured.failures),
+            **{_number_name(benchmark, each): each.value for each in every[:_MOST_SHOWN]},
+        },
+        facts={name: text for name, text in facts.items() if text},
+        tables=[_table(every)],
+        charts=_charts(benchmark, every),
+        checks=[Check(name=COMPLETE_CHECK, passed=not measured.failures, detail=detail)],
+        measurements=[each for each in every if benchmark.keeps(each)],
+        failures=measured.failures,
+        warnings=[
+            f"{each.label}: {each.warning}"
+            for each in every
+            if each.warning and each.metric != "cpu_time"
+        ],
+    )
+
+
+def _without_results(
+    benchmark: Benchmark, error: NightbenchError, failures: list[Failure]
+) -> Outcome:
+    """An error fails every series of the asset, which is wrong if only some were asked for."""
+    if not benchmark.only:
+        raise error
+    return Outcome(
+        facts={"benchmark": benchmark.name, "only": ", ".join(benchmark.only)},
+        checks=[Check(name=COMPLETE_CHECK, passed=False, detail=str(error))],
+        failures=failures,
+    )
+
+
+def _overridden(benchmark: Benchmark, overrides: Mapping[str, object]) -> Benchmark:
+    """Checked here and not by Dagster, so that the history has the cause."""
+    table = benchmark.settings.model_dump(exclude_unset=True) | dict(overrides)
+    try:
+        return replace(benchmark, settings=BenchmarkSettings.model_validate(table))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(
+            f"{'.'.join(map(str, first['loc']))} cannot be {first['input']} ({first['msg']})",
+            remedy="Mend it in the Launchpad or the run's config.",
+        ) from None
+
+
+def _source(benchmark: Benchmark) -> Source:
+    # Imported results have no hash either, so they can be the baseline of one without inputs.
+    inputs = benchmark.input_paths()
+    return Source(input_hash=hash_paths(inputs) if inputs else "")
+
+
+def _measure(step: Step, benchmark: Benchmark, slurm: Slurm | None) -> Measured:
+    if benchmark.settings.slurm:
+        from nightbench.benchmarks.node import measure_on_node
+
+        return measure_on_node(benchmark, slurm, step.state)
+    from nightbench.benchmarks.measuring import measure_parameter_sets
+
+    return Measured.join(measure_parameter_sets(benchmark))
+
+
+def _describe_failures(measured: Measured) -> str:
+    return _listed([failure.message for failure in measured.failures])
+
+
+def _listed(messages: list[str]) -> str:
+    return first_few(messages, _MOST_FAILURES_QUOTED, "; ")
+
+
+def _number_name(benchmark: Benchmark, measurement: Measurement) -> str:
+    result = measurement.benchmark.removeprefix(benchmark.series_name).removeprefix(".")
+    name = label(f"{result} {measurement.metric}".lstrip(), measurement.parameters)
+    return f"{name} [{measurement.unit}]" if measurement.unit else name
+
+
+def _table(measurements: Sequence[Measurement]) -> Table:
+    shown = measurements[:_MOST_SHOWN]
+    part = f" (the first {len(shown)} of {len(measurements)})" * (len(shown) < len(measurements))
+    return Table(
+        title=f"Results{part}",
+        columns=["benchmark", "metric", "median", "spread", "samples"],
+        rows=[
+            [
+                each.label,
+                each.metric,
+                format_quantity(each.value, each.unit),
+                format_quantity(each.spread, each.unit),
+                len(each.samples),
+            ]
+            for each in shown
+        ],
+    )
+
+
+def _charts(benchmark: Benchmark, measurements: Sequence[Measurement]) -> list[Chart]:
+    """Every sample of the first metric, which shows both the differences and the noise."""
+    first = measurements[0]
+    alike = [
+        each for each in measurements if (each.metric, each.unit) == (first.metric, first.unit)
+    ]
+    shown = alike[:_MOST_TRACES]
+    if len(first.samples) == 1:
+        return []
+    values = [sample for each in shown for sample in each.samples]
+    factor, unit = unit_scale(max(values), first.unit)
+    chart = Chart(
+        title=f"Samples of {benchmark.name}",
+        x_label="sample",
+        y_label=f"{first.metric} ({unit})" if unit else first.metric,
+        log_y=0 < 20 * min(values) < max(values),
+        traces=[
+            Trace(
+                label=each.label,
+                x=[float(number) for number in range(1, len(each.samples) + 1)],
+                y=[sample / factor for sample in each.samples],
+            )
+            for each in shown
+        ],
+    )
+    return [chart]

@@ -1,0 +1,194 @@
+"""The functions in a source file, and which of them differ between two versions of it."""
+
+import ast
+import difflib
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from nightbench.explanations import EditedLine
+from nightbench.redaction import redact
+
+MODULE = "<module>"
+"""Stands for all that is outside every function."""
+NATIVE_SUFFIXES = {".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".rs", ".go"}
+_LARGEST_FILE_BYTES = 4 * 2**20
+
+_NOT_CODE = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.[^'\n]*|[^'\\])'|^[ \t]*\#(?:\\\n|[^\n])*""",
+    re.DOTALL | re.MULTILINE,
+)
+_HEADERS = {
+    ".rs": re.compile(r"\bfn\s+(\w+)"),
+    ".go": re.compile(r"\bfunc\s+(?:\([^)]*\)\s*)?(\w+)"),
+}
+_C_HEADER = re.compile(r"\b(?!__attribute__|__declspec|alignas|decltype|noinline)(\w+)\s*\((?!\()")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    first: int
+    """With its decorators."""
+    line: int
+    last: int
+    meaning: str
+    """Equal for two versions that differ only in comments, layout or place."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    lines: list[str]
+    definitions: list[Definition]
+    """The outer ones first."""
+
+    @classmethod
+    def of(cls, file: Path) -> Self:
+        """Without definitions if the file is absent, or in a language that we cannot read."""
+        is_known = file.suffix == ".py" or file.suffix in NATIVE_SUFFIXES
+        try:
+            if not is_known or file.stat().st_size > _LARGEST_FILE_BYTES:
+                return cls([], [])
+            content = file.read_bytes()
+        except OSError:
+            return cls([], [])
+        lines = [line.decode(errors="replace") for line in content.splitlines()]
+        if file.suffix == ".py":
+            return cls(lines, _python(content, len(lines)))
+        return cls(lines, _braced("\n".join(lines), _HEADERS.get(file.suffix, _C_HEADER)))
+
+    def at(self, line: int) -> Definition | None:
+        """The innermost function that holds this line."""
+        return self._owners.get(line)
+
+    def named(self, name: str) -> list[Definition]:
+        """Several for overloads, or a property and its setter."""
+        return [each for each in self.definitions if each.name == name]
+
+    def own_lines(self, name: str) -> list[int]:
+        return [line for line, owner in sorted(self._owners.items()) if owner.name == name]
+
+    def text(self, line: int) -> str:
+        return self.lines[line - 1] if 0 < line <= len(self.lines) else ""
+
+    @cached_property
+    def _owners(self) -> dict[int, Definition]:
+        return {
+            line: each for each in self.definitions for line in range(each.first, each.last + 1)
+        }
+
+
+def _python(content: bytes, length: int) -> list[Definition]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(content)
+        inner = list(_take_functions(module, ""))
+        return [Definition(MODULE, 1, 1, length, ast.dump(module)), *inner]
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+
+
+def _take_functions(node: ast.AST, prefix: str) -> Iterator[Definition]:
+    """Removes them and the docstrings from the tree, so that each says only its own code."""
+    for field, children in ast.iter_fields(node):
+        if not isinstance(children, list):
+            continue
+        kept = []
+        for child in children:
+            if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+                name = prefix + child.name
+                inner = list(_take_functions(child, f"{name}."))
+                first = min(each.lineno for each in (child, *child.decorator_list))
+                last = child.end_lineno or child.lineno
+                yield Definition(name, first, child.lineno, last, ast.dump(child))
+                yield from inner
+            elif not (isinstance(child, ast.Expr) and isinstance(child.value, ast.Constant)):
+                if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
+                    within = f"{child.name}." if isinstance(child, ast.ClassDef) else ""
+                    yield from _take_functions(child, prefix + within)
+                kept.append(child)
+        setattr(node, field, kept)
+
+
+def _braced(text: str, header: re.Pattern[str]) -> list[Definition]:
+    """C, C++, Rust and Go: a function is a block in braces whose header names it."""
+    code = _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
+    definitions, outside = [], []
+    start = braces = brackets = last_end = 0
+    opened: re.Match[str] | None = None
+    for mark in re.finditer(r"[{}()\[\];]", code):
+        sign = mark[0]
+        if opened:
+            braces += (sign == "{") - (sign == "}")
+            if not braces:
+                first = code.count("\n", 0, opened.start(1)) + 1
+                last = first + code.count("\n", opened.start(1), mark.start())
+                meaning = _meaning(text[opened.start(1) : mark.end()])
+                definitions.append(Definition(opened[1], first, first, last, meaning))
+                outside.append(text[last_end:start])
+                opened, start, last_end = None, mark.end(), mark.end()
+        elif sign in "()[]":
+            brackets += 1 if sign in "([" else -1
+        elif brackets <= 0:
+            if sign == "{" and (opened := header.search(code, start, mark.start())):
+                braces = 1
+                # Directives and comments above the header belong to the file.
+                start += len(code[start : mark.start()]) - len(code[start : mark.start()].lstrip())
+            else:
+                start = mark.end()
+    rest = _meaning("\n".join([*outside, text[last_end:]]))
+    return [Definition(MODULE, 1, 1, text.count("\n") + 1, rest), *definitions]
+
+
+def _meaning(text: str) -> str:
+    return "".join(_NOT_CODE.sub(lambda found: found[0] * (found[0][0] != "/"), text).split())
+
+
+_CONTEXT_LINES = 3
+_MOST_LINES = 60
+_LONGEST_LINE = 200
+
+
+def edited_names(old: Outline, new: Outline) -> list[str]:
+    """Those that were changed, added or removed."""
+    before, after = meanings(old), meanings(new)
+    return [name for name in after | before if before.get(name) != after.get(name)]
+
+
+def meanings(outline: Outline) -> dict[str, list[str]]:
+    by_name: dict[str, list[str]] = {}
+    for definition in outline.definitions:
+        by_name.setdefault(definition.name, []).append(definition.meaning)
+    return by_name
+
+
+def edited_lines(old: Outline, new: Outline, name: str) -> list[EditedLine]:
+    before, after = old.own_lines(name), new.own_lines(name)
+    matcher = difflib.SequenceMatcher(
+        None, [old.text(line) for line in before], [new.text(line) for line in after]
+    )
+    shown = []
+    for group in matcher.get_grouped_opcodes(_CONTEXT_LINES):
+        for action, old_from, old_to, new_from, new_to in group:
+            if action != "equal":
+                shown += [
+                    EditedLine(mark="-", number=line, text=_shown(old, line))
+                    for line in before[old_from:old_to]
+                ]
+            shown += [
+                EditedLine(
+                    mark=" " if action == "equal" else "+",
+                    number=line,
+                    text=_shown(new, line),
+                )
+                for line in after[new_from:new_to]
+            ]
+    return shown[:_MOST_LINES]
+
+
+def _shown(outline: Outline, line: int) -> str:
+    return redact(outline.text(line))[:_LONGEST_LINE]

@@ -1,1 +1,0 @@
-"""The functions in source files, and which of them were edited."""

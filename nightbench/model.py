@@ -1,0 +1,268 @@
+"""The types that all of Nightbench shares.
+
+A ``Benchmark`` that runs at a ``Revision`` gives ``Measurement``s. Those of one ``Series`` may be
+compared, between two revisions in a ``Comparison``, or from night to night.
+"""
+
+import itertools
+import re
+import statistics
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, FiniteFloat
+
+from nightbench.errors import InputError
+from nightbench.formats.hashing import hash_value
+from nightbench.formats.units import base_unit
+from nightbench.metrics import known_direction
+from nightbench.runtime.machine import Machine
+from nightbench.runtime.plugin import Plugin
+from nightbench.settings.benchmarks import BenchmarkSettings, as_text
+
+Parameters = dict[str, str | bool | int | float]
+
+OWN_WORKLOAD = "custom"
+"""The workload that holds the benchmarks which a team declares in its settings."""
+OWN_PREFIX = f"{OWN_WORKLOAD}."
+_LONGEST_SLUG = 60
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    subject: str
+    uncommitted: bool = False
+    """True for the working tree: this commit, plus the changes that are not committed yet."""
+
+    @property
+    def short(self) -> str:
+        return "the working tree" if self.uncommitted else self.id[:10]
+
+    def __str__(self) -> str:
+        return f"{self.id[:10]} ({self.subject}){' with uncommitted changes' * self.uncommitted}"
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A commit or the working tree in a temporary folder, with its own packages and build."""
+
+    commit: Commit
+    checkout: Path
+    """The root of the user's own checkout, which is never written."""
+    tree: Path
+    """The root of the temporary checkout."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """The environment variables that make a process use this revision's code and packages."""
+    python: str | None = None
+    """The interpreter to use in place of the benchmark's own, if the revision needs another."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The versions of the packages that were installed for this revision, by name."""
+    build_id: str = ""
+    """Equal for two revisions that run with the same packages and the same compiled code."""
+
+    def path(self, path: Path) -> Path:
+        """Return this revision's counterpart of a path in the user's checkout."""
+        if not path.is_relative_to(self.checkout):
+            return path
+        return self.tree / path.relative_to(self.checkout)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One thing to measure: a function, a command, a suite, or one member of a suite."""
+
+    name: str
+    settings: BenchmarkSettings
+    folder: Path
+    """The settings file's folder, in the user's checkout."""
+    testbed: str | None = None
+    """The name that the settings give this machine."""
+    only: tuple[str, ...] = ()
+    """The members that were chosen, if not the whole suite."""
+    parameters: Parameters = field(default_factory=dict)
+    """One of its ``parameter_sets``, once ``expand`` has chosen it."""
+    revision: Revision | None = None
+    """Where it runs. Without one, it runs in the user's checkout."""
+
+    # The rest describes a member of a suite.
+    adapter: Plugin | None = None
+    preparation: Plugin | None = None
+    """Runs once for each parameter set, in a process of its own, before any sample."""
+    variants: tuple[Parameters, ...] = ({},)
+    """The parameter sets that the suite gives it."""
+    reports: tuple[str, str] | None = None
+    """The metric and unit of the number that it returns, if that is its result."""
+    problem: str | None = None
+    """Why it cannot run, with the remedy."""
+
+    @property
+    def series_name(self) -> str:
+        return OWN_PREFIX + self.name
+
+    @property
+    def label(self) -> str:
+        return label(self.name, self.parameters)
+
+    @property
+    def asset_name(self) -> str:
+        """The name of its Dagster asset. Different benchmarks never get the same one."""
+        slug = "_".join(re.findall(r"[a-z0-9]+", self.name.lower()))[:_LONGEST_SLUG]
+        plain = f"{OWN_WORKLOAD}_{slug}"
+        # Dagster keeps assets and jobs in one namespace, and custom_benchmark is a job.
+        if slug == self.name != "benchmark":
+            return plain
+        return f"{plain}__{hash_value(self.name)[:8]}"
+
+    @property
+    def parameter_sets(self) -> list[Parameters]:
+        grid = self.settings.parameters
+        declared = [dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())]
+        return [values | variant for values in declared for variant in self.variants]
+
+    def expand(self) -> list[Self]:
+        """Return one benchmark for each parameter set."""
+        return [replace(self, parameters=parameters) for parameters in self.parameter_sets]
+
+    def at(self, revision: Revision) -> Self:
+        return replace(self, revision=revision)
+
+    def with_settings(self, **changes: object) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def keeps(self, measurement: "Measurement") -> bool:
+        """True if the benchmark's settings ask for this measurement's metric."""
+        settings = self.settings
+        if settings.writes_results and not settings.reported_metrics:
+            return True
+        if settings.suite_path and not self.adapter:  # Each member has decided for itself.
+            return True
+        return measurement.metric in [*settings.metrics, "gpu_memory"]
+
+    def input_paths(self) -> list[Path]:
+        paths = [self.folder / Path(name).expanduser() for name in self.settings.inputs]
+        for path in paths:
+            if not path.exists():
+                raise InputError(
+                    "there is no such file or folder",
+                    path=path,
+                    remedy=f"Check inputs of the benchmark {self.name}.",
+                )
+        return paths
+
+    @property
+    def compared_metric(self) -> str | None:
+        """What a comparison judges unless it is told. None for all that the benchmark reports."""
+        settings = self.settings
+        if settings.writes_results:
+            return None
+        if settings.reported_metrics and not self.reports and settings.method in ("auto", "turns"):
+            return None
+        if "wall_time" not in settings.metrics:
+            if "allocated_memory" in settings.metrics:
+                return "allocated_memory"
+            if self.adapter:
+                return settings.metrics[0]
+        return "wall_time"
+
+
+def label(name: str, parameters: Parameters) -> str:
+    """Return a name with its parameters, such as ``sort (size=1000)``."""
+    listed = ", ".join(f"{key}={as_text(value)}" for key, value in parameters.items())
+    return f"{name} ({listed})" if listed else name
+
+
+def _usual_direction(fields: dict[str, Any]) -> bool | None:
+    return known_direction(*(fields.get(name, "") for name in ("benchmark", "metric", "unit")))
+
+
+class Measurement(BaseModel, frozen=True, extra="forbid"):
+    """The samples of one metric of one benchmark. Their median is one point of a series."""
+
+    benchmark: str
+    """Starts with the workload's name, as in ``reward.parallel``."""
+    metric: str
+    unit: str
+    """``s`` for times and ``B`` for sizes, so that they are shown with a fitting prefix."""
+    samples: list[FiniteFloat] = Field(min_length=1)
+    lower_is_better: bool | None = Field(default_factory=_usual_direction)
+    """Without one, a well-known name or unit decides. None is unknown: both ways are watched."""
+    parameters: Parameters = {}
+    """Every setting that changes the value. Other parameters make another series."""
+    other_cpu_share: float | None = None
+    warning: str | None = None
+    """Why the value is unreliable, and what to try."""
+    machine: Machine | None = None
+    """Where the work ran, if not on the machine that records it."""
+    testbed: str | None = None
+    """A name for hardware that cannot be fingerprinted, such as a cloud cluster's shape."""
+
+    @property
+    def label(self) -> str:
+        return label(self.benchmark.removeprefix(OWN_PREFIX), self.parameters)
+
+    @property
+    def value(self) -> float:
+        return self.samples[0] if len(self.samples) == 1 else statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        return median_deviation(self.samples)
+
+
+def median_deviation(samples: Sequence[float]) -> float:
+    """The median absolute deviation from the median."""
+    median = statistics.median(samples)
+    return statistics.median(abs(sample - median) for sample in samples)
+
+
+class Series(BaseModel, frozen=True):
+    """The values that may be compared over time: one metric of one benchmark on one testbed."""
+
+    name: str
+    metric: str
+    unit: str
+    lower_is_better: bool | None
+    """None while nobody has said, and neither the name nor the unit tells."""
+    parameters: Parameters
+    input_hash: str
+    sample: bool
+    testbed: str
+    first_id: str | None = Field(None, exclude=True, repr=False)
+    """The id that it had before its direction was corrected."""
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> Self:
+        """Return the series of a measurement, apart from its input data and its testbed."""
+        fields = measurement.model_dump(include={"metric", "unit", "lower_is_better", "parameters"})
+        return cls(name=measurement.benchmark, input_hash="", sample=False, testbed="", **fields)
+
+    @property
+    def id(self) -> str:
+        return self.first_id or hash_value(self.model_dump())
+
+    @property
+    def key(self) -> str:
+        """What tells one series from another: neither its direction nor a unit's prefix does."""
+        names = [unicodedata.normalize("NFC", name) for name in (self.name, self.metric)]
+        kind = [*names, base_unit(self.unit)[0], self.parameters]
+        return hash_value([*kind, self.input_hash, self.sample, self.testbed])
+
+    def directed(self, lower_is_better: bool | None) -> Self:
+        if lower_is_better == self.lower_is_better:
+            return self
+        return self.model_copy(update={"lower_is_better": lower_is_better, "first_id": self.id})
+
+    @property
+    def label(self) -> str:
+        parameters = ", ".join(f"{key}={value}" for key, value in sorted(self.parameters.items()))
+        return f"{self.name} {self.metric}" + (f" ({parameters})" if parameters else "")
+
+    def is_worse(self, value: float, than: float) -> bool:
+        """Without a direction, any change may be for the worse."""
+        if self.lower_is_better is None:
+            return value != than
+        return value > than if self.lower_is_better else value < than

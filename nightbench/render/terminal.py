@@ -1,0 +1,87 @@
+"""What commands print: results on standard output, everything else on standard error."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.progress import Progress
+
+from nightbench.figures import Table
+from nightbench.formats.quantities import format_cell
+from nightbench.progress import OnProgress, log_progress
+from nightbench.redaction import redact
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Wide enough that a table in a CI log or a pipe is never wrapped.
+_WIDTH_WITHOUT_TERMINAL = 400
+_messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def show(text: str = "") -> None:
+    print(_printable(text), flush=True)
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def show_table(table: Table) -> None:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for number, column in enumerate(table.columns):
+        is_text = any(isinstance(row[number], str | bool) for row in table.rows)
+        drawn.add_column(
+            _printable(column), justify="left" if is_text else "right", overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*(_printable(format_cell(cell)) for cell in row))
+    width = None if sys.stdout.isatty() else _WIDTH_WITHOUT_TERMINAL
+    console = Console(markup=False, highlight=False, emoji=False, width=width)
+    with console.capture() as captured:
+        console.print(_printable(table.title), style="bold")
+        console.print(drawn)
+    print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n", flush=True)
+
+
+def show_error(message: str) -> None:
+    _messages.print(_printable(f"error: {redact(message)}"), style="red")
+
+
+def show_logs() -> None:
+    """Print what the library logs, as plain lines."""
+    logger = logging.getLogger("nightbench")
+    logger.handlers = [_MessageHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+@contextmanager
+def progress(description: str) -> Iterator[OnProgress]:
+    """A bar on a terminal, and a line every few seconds elsewhere."""
+    if not _messages.is_terminal:
+        yield log_progress(description)
+        return
+    with Progress(console=_messages, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class _MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = _printable(redact(record.getMessage()))
+        if record.levelno >= logging.WARNING:
+            _messages.print(f"{record.levelname.lower()}: {message}", style="yellow")
+        else:
+            _messages.print(message)
+
+
+def _printable(text: str) -> str:
+    """Users' text must neither steer the terminal nor fail to encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text.encode(encoding, errors="backslashreplace").decode(encoding)
+    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)

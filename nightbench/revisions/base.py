@@ -1,0 +1,150 @@
+"""Finds the commit that the gate compares the working tree with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from nightbench.errors import InputError
+from nightbench.history.provenance import pull_request_target
+from nightbench.history.rules import USUAL_BASELINE_BRANCHES
+from nightbench.model import Commit
+from nightbench.revisions.checkouts import borrow, carried_configuration, store_of
+from nightbench.revisions.repository import Repository, scratch_folder
+from nightbench.runtime.git import GitError, git, git_or_none
+from nightbench.settings.loading import Settings
+
+_DEPTHS = ("--depth=100", f"--depth={2**31 - 1}")  # Git takes the second for everything.
+_FETCHED = "refs/nightbench/base"
+
+
+class NoBaseError(InputError):
+    """There is nothing to compare with, and not because the user named something wrong."""
+
+
+@contextmanager
+def base_of(
+    repository: Repository, settings: Settings, named: str | None = None
+) -> Iterator[tuple[Repository, Commit]]:
+    """The base, and a repository that has it. What a clone lacks is fetched to a temporary one."""
+    if git_or_none(repository.root, "rev-parse", "--verify", "HEAD") is None:
+        raise NoBaseError("there is no commit yet", path=repository.root, remedy="Commit first.")
+    named = named or settings.gate.base
+    implied = pull_request_target() or settings.history.baseline_branch
+    names = [name] if (name := named or implied) else list(USUAL_BASELINE_BRANCHES)
+    search = _Search(repository, names)
+    if base := search.base_in(repository):
+        yield repository, base
+        return
+    with scratch_folder() as scratch:
+        deepened = replace(repository, deepened=scratch / "deepened")
+        base = search.fetch_into(deepened)
+        if base is None:
+            raise search.error(InputError if named else NoBaseError)
+        yield deepened, base
+
+
+class _Search:
+    def __init__(self, repository: Repository, names: list[str]) -> None:
+        root = self._root = repository.root
+        self._head = repository.commit("HEAD")
+        self._is_changed = repository.has_uncommitted_changes()
+        self._branch = git(root, "branch", "--show-current")
+        self._shallow = store_of(root) / "shallow"
+        remotes = git(root, "remote").split()
+        self._remote = "origin" if "origin" in remotes else next(iter(remotes), None)
+        self._names = [name for name in names if self._find_tips(name)][:1] or names
+        self._tips = self._find_tips(self._names[0])
+        self._fetch_error = ""
+        self._lacks_parent = False
+
+    def base_in(self, repository: Repository) -> Commit | None:
+        if not self._tips:
+            return None
+        try:
+            base = repository.commit(repository.git("merge-base", self._head.id, *self._tips))
+        except GitError:
+            return None
+        if base.id != self._head.id or self._is_changed or not self._is_on_it():
+            return base
+        parent = repository.first_parent(base)
+        self._lacks_parent = parent is None
+        return parent
+
+    def fetch_into(self, repository: Repository) -> Commit | None:
+        assert repository.deepened
+        if self._remote is None or (self._tips and not self._shallow.exists()):
+            return None
+        borrow(self._root, repository.deepened)
+        # So that the server is told what we have.
+        repository.git("update-ref", "--no-deref", "HEAD", self._head.id)
+        for name in self._names:
+            for depth in _DEPTHS if self._shallow.exists() else [None]:
+                if not self._fetch(repository, name, depth):
+                    break
+                self._names = [name]
+                if base := self.base_in(repository):
+                    return base
+        return None
+
+    def error(self, kind: type[InputError]) -> InputError:
+        name, remote = self._names[0], self._remote or "origin"
+        is_shallow = self._shallow.exists()
+        deepen = "--unshallow " * is_shallow
+        branch = self._on_remote(name)
+        fetch = f"git fetch {deepen}{remote} {branch}:refs/remotes/{remote}/{branch}"
+        if not self._tips:
+            problem = f"there is no base {' or '.join(map(repr, self._names))}"
+            remedy = "Name a branch, tag or commit with --base, or as base in [gate]."
+            if self._remote:
+                remedy += f" If this clone lacks it, run: {fetch}"
+        elif is_shallow and self._fetch_error:
+            problem = f"this shallow clone lacks the commit at which it left {name}"
+            remedy = f"Run: git fetch --unshallow {remote}"
+        elif self._lacks_parent:
+            problem = f"{self._head} is the first commit, so there is nothing to compare it with"
+            remedy, kind = "Run the gate once you have changed something.", NoBaseError
+        else:
+            problem = f"{name} and your checkout have no commit in common"
+            remedy = "Name another base with --base."
+        said = f" ({self._fetch_error})" * bool(self._fetch_error)
+        return kind(f"{problem}{said}", path=self._root, remedy=remedy)
+
+    def _find_tips(self, name: str) -> list[str]:
+        """A branch and its remote twin, since either may be behind."""
+        twins = [f"refs/remotes/{self._remote}/{name}"] if self._remote and name != "HEAD" else []
+        verify = ["rev-parse", "--verify", "--end-of-options"]
+        found = (git_or_none(self._root, *verify, f"{each}^{{commit}}") for each in (name, *twins))
+        return list(filter(None, found))
+
+    def _on_remote(self, name: str) -> str:
+        for prefix in ("refs/remotes/", f"{self._remote}/", "refs/heads/"):
+            name = name.removeprefix(prefix)
+        return name
+
+    def _is_on_it(self) -> bool:
+        """On the base branch itself, which CI checks out without its name."""
+        name = self._on_remote(self._names[0])
+        if self._branch:
+            return self._branch == name
+        return not (name.startswith(("HEAD", "@")) or self._head.id.startswith(name))
+
+    def _fetch(self, repository: Repository, name: str, depth: str | None) -> bool:
+        assert repository.deepened
+        assert self._remote
+        folder, configuration = repository.deepened, carried_configuration(self._root)
+        fetch = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--refmap="]
+        fetch += [*filter(None, [depth]), "--end-of-options", self._remote]
+        # Our own line of commits must grow longer too, from where the clone cut it.
+        ends = self._shallow.read_text().split() if depth else []
+        wanted = [] if self._tips else [f"+{self._on_remote(name)}:{_FETCHED}"]
+        attempts = [[*wanted, *ends], wanted or [self._on_remote(name)]]
+        for sources in attempts[: 1 + bool(ends)]:
+            try:
+                git(folder, *fetch, *sources, configuration=configuration)
+            except GitError as error:
+                self._fetch_error = str(error)
+                continue
+            self._tips = self._tips or [repository.commit(_FETCHED).id]
+            self._fetch_error = ""
+            return True
+        return False

@@ -1,0 +1,3 @@
+from tests.night.conftest import team
+
+__all__ = ["team"]

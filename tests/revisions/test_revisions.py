@@ -1,0 +1,61 @@
+"""What is checked out for a comparison."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.comparisons import medians, reporting
+from tests.support.git import ScratchRepository
+
+
+@pytest.fixture
+def costs(project):
+    """Commits one cost after another. A cost that is no number breaks the benchmark."""
+    project.write({"nightbench.toml": reporting("cat cost")})
+    return lambda *costs: [project.commit("Step", {"cost": str(cost)}) for cost in costs]
+
+
+def test_an_editable_install_does_not_hide_the_revision(project):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    (site_packages,) = project.root.glob(".venv/lib/*/site-packages")
+    (site_packages / "project.pth").write_text(str(project.root / "src"))
+    settings = reporting("../.venv/bin/python show.py", 'untracked = ["../.venv", "show.py"]')
+    project.write({"bench/nightbench.toml": settings, "bench/show.py": "import lib"})
+    project.commit("One", {"src/lib.py": "print(1)"})
+    project.commit("Two", {"src/lib.py": "print(2)"})
+    assert medians("HEAD~", "HEAD", project.root / "bench/nightbench.toml") == (1, 2)
+
+
+def test_each_revision_is_set_up_and_has_its_tags_and_the_inputs(project):
+    extra = 'setup = "git describe --tags > built"\ninputs = ["data"]'
+    project.write({"nightbench.toml": reporting("cat built data/digit | tr -d '\\n'", extra)})
+    project.write({"data/digit": "5"})
+    for tag in "12":
+        project.commit("Release", {"data/.keep": ""})
+        project.git("tag", "--annotate", "--message=Release", tag)
+    assert medians("1", "2") == (15, 25)
+
+
+def test_submodules_follow_the_revision(project):
+    inner = ScratchRepository(project.root / "inner")
+    project.write({"nightbench.toml": reporting("cat inner/cost")})
+    for cost in "12":
+        inner.commit("Step", {"cost": cost})
+        project.git("add", "inner")
+        project.commit("Update")
+    assert medians("HEAD~", "HEAD") == (1, 2)
+
+
+@pytest.mark.parametrize("kind", ["shallow clone", "linked work tree"])
+def test_other_kinds_of_checkout(project, costs, tmp_path, monkeypatch, kind):
+    costs(1, 2, 3)
+    other = tmp_path / "other"
+    if kind == "shallow clone":
+        project.git("clone", "--depth=2", project.root.as_uri(), other)
+    else:
+        project.git("worktree", "add", "--detach", other)
+    (other / "nightbench.toml").write_text(reporting("cat cost"))
+    monkeypatch.setenv("GIT_DIR", str(project.root / ".git"))  # As in a hook.
+    assert medians("HEAD~", "HEAD", other / "nightbench.toml") == (2, 3)
+    assert project.git("branch", "--show-current") == "main"
