@@ -9,9 +9,9 @@ from nightbench.benchmarks.discovery import check_suite
 from nightbench.benchmarks.node import no_cluster_error
 from nightbench.benchmarks.sampling.case import Case
 from nightbench.benchmarks.sampling.counting import require_valgrind
-from nightbench.benchmarks.sampling.shell import fill_command
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark
+from nightbench.runtime.shell import fill_command
 from nightbench.settings.loading import Settings
 from nightbench.settings.slurm import SlurmSettings
 from nightbench.workloads.checks import Checks, NotFatalError

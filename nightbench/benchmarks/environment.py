@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.shell import fill_text
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark, Parameters
 from nightbench.runtime import packages
 from nightbench.runtime.machine import Machine, bare_machine
 from nightbench.runtime.plugin import Plugin
+from nightbench.runtime.shell import fill_text
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PREAMBLE = re.compile(r"\w+=.*|exec|(/usr/bin/)?env|-S")

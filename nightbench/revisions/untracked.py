@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.shell import fill_text
+from nightbench.runtime.shell import fill_text
 
 _LARGEST_COPY_BYTES = 2**29
 _MOST_FILES = 200_000

@@ -8,13 +8,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nightbench.formats.messages import nearest, suggest
+from nightbench.runtime.shell import PLACEHOLDER
+from nightbench.runtime.shell import as_text as as_text
 from nightbench.settings.section import Section
 
 MAX_PARAMETER_SETS = 1000
 MAX_REPEATS = 10_000
 MAX_TIMEOUT_S = 30 * 24 * 3600
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
 RESULTS_PLACEHOLDER = "results"
 
 _FUNCTION = re.compile(r"(\w+(\.\w+)*|[\w./ -]+\.py):\w+(\.\w+)*")
@@ -192,11 +193,6 @@ class BenchmarkSettings(Section):
 
 def placeholders(*texts: str | None) -> set[str]:
     return {name for text in texts for name in PLACEHOLDER.findall(text or "")}
-
-
-def as_text(value: object) -> str:
-    """A value as the settings file spells it."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _check_variable(name: str, values: list[Any]) -> None:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbench.benchmarks.sampling.launch import MAX_OUTPUT_BYTES
-from nightbench.benchmarks.sampling.shell import fill_command
+from nightbench.runtime.shell import fill_command
 from tests.support.services import wait_for
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"

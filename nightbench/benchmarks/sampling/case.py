@@ -17,13 +17,12 @@ from nightbench.benchmarks.results import Measured, read_new_results, stamp
 from nightbench.benchmarks.sampling import counting
 from nightbench.benchmarks.sampling.launch import Launch, launched
 from nightbench.benchmarks.sampling.reading import Reading, Started
-from nightbench.benchmarks.sampling.shell import fill_command, fill_text, variables
-from nightbench.benchmarks.sampling.strictness import strict_shell
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.measure.sampling import Sample
 from nightbench.measure.timing import Timing
 from nightbench.model import Benchmark, Measurement, Parameters, label
 from nightbench.runtime.plugin import Plugin
+from nightbench.runtime.shell import fill_command, fill_text, strict_shell, variables
 from nightbench.settings.benchmarks import RESULTS_PLACEHOLDER, placeholders
 from nightbench.steps.outcome import Failure
 

@@ -19,11 +19,11 @@ from typing import IO, Any
 
 import psutil
 
-from nightbench.benchmarks.sampling.strictness import strict_shell
 from nightbench.errors import NightbenchError
 from nightbench.measure.sampling import Sample, machine_cpu_s, others_cpu_s
 from nightbench.redaction import redact
 from nightbench.runtime.processes import Mark, describe_exit, supervised
+from nightbench.runtime.shell import strict_shell
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 """Past this, what a command has printed so far is dropped. Only the end is ever shown."""

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.shell import variables
 from nightbench.benchmarks.suites.locations import asv_folder
 from nightbench.errors import InputError
 from nightbench.history.importers.asv import metric_and_unit, parameter_axes
 from nightbench.model import Benchmark, Parameters
 from nightbench.redaction import redact
 from nightbench.runtime.plugin import Plugin
+from nightbench.runtime.shell import variables
 
 IMPORT_REMEDY = "Mend it, or set python to an interpreter that has what it imports."
 _ASV_ADAPTER = Path(__file__).with_name("asv_adapter.py")

@@ -1,13 +1,15 @@
-"""Puts values into a shell command so that they stay text.
+"""Shell commands: their placeholders, and the shell that runs them.
 
 A placeholder becomes a reference to an environment variable. The shell never parses what a
 variable holds, whichever quotes surround it.
 """
 
 import re
+import shutil
 from collections.abc import Mapping
+from pathlib import Path
 
-from nightbench.settings.benchmarks import PLACEHOLDER, as_text
+PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
 
 _PREFIX = "NIGHTBENCH_PARAMETER_"
 _TOKEN = re.compile(rf"{PLACEHOLDER.pattern}|\$\(\(?|(?<!\S)#.*|[\s\S]", re.ASCII)
@@ -18,6 +20,11 @@ _HERE_DOCUMENT = re.compile(
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "(": ")", "$(": ")", "$((": "))"}
 _REFERENCES = {"'": "'\"${%s}\"'", '"': "${%s}", "$((": "${%s}"}
 _UNQUOTED_REFERENCE = '"${%s}"'
+
+
+def as_text(value: object) -> str:
+    """Return a value as the settings file spells it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def variables(values: Mapping[str, object]) -> dict[str, str]:
@@ -70,3 +77,34 @@ def _fill_document(document: re.Match[str], values: Mapping[str, object]) -> str
     if document["quote"]:  # The shell expands nothing in it.
         return document["body"]
     return fill_text(document["body"], {name: f"${{{_PREFIX}{name}}}" for name in values})
+
+
+_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+_PIPE_WITH_ALTERNATIVE = re.compile(rf"{_PIPE.pattern}[^;\n]*\|\|")
+
+# Not pipefail: `yes | head` ends its writer with SIGPIPE (141), and `yes | head && work` would
+# then skip the work. So each pipe that seems to have succeeded is checked before the next command.
+# It is made one line, so that the shell's messages give the command's own line numbers.
+_CHECK_PIPES = """
+_check_pipe() {
+  [ "$1${!#}" = 00 ] || return 0;
+  for _status; do case $_status in 0|141) ;; *) trap - DEBUG EXIT; exit "$_status";; esac; done;
+};
+_check='_check_pipe "$?" "${PIPESTATUS[@]}"';
+_in_subshells='[ $BASH_SUBSHELL = ${_depth:-0} ] || { _depth=$BASH_SUBSHELL; trap "$_check" 0; }';
+set -T;
+trap "$_check; $_in_subshells" DEBUG;
+""".replace("\n", " ")
+
+
+def strict_shell(command: str) -> list[str]:
+    """The arguments that run ``command``. The last is the script, and the one before it ``-c``."""
+    bash = shutil.which("bash") if _PIPE.search(command) else None
+    if bash is None:
+        return ["/bin/sh", "-c", f"set -e; {command}"]
+    options = "set -e; "
+    if Path("/bin/sh").resolve().name == "dash":
+        options += "shopt -s xpg_echo; "  # echo reads backslashes as it does without a pipe.
+    if _PIPE_WITH_ALTERNATIVE.search(command):
+        options += "set -o pipefail; "  # In `a | b || c`, c answers for a too.
+    return [bash, "--norc", "-c", f"{options}{_CHECK_PIPES} {command}\n\nexit $?"]
