@@ -7,7 +7,7 @@ import dagster as dg
 
 from assets.tags import TIMED
 from nightbench.workloads import StepSpec, Workload
-from nightbench.workloads.calling import call_step, checks_of
+from nightbench.workloads.declaration import call_step, checks_of
 from resources.section import Resource
 from resources.steps import AssetEvents, StepsResource
 

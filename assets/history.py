@@ -9,9 +9,8 @@ from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.figures import Cell, Table
 from nightbench.history.mongo.endpoint import why_off
 from nightbench.history.records import Entry
-from nightbench.steps.events import announce
-from nightbench.steps.names import HISTORY_GROUP
-from nightbench.steps.outcome import Outcome
+from nightbench.runs import HISTORY_GROUP, announce
+from nightbench.steps import Outcome
 from resources.artifacts import ArtifactsResource
 from resources.history import HISTORY_ASSET, TIMED_TAG, HistoryResource, planned_steps
 from resources.metadata import outcome_metadata

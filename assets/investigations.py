@@ -9,12 +9,11 @@ import dagster as dg
 from nightbench.errors import describe
 from nightbench.history.records import Run
 from nightbench.redaction import redact
+from nightbench.runs import GATE_JOB, HISTORY_GROUP, announce
 from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import InvestigateSettings
-from nightbench.steps.events import announce
-from nightbench.steps.names import GATE_JOB, HISTORY_GROUP
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from resources.history import HISTORY_ASSET, HistoryResource
 from resources.metadata import outcome_metadata
 from resources.section import Resource

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import dagster as dg
 
+from nightbench.runs import GATE_JOB, HISTORY_GROUP
 from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import ReportSettings
-from nightbench.steps.names import GATE_JOB, HISTORY_GROUP
 from resources.history import HistoryResource
 from resources.section import Resource
 from resources.steps import AssetEvents

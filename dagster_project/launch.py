@@ -7,9 +7,8 @@ import logging
 import sys
 
 from nightbench.errors import NightbenchError, describe
+from nightbench.runs import CODE_LOCATION, HISTORY_GROUP, RunRequest, announce
 from nightbench.runtime.collecting import seldom_collecting
-from nightbench.steps.events import RunRequest, announce
-from nightbench.steps.names import CODE_LOCATION, HISTORY_GROUP
 
 # The UI lists a run under its job by this tag, which only Dagster's own launchers add.
 _TAGS = {".dagster/repository": f"__repository__@{CODE_LOCATION}"}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import dagster as dg
 
+from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import AlertsSettings, ReportSettings
-from nightbench.steps.names import NIGHTLY_JOB
 from resources.history import HistoryResource
 from resources.section import Resource
 

@@ -7,9 +7,9 @@ from typing import Any
 import dagster as dg
 
 from nightbench.errors import InputError
+from nightbench.runs import HISTORY_GROUP, NIGHTLY_JOB, workload_job
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import ScheduleSettings
-from nightbench.steps.names import HISTORY_GROUP, NIGHTLY_JOB, workload_job
 from nightbench.workloads.registry import installed_workloads
 
 _LONGEST_RUN_HOURS = 12

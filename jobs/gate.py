@@ -8,8 +8,8 @@ from jobs.benchmarks import AssetJob
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.errors import InputError
 from nightbench.formats.messages import suggest
+from nightbench.runs import GATE_JOB, HISTORY_GROUP
 from nightbench.settings.loading import Settings
-from nightbench.steps.names import GATE_JOB, HISTORY_GROUP
 from nightbench.workloads.registry import installed_workloads, known_workloads
 
 

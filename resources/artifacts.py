@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nightbench.settings.tables import ArtifactsSettings
-from nightbench.steps.artifacts import ArtifactStore
+from nightbench.steps import ArtifactStore
 from resources.section import Resource
 
 

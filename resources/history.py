@@ -15,9 +15,9 @@ from nightbench.history.review.honouring import honour_trailers
 from nightbench.history.rules import Rules, rules_of
 from nightbench.history.store.history import History
 from nightbench.model import OWN_WORKLOAD
+from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings, keep_out_of_git
 from nightbench.settings.tables import HistorySettings, MetricSettings
-from nightbench.steps.names import GATE_JOB, NIGHTLY_JOB
 from resources.section import Resource
 
 if TYPE_CHECKING:

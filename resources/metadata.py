@@ -5,7 +5,7 @@ import dagster as dg
 from nightbench.figures import Chart
 from nightbench.formats import markdown
 from nightbench.render.charts.svg import svg_address
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 
 Metadata = dict[str, dg.MarkdownMetadataValue | int | float | str]
 

@@ -13,11 +13,10 @@ from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.history.records import Entry, Run
 from nightbench.history.store.scrubbing import Scrubber
 from nightbench.redaction import redact
+from nightbench.runs import announce
 from nightbench.runtime.worker import KeptWorker, run_in_child
 from nightbench.settings.tables import ReportSettings
-from nightbench.steps.events import announce
-from nightbench.steps.outcome import Outcome
-from nightbench.steps.step import Step
+from nightbench.steps import Outcome, Step
 from resources.artifacts import ArtifactsResource
 from resources.history import HISTORY_ASSET, HistoryResource, planned_steps
 from resources.metadata import outcome_metadata

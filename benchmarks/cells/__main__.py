@@ -11,7 +11,7 @@ from benchmarks.cells.contenders import Measured, measure
 from benchmarks.targets import Target, real_data, show_targets
 from nightbench.cells.resample import resample
 from nightbench.figures import Table
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.render.terminal import show, show_table
 from nightbench.runtime.worker import run_in_child
 

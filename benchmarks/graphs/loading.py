@@ -13,7 +13,7 @@ from benchmarks.graphs.peers import FilePerGraph, InMemory, Lmdb
 from benchmarks.graphs.replicas import build_replicas
 from benchmarks.targets import Target, paired_ratio
 from nightbench.figures import Table
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.graphs import CompactGraphDataset, CompactLoader
 from nightbench.measure import time_interleaved
 from nightbench.render.terminal import show, show_table

@@ -9,7 +9,7 @@ from benchmarks.graphs.memory import read_batches, status_bytes
 from benchmarks.graphs.replicas import replicate_files, replicate_graphs
 from benchmarks.targets import Target
 from nightbench.figures import Table
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.graphs.build import BuildOptions, build_dataset
 from nightbench.render.terminal import show_table
 from nightbench.runtime.locks import measurement_lock

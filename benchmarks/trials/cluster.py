@@ -9,7 +9,7 @@ from benchmarks.targets import Target
 from benchmarks.trials.harness import spinning_experiment, steps_in_a_millisecond
 from benchmarks.trials.work import spin
 from nightbench.clusters.slurm.service import Slurm
-from nightbench.measure.timing import time_interleaved
+from nightbench.measure import time_interleaved
 from nightbench.render.terminal import show
 from nightbench.trials.running.results import run_experiment
 from nightbench.trials.running.shards import Execution

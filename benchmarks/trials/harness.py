@@ -8,8 +8,7 @@ from pathlib import Path
 
 from benchmarks.targets import Target, paired_ratio
 from benchmarks.trials.work import spin
-from nightbench.measure.sampling import take_sample
-from nightbench.measure.timing import time_interleaved
+from nightbench.measure import take_sample, time_interleaved
 from nightbench.render.terminal import show
 from nightbench.runtime.locks import measurement_lock
 from nightbench.trials.design import Choice

@@ -9,12 +9,10 @@ from nightbench.benchmarks.environment import gpu_testbed, machine_of
 from nightbench.benchmarks.results import Measured, observed
 from nightbench.benchmarks.sampling.case import Case
 from nightbench.errors import NightbenchError, describe
-from nightbench.measure.sampling import retake_if_disturbed
-from nightbench.measure.timing import Timing
+from nightbench.measure import Timing, retake_if_disturbed
 from nightbench.model import Benchmark, Measurement, label
-from nightbench.runtime.gpu import watching_memory
 from nightbench.runtime.locks import measurement_lock
-from nightbench.runtime.machine import Machine
+from nightbench.runtime.machine import Machine, watching_memory
 from nightbench.runtime.plugin import Skipped
 
 _log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from nightbench.clusters.slurm.service import Slurm
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import write_bytes
 from nightbench.model import Benchmark
-from nightbench.steps.outcome import Failure
+from nightbench.steps import Failure
 
 _REQUEST = "request.json"
 _BENCHMARK = TypeAdapter(Benchmark)

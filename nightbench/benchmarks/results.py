@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from nightbench.errors import InputError
 from nightbench.model import Measurement, Parameters
-from nightbench.steps.outcome import Failure
+from nightbench.steps import Failure
 
 Stamp = tuple[int, int] | None
 SeriesKey = tuple[str, str, str, str]

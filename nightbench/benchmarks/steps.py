@@ -12,11 +12,10 @@ from nightbench.figures import Chart, Table, Trace
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_paths
 from nightbench.formats.messages import first_few
-from nightbench.formats.quantities import format_quantity, unit_scale
+from nightbench.formats.units import format_quantity, unit_scale
 from nightbench.model import Benchmark, Measurement, label
 from nightbench.settings.benchmarks import BenchmarkSettings
-from nightbench.steps.outcome import Check, Failure, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Failure, Outcome, Source, Step
 
 COMPLETE_CHECK = "every_parameter_set_ran"
 FORMAT_VERSION = 1

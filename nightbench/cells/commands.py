@@ -8,7 +8,7 @@ import typer
 
 from nightbench.cells.scaling import commands as scaling_commands
 from nightbench.formats.messages import count
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.options import JsonOption
 from nightbench.render.terminal import progress, show, show_json
 

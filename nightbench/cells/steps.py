@@ -7,12 +7,11 @@ from nightbench.cells.settings import CellsSettings
 from nightbench.cells.stores.locations import Place
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.formats.messages import count
-from nightbench.formats.versions import read_versioned_json
-from nightbench.measure.timing import time_work
+from nightbench.measure import time_work
 from nightbench.model import Parameters
-from nightbench.steps.outcome import Check, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Outcome, Source, Step
 
 if TYPE_CHECKING:
     from nightbench.cells.recipe.running import RecipeResult

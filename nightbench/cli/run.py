@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.steps.events import RunRequest
-from nightbench.steps.names import NIGHTLY_JOB, workload_job
+from nightbench.runs import NIGHTLY_JOB, RunRequest, workload_job
 from nightbench.workloads.registry import BUILT_IN, require_workloads
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
 from nightbench.options import ConfigOption
 from nightbench.render.terminal import show
+from nightbench.runs import CODE_LOCATION
 from nightbench.settings.loading import Settings
-from nightbench.steps.names import CODE_LOCATION
 
 app = typer.Typer()
 

@@ -14,7 +14,7 @@ from nightbench.model import Measurement, label
 from nightbench.revisions.revisions import Revision
 from nightbench.revisions.untracked import shared_build
 from nightbench.runtime.plugin import Skipped
-from nightbench.steps.outcome import Failure
+from nightbench.steps import Failure
 
 _MOST_PROBLEMS = 5
 

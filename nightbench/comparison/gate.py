@@ -15,15 +15,15 @@ from nightbench.comparison.gate_cautions import missing_files, unpushed_commits,
 from nightbench.comparison.planning import series_named_by
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import suggest
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.rules import Rules, rules_of
 from nightbench.history.trailers import TRAILER_LOG, Acceptance, acceptances_in
 from nightbench.model import OWN_WORKLOAD, Benchmark, Measurement
 from nightbench.revisions.base import NoBaseError, base_of
 from nightbench.revisions.repository import Repository
+from nightbench.runs import GATE_JOB
 from nightbench.settings.benchmarks import PROCESS_METRICS
 from nightbench.settings.loading import Settings
-from nightbench.steps.names import GATE_JOB
 
 _log = logging.getLogger(__name__)
 

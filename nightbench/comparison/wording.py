@@ -9,7 +9,7 @@ from nightbench.comparison.planning import CONFIDENCE
 from nightbench.explanations import Explanation
 from nightbench.figures import Table
 from nightbench.formats.messages import failure_lines, first_few
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.metrics import comparative
 from nightbench.redaction import redact
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from nightbench.formats.quantities import format_cell
+from nightbench.formats.units import format_cell
 
 _ACTIVE_CHARACTERS = re.compile(r"([\\`*_\[\]<>|&~#!$@])")
 

@@ -1,17 +1,98 @@
 """The one reader of users' tables: CSV, TSV, JSON Lines, a JSON array or Parquet."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.formats import delimited
-from nightbench.formats.headers import Wanted
-from nightbench.formats.json_records import read_json_records
-from nightbench.formats.rows import Row, TableFile
-from nightbench.formats.spellings import DECIMAL_COMMA, DECIMAL_POINT
-from nightbench.formats.text import first_bytes, open_text
+from nightbench.formats.atomic import atomic_path
+from nightbench.formats.json_files import read_json_records
+from nightbench.formats.messages import count
+from nightbench.formats.rows import DECIMAL_COMMA, DECIMAL_POINT, Row, TableFile
+from nightbench.formats.text import (
+    MAX_LINE_CHARACTERS,
+    EmptyLines,
+    first_bytes,
+    open_text,
+    read_lines,
+)
+
+# Text that already starts with the guard gets another, so that reading can always take one off.
+_NEEDS_GUARD = re.compile(r"'*[=+\-@\s]")
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_guard, columns))
+        writer.writerows(map(_guard, row) for row in rows)
+
+
+def unguard(text: str) -> str:
+    """The text that ``write_csv`` was given."""
+    return text[1:] if text.startswith("'") and _NEEDS_GUARD.match(text) else text
+
+
+def _guard(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _NEEDS_GUARD.match(cell) else cell
+
+
+_SHOWN_HEADINGS = 12
+
+
+@dataclass(frozen=True)
+class Wanted:
+    columns: Mapping[str, Sequence[str]]
+    """Each column's name, and its other spellings."""
+    required: Collection[str]
+
+    def candidates(self, headings: Sequence[str]) -> dict[str, list[int]]:
+        """The positions that could hold each column. Its own name outranks other spellings."""
+        plain = [_plain(heading) for heading in headings]
+        found = {}
+        for name, others in self.columns.items():
+            for spellings in ({_plain(name)}, set(map(_plain, others))):
+                if positions := [place for place, each in enumerate(plain) if each in spellings]:
+                    found[name] = positions
+                    break
+        return found
+
+    def locate(self, headings: Sequence[str], path: Path, place: str) -> dict[str, int]:
+        found = self.candidates(headings)
+        for name in self.required:
+            if name not in found:
+                shown = ", ".join(repr(heading[:40]) for heading in headings[:_SHOWN_HEADINGS])
+                spellings = " or ".join([name, *self.columns[name]])
+                raise InputError(
+                    f"there is no column {name} among {shown or 'no columns'}",
+                    path=path,
+                    place=place,
+                    remedy=f"Name one {spellings}.",
+                )
+        for name, positions in found.items():
+            if len(positions) > 1:
+                rivals = " and ".join(repr(headings[position]) for position in positions)
+                raise InputError(
+                    f"{rivals} could each be the column {name}",
+                    path=path,
+                    place=place,
+                    remedy=f"Name the right one, and no other, {name}.",
+                )
+        return {name: positions[0] for name, positions in found.items()}
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading).casefold()
+
 
 Records = Iterator[tuple[str, Sequence[str], Sequence[Any]]]
 """Each row's place, headings and cells."""
@@ -65,12 +146,12 @@ def _choose_reader(
         start = "".join(file.read(_SNIFF_CHARACTERS).split())
     if start.startswith(("{", "[{", "[]", "[[", '["')):
         return partial(_json_records, path), DECIMAL_POINT
-    header = delimited.find_header(path, wanted)
+    header = find_header(path, wanted)
     positions = wanted.locate(header.headings, path, f"line {header.line}")
     least_cells = max((positions[name] + 1 for name in wanted.required), default=0)
 
     def records() -> Records:
-        for place, cells in delimited.read_records(path, header, least_cells):
+        for place, cells in read_records(path, header, least_cells):
             yield place, header.headings, cells
 
     return records, _DECIMAL_MARK_BY_DELIMITER.get(header.delimiter, DECIMAL_POINT)
@@ -118,3 +199,79 @@ def _other_cells(
         for position, heading in enumerate(headings)
         if position not in used and heading.strip()
     }
+
+
+MAX_LINES_ABOVE_HEADER = 100
+_DELIMITERS = ",;\t|"
+_LONGEST_HEADER = 2**16
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    headings: list[str]
+
+
+def find_header(path: Path, wanted: Wanted) -> Header:
+    """The first of the lines that name the most wanted columns."""
+    best, best_score = None, (-1, -1, False)
+    for number, line in enumerate(islice(_lines(path), MAX_LINES_ABOVE_HEADER + 1), 1):
+        for delimiter in _DELIMITERS if line.strip() else "":
+            with suppress(csv.Error):
+                headings = next(
+                    csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
+                )
+                found = wanted.candidates(headings)
+                required = sum(name in found for name in wanted.required)
+                score = (required, len(found), len(headings) > 1)
+                if score > best_score:
+                    best, best_score = Header(number, delimiter, headings), score
+        if best_score[0] == len(wanted.required) and best_score[1] > 1:
+            break
+    if best is None:
+        raise InputError("the file is empty", path=path, remedy="Check the path.")
+    return best
+
+
+def read_records(path: Path, header: Header, least_cells: int) -> Iterator[tuple[str, list[str]]]:
+    """The place and the cells of each row that holds data, as wide as the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    lines = islice(_lines(path, keep_line_ends=True), header.line, None)
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    width, empty_lines = len(header.headings), EmptyLines(path)
+    while True:
+        place = f"line {header.line + reader.line_num + 1}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            remedy = 'Close every quote, and write a quote inside a cell as "".'
+            raise InputError(
+                f"this is not valid CSV ({error})", path=path, place=place, remedy=remedy
+            ) from None
+        if cells is None:
+            return
+        is_comment = len(cells) == 1 < least_cells and cells[0].startswith("#")
+        if is_comment or cells == header.headings or not any(map(str.strip, cells)):
+            empty_lines.add(header.line + reader.line_num)
+            continue
+        if len(cells) < least_cells or any(map(str.strip, cells[width:])):
+            raise InputError(
+                f"the row has {count(len(cells), 'cell')}, and the header has {width}",
+                path=path,
+                place=place,
+                remedy=f"Complete the row, and quote any cell that holds {header.delimiter!r}.",
+            )
+        yield place, [unguard(cell) for cell in cells[:width]] + [""] * (width - len(cells))
+
+
+def _lines(path: Path, *, keep_line_ends: bool = False) -> Iterator[str]:
+    for number, line in enumerate(read_lines(path, keep_line_ends=keep_line_ends), 1):
+        if "\0" in line:
+            raise InputError(
+                "the line holds a zero byte (NUL), so the file is damaged or is no table",
+                path=path,
+                place=f"line {number}",
+                remedy="Export it again as CSV.",
+            )
+        yield line

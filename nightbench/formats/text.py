@@ -2,19 +2,17 @@
 
 import gzip
 import io
-import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from nightbench.errors import InputError
 
 MAX_LINE_CHARACTERS = 64 * 2**20
 MAX_TEXT_BYTES = 192 * 2**20
 """For a file that is read whole, counted after decompression."""
-MAX_JSON_VALUES = 2**22
 MAX_EMPTY_LINES = 2**20
 """A spreadsheet may be saved with all its rows. Each line that holds data allows ten more."""
 
@@ -37,7 +35,7 @@ def open_text(
     """
     import chardet
 
-    with _open_bytes(path) as binary:
+    with open_bytes(path) as binary:
         found = chardet.detect(
             binary.peek(),
             max_bytes=_SNIFF_BYTES,
@@ -58,7 +56,7 @@ def open_text(
 
 def first_bytes(path: Path, size: int) -> bytes:
     """How a file begins, after decompression, which tells a binary format from text."""
-    with _open_bytes(path, max(size, io.DEFAULT_BUFFER_SIZE)) as binary:
+    with open_bytes(path, max(size, io.DEFAULT_BUFFER_SIZE)) as binary:
         return binary.peek()[:size]
 
 
@@ -115,43 +113,8 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     return "".join(blocks).lstrip(_BYTE_ORDER_MARK)
 
 
-def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
-
-
-def read_own_json(path: Path) -> Any:
-    """Our own files are in UTF-8. Finding an encoding out takes a tenth of a second."""
-    with _open_bytes(path, io.DEFAULT_BUFFER_SIZE) as binary:
-        return parse_json(binary.read(MAX_TEXT_BYTES).decode("utf-8-sig", "replace"), path)
-
-
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    """Parse JSON that begins at ``first_line`` of ``path``."""
-    refuse_many_values(text, path)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        problem = f"this is not valid JSON ({error.msg})"
-        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-    except RecursionError:
-        problem, place = "the JSON is nested too deeply", f"line {first_line}"
-    except ValueError:
-        problem, place = "the JSON holds a number that is too long", f"line {first_line}"
-    raise InputError(problem, path=path, place=place, remedy="Mend it, or export the file again.")
-
-
-def refuse_many_values(text: str, path: Path) -> None:
-    """Parsed, a short value takes twenty times the memory of its text."""
-    if len(text) > MAX_JSON_VALUES and sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
-        raise InputError(
-            f"the JSON holds more than {MAX_JSON_VALUES:,} values",
-            path=path,
-            remedy="Export it with fewer samples, or split it.",
-        )
-
-
 @contextmanager
-def _open_bytes(path: Path, buffer_bytes: int = _SNIFF_BYTES) -> Iterator[io.BufferedReader]:
+def open_bytes(path: Path, buffer_bytes: int = _SNIFF_BYTES) -> Iterator[io.BufferedReader]:
     try:
         file = cast(io.BufferedReader, path.open("rb", buffer_bytes))
     except OSError as error:

@@ -1,5 +1,6 @@
 """Which spellings of a unit measure the same thing, and how they convert."""
 
+import math
 import re
 from functools import lru_cache
 
@@ -64,3 +65,89 @@ def _simple_unit(unit: str) -> tuple[str, float]:
         if found and found[1].lower() in _PREFIXES:
             return base, _PREFIXES[found[1].lower()]
     return unit, 1.0
+
+
+_UNIT_BY_ENDING = {"s": ("s", 1.0), "ms": ("s", 1e-3), "bytes": ("B", 1.0), "mib": ("B", 2.0**20)}
+_THOUSANDS = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")]
+_SCALES = {
+    "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "B": [(2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")],
+    **{
+        unit: [(size, prefix + unit) for size, prefix in _THOUSANDS]
+        for unit in ("bit", "Hz", "flop")
+    },
+}
+
+
+def unit_scale(value: float, unit: str) -> tuple[float, str]:
+    """The prefixed unit that suits a value, and its size in the given unit."""
+    if not unit or not value or not math.isfinite(value):
+        return 1.0, unit
+    # Any other spelling is the user's own choice, and stays for as long as it reads well.
+    if unit not in ("s", "B") and 1 <= abs(value) < 999.5:
+        return 1.0, unit
+    # What would round up to a thousand of one prefix is shown as one of the next.
+    scales = _scales(unit)
+    for scale in scales:
+        if abs(value) >= 0.9995 * scale[0]:
+            return scale
+    return scales[-1]
+
+
+@lru_cache(maxsize=1024)
+def _scales(unit: str) -> list[tuple[float, str]]:
+    """The largest first."""
+    plain, factor = base_unit(unit)
+    amount, slash, per = plain.partition("/")
+    if amount in _SCALES:
+        return [(size / factor, name + slash + per) for size, name in _SCALES[amount]]
+    return [*((size, f"{prefix} {unit}") for size, prefix in _THOUSANDS[:3]), (1.0, unit)]
+
+
+def format_quantity(value: float, unit: str = "") -> str:
+    """``0.01234, "s"`` is ``12.3 ms``. A unit gets the prefix that fits."""
+    factor, unit = unit_scale(value, unit)
+    return f"{_digits(value / factor)} {unit}".rstrip()
+
+
+def format_quantities(values: list[float], unit: str) -> list[str]:
+    """The same as one by one, and quicker where they share a prefix."""
+    sizes = list(map(abs, values)) or [0.0]
+    factor, prefixed = unit_scale(max(sizes), unit)
+    if not min(sizes) or unit_scale(min(sizes), unit) != (factor, prefixed):
+        return [format_quantity(value, unit) for value in values]
+    ending = f" {prefixed}".rstrip()
+    return [_digits(value / factor) + ending for value in values]
+
+
+def _digits(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def format_cell(value: object) -> str:
+    """A table's cell as text."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return format_quantity(value) if isinstance(value, float) else str(value)
+
+
+def label_number(name: str, value: float) -> tuple[str, str]:
+    """``"p95_latency_ms", 4.88`` gives ``"p95 latency", "4.88 ms"``."""
+    *words, ending = name.split("_")
+    if ending in _UNIT_BY_ENDING and words and "per" not in words:
+        unit, factor = _UNIT_BY_ENDING[ending]
+        return " ".join(words), format_quantity(value * factor, unit)
+    return " ".join([*words, ending]), format_cell(value)
+
+
+def short_number(value: float) -> str:
+    if abs(value) >= 1e12:
+        return f"{value:.3g}"
+    for size, suffix in [(1e9, "G"), (1e6, "M")]:
+        if abs(value) >= size:
+            return f"{value / size:.3g}{suffix}"
+    return format_quantity(value)

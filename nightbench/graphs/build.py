@@ -19,7 +19,7 @@ from nightbench.graphs.store.manifest import Manifest, Pocket, SkippedSystem
 from nightbench.graphs.store.staging import staging_for
 from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, write_shards
 from nightbench.progress import OnProgress, ignore_progress
-from nightbench.runtime.pool import WorkerPool
+from nightbench.runtime.worker import WorkerPool
 
 _PT_FILES_PER_TASK = 256
 # Fewer are done sooner than a worker starts.

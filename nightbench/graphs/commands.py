@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from nightbench.errors import InputError
 from nightbench.formats.messages import count
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.options import JsonOption
 from nightbench.render.terminal import progress, show, show_error, show_json
 

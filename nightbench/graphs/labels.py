@@ -12,8 +12,7 @@ import numpy as np
 
 from nightbench.errors import InputError
 from nightbench.formats.messages import count
-from nightbench.formats.rows import Row
-from nightbench.formats.spellings import number_readings
+from nightbench.formats.rows import Row, number_readings
 from nightbench.formats.tables import read_table
 from nightbench.graphs.store.plain import Array, SystemId, holds_node_numbers
 

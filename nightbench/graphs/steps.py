@@ -11,13 +11,12 @@ from nightbench.errors import InputError
 from nightbench.figures import Table
 from nightbench.formats.atomic import write_json, write_text
 from nightbench.formats.hashing import hash_paths
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.formats.messages import count
-from nightbench.formats.versions import read_versioned_json
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.progress import log_progress
 from nightbench.runtime.locks import waited_lock
-from nightbench.steps.outcome import Check, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Outcome, Source, Step
 
 if TYPE_CHECKING:
     from nightbench.graphs.store.manifest import Manifest

@@ -8,10 +8,10 @@ from nightbench.errors import NightbenchError
 from nightbench.history.records import IMPORT_JOB, UNCOMMITTED_TAG, Run
 from nightbench.history.rules import is_baseline_branch
 from nightbench.history.trailers import TRAILER_LOG, Acceptance, acceptances_in
+from nightbench.runs import GATE_JOB
 from nightbench.runtime.git import TRACKED_CHANGES, git
 from nightbench.runtime.machine import this_machine
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.names import GATE_JOB
 
 _BRANCH_VARIABLES = [
     "GITHUB_HEAD_REF",

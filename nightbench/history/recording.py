@@ -14,7 +14,7 @@ from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
 from nightbench.model import Measurement, Parameters
 from nightbench.settings.loading import home_folder, load_settings
-from nightbench.steps.outcome import Failure, Outcome
+from nightbench.steps import Failure, Outcome
 
 
 def record(

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, FiniteFloat
 
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.spellings import in_utc
+from nightbench.formats.rows import in_utc
 from nightbench.history.trailers import Acceptance
 from nightbench.metrics import known_direction
 from nightbench.model import Measurement, Parameters, Series
 from nightbench.runtime.machine import Machine
-from nightbench.steps.outcome import Check, Outcome
+from nightbench.steps import Check, Outcome
 
 IMPORT_JOB = "import"
 BACKFILL_JOB = "backfill"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.patterns import is_like, names_series
 from nightbench.model import OWN_PREFIX, Series
 from nightbench.settings.loading import Settings

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from nightbench.figures import Table
-from nightbench.formats.quantities import format_cell
+from nightbench.formats.units import format_cell
 from nightbench.progress import OnProgress, log_progress
 from nightbench.redaction import redact
 

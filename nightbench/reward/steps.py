@@ -20,8 +20,7 @@ from nightbench.reward.options import Options
 from nightbench.reward.rollouts import GOLD_ERROR, Rollout
 from nightbench.reward.service import SQLite
 from nightbench.reward.team_function import load_function
-from nightbench.steps.outcome import Check, Failure, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Failure, Outcome, Source, Step
 
 _NIGHTLY_HEAVY_ROLLOUTS = 32
 _NIGHTLY_GIVEN_ROLLOUTS = 10_000

@@ -11,9 +11,10 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from multiprocessing.connection import Connection, Pipe
+from functools import partial
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar, cast
 
 from nightbench.errors import InputError, NightbenchError, describe
@@ -176,3 +177,42 @@ def _answer(call: bytes, parent: _Parent) -> None:
         # Plain classes only: unpickling the original could import its heavy module in the parent.
         error_class = InputError if isinstance(error, InputError) else NightbenchError
         parent.send("error", error_class(describe(error)))
+
+
+Task = TypeVar("Task")
+
+
+class WorkerPool:
+    """Its workers start when needed, and stay until ``close``. ``options`` go to each."""
+
+    def __init__(self, size: int, **options: Any) -> None:
+        self._size = size
+        self._options = options
+        self._workers: list[Worker] = []
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.pop().kill()
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        """The results, in the order of the tasks. The first failure to arrive is raised."""
+        waiting = list(enumerate(tasks))[::-1]
+        running: dict[Worker, int] = {}
+        results: dict[int, Result] = {}
+        try:
+            while len(self._workers) < min(self._size, len(tasks)):
+                self._workers.append(Worker(**self._options))
+            for wanted in range(len(tasks)):
+                while wanted not in results:
+                    for worker in self._workers:
+                        if waiting and worker not in running:
+                            running[worker], task = waiting.pop()
+                            worker.send(partial(function, task))
+                    wait([worker.fileno() for worker in running])
+                    for worker in [each for each in running if each.has_answered()]:
+                        results[running.pop(worker)] = worker.result()
+                yield results.pop(wanted)
+        except BaseException:
+            # Tasks may still be running, and must not write once the caller has cleaned up.
+            self.close()
+            raise

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nightbench.figures import Cell, Chart, Table, Trace
-from nightbench.formats.csv_writing import write_csv
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.tables import write_csv
+from nightbench.formats.units import format_quantity
 from nightbench.trials.design import describe_cell
 from nightbench.trials.summary import CellSummary, Estimate, Summary
 

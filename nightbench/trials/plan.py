@@ -7,7 +7,7 @@ from typing import Any
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.trials.design import Choice, Design
 from nightbench.trials.files.schema import is_team_experiment
 from nightbench.trials.sharding import MAX_SHARDS, check_shard

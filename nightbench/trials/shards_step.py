@@ -9,13 +9,11 @@ from typing import Any
 from nightbench.clusters.slurm.service import Slurm
 from nightbench.figures import Cell, Chart, Table, Trace
 from nightbench.formats.messages import count
-from nightbench.measure.sampling import Sample, take_sample
-from nightbench.measure.timing import Timing
+from nightbench.measure import Sample, Timing, take_sample
 from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
 from nightbench.runtime.locks import measurement_lock
-from nightbench.steps.outcome import Outcome
-from nightbench.steps.step import Step
+from nightbench.steps import Outcome, Step
 from nightbench.trials.plan import Plan
 from nightbench.trials.running.shards import Execution, FinishedShards, run_shards, work_folder
 from nightbench.trials.running.supervision import ShardRun

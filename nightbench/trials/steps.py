@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.figures import Cell, Table
-from nightbench.formats.csv_writing import write_csv
 from nightbench.formats.messages import count
+from nightbench.formats.tables import write_csv
 from nightbench.model import Measurement
-from nightbench.steps.outcome import Check, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Outcome, Source, Step
 from nightbench.trials.design import Choice
 from nightbench.trials.figures import summary_charts, summary_table, write_summary_csv
 from nightbench.trials.files import read_trial_file

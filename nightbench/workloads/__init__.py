@@ -3,8 +3,7 @@
 from nightbench.figures import Chart, Table, Trace
 from nightbench.model import Measurement
 from nightbench.settings.section import Location, Section
-from nightbench.steps.outcome import Check, Failure, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Failure, Outcome, Source, Step
 from nightbench.workloads.declaration import StepSpec, Workload
 
 __all__ = [

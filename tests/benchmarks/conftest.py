@@ -20,4 +20,4 @@ def measure(tmp_path):
 @pytest.fixture
 def undisturbed(monkeypatch):
     """On a busy machine a sample is taken again, which would upset a count of runs."""
-    monkeypatch.setattr("nightbench.measure.sampling.Sample.disturbed", False)
+    monkeypatch.setattr("nightbench.measure.Sample.disturbed", False)

@@ -12,7 +12,7 @@ from nightbench.cells import local_spark
 from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import find_counts, load_counts, preprocess_cells
 from nightbench.errors import InputError
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.cells import assert_matches, assert_meets_answer, read_output, write_zarr
 from tests.support.docs import code_blocks
 from tests.support.running import materialize, metadata_of

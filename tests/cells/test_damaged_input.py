@@ -28,7 +28,7 @@ from tests.support.cells import (
     write_h5ad,
     write_zarr,
 )
-from tests.support.running import nightbench
+from tests.support.running import nightbench_process
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,9 @@ def test_sizes_past_the_limits_are_refused_in_little_memory(tmp_path, counts, st
         folder: "the limits are 200,000,000",
         store: "exceed 1,073,741,824",
     }.items():
-        done = nightbench("cells", "recipe", path, "out.zarr", expect=2, preexec_fn=cap_memory)
+        done = nightbench_process(
+            "cells", "recipe", path, "out.zarr", expect=2, preexec_fn=cap_memory
+        )
         assert message in done.stderr
 
 

@@ -21,7 +21,7 @@ from nightbench.cells.steps import find_counts, load_counts
 from nightbench.cells.stores import writing
 from nightbench.cells.stores.matrices import RowBlock
 from nightbench.errors import InputError
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.cells import (
     InlineEngine,
     annotated,

@@ -24,7 +24,7 @@ from nightbench.model import label
 from nightbench.revisions.base import base_of
 from nightbench.revisions.repository import Repository
 from nightbench.settings.loading import load_settings
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from tests.history.jobs import run_job
 from tests.history.nights import add_run, command, timed
 from tests.support.comparisons import reporting, spinning

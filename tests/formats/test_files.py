@@ -7,8 +7,9 @@ import pytest
 from nightbench.errors import InputError, describe
 from nightbench.formats import atomic, markdown
 from nightbench.formats.hashing import hash_paths
-from nightbench.formats.quantities import format_quantity
-from nightbench.formats.text import read_json, read_lines
+from nightbench.formats.json_files import read_json
+from nightbench.formats.text import read_lines
+from nightbench.formats.units import format_quantity
 from nightbench.redaction import redact
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbench.formats.quantities import format_quantities, format_quantity
+from nightbench.formats.units import format_quantities, format_quantity
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbench.errors import InputError
-from nightbench.formats.csv_writing import write_csv
-from nightbench.formats.tables import read_table
+from nightbench.formats.tables import read_table, write_csv
 
 COLUMNS = {"name": ["benchmark", "test"], "value": ["result"], "time": ["date"]}
 CLEAN = "name,value,time\ncafé,1.5,2026-03-31T02:00:00Z\nsort,1234.25,2026-04-01T02:00:00Z\n"

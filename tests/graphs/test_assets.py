@@ -11,7 +11,7 @@ from nightbench.graphs import steps
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.history.store.history import History
 from nightbench.runtime.machine import this_machine
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.running import materialize, metadata_of
 
 pytestmark = pytest.mark.slow

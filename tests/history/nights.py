@@ -17,7 +17,7 @@ from nightbench.history.store.history import History
 from nightbench.model import Measurement
 from nightbench.runtime.machine import Machine
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.outcome import Failure, Outcome, Source
+from nightbench.steps import Failure, Outcome, Source
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
 STEADY = [1.0, 1.01, 0.99, 1.02, 0.98] * 4

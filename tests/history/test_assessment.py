@@ -6,9 +6,9 @@ import pytest
 from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
 from nightbench.model import Series
+from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import Settings
-from nightbench.steps.names import NIGHTLY_JOB
-from nightbench.steps.outcome import Failure, Outcome, Source
+from nightbench.steps import Failure, Outcome, Source
 from tests.history.nights import (
     STEADY,
     add_nights,

@@ -1,7 +1,7 @@
 import dagster as dg
 
 from nightbench.history.store.history import History
-from nightbench.steps.names import HISTORY_GROUP
+from nightbench.runs import HISTORY_GROUP
 from tests.history.jobs import check_of, definitions, reporting, run_job
 from tests.history.nights import STEADY, add_nights, command
 from tests.support.running import materialize, metadata_of

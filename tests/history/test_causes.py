@@ -11,7 +11,7 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.render.report.writing import report_page, write_report
 from nightbench.settings.tables import ReportSettings
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from tests.history.nights import (
     START,
     STEADY,

@@ -6,7 +6,7 @@ from nightbench.errors import InputError
 from nightbench.history.records import Decision
 from nightbench.history.review.deciding import choose_series
 from nightbench.history.store.history import History
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from tests.history.nights import (
     START,
     STEADY,

@@ -9,7 +9,7 @@ from nightbench.history.review.gate import judge
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from tests.history.jobs import check_of, definitions, reporting, run_job
 from tests.history.nights import STEADY, add_nights, add_run, command, timed
 from tests.support.running import materialize

@@ -12,7 +12,7 @@ from nightbench.history.mongo.outbox import SHARED, Outbox
 from nightbench.history.mongo.sharing import SharedCopy
 from nightbench.history.records import Entry
 from nightbench.settings.tables import MongoSettings
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from resources.mongo import MongoResource
 from tests.history.jobs import check_of, reporting
 from tests.history.nights import add_everything, add_nights, add_run, command, contents, timed

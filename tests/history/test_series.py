@@ -11,7 +11,7 @@ import pytest
 from nightbench.history.provenance import describe_run
 from nightbench.history.store.history import History
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 from tests.history.nights import START, add_run, command, import_nights, only_series, timed
 from tests.support.git import ScratchRepository
 

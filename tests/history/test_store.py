@@ -12,9 +12,9 @@ from nightbench.errors import InputError
 from nightbench.history.provenance import describe_run
 from nightbench.history.store.history import History
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.outcome import Failure, Outcome
+from nightbench.steps import Failure, Outcome
 from tests.history.nights import add_nights, add_run, command, contents, machine, review, timed
-from tests.support.running import nightbench
+from tests.support.running import nightbench_process
 from tests.support.services import REPOSITORY
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -25,7 +25,7 @@ from pathlib import Path
 from nightbench.history.records import Entry, Run
 from nightbench.history.store.history import History
 from nightbench.model import Measurement
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 
 home, writer = sys.argv[1:]
 print(flush=True)
@@ -106,7 +106,7 @@ def test_a_full_disk_is_explained_and_stores_nothing_by_halves(home):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
-    done = nightbench("history", "import", "many.csv", expect=1, preexec_fn=limit)
+    done = nightbench_process("history", "import", "many.csv", expect=1, preexec_fn=limit)
     assert "disk has room" in done.stderr
     assert contents(home) == before
     assert command("import", "many.csv", "--json")[0]["measurements"] == 999

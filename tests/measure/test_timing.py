@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from nightbench import measure
 from nightbench.cores import usable_cores
 from nightbench.errors import InputError
-from nightbench.measure import Timing, time_interleaved, time_work, timing
-from nightbench.measure.sampling import Sample, take_sample
+from nightbench.measure import Sample, Timing, take_sample, time_interleaved, time_work
 from nightbench.runtime.machine import this_machine
 from nightbench.runtime.processes import supervised
 
@@ -23,7 +23,7 @@ def disturbed(wall_s):
 
 def script_samples(monkeypatch, samples):
     samples = iter(samples)
-    monkeypatch.setattr(timing, "take_sample", lambda work: (work(), next(samples)))
+    monkeypatch.setattr(measure, "take_sample", lambda work: (work(), next(samples)))
 
 
 def test_works_take_turns_after_a_warm_up_each_behind_its_set_up(monkeypatch):

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.running import nightbench
+from tests.support.running import nightbench, nightbench_process
 
 
 @pytest.mark.slow
 def test_text_that_the_terminal_cannot_encode_is_escaped():
     Path("t.csv").write_text("name,value,unit,time\nsortë,0.00002,s,2026-03-01\n")
     nightbench("history", "import", "t.csv")
-    listed = nightbench("history", "list", env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    listed = nightbench_process("history", "list", env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert r"sort\xeb" in listed.stdout
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.docs import code_blocks
-from tests.support.running import nightbench
+from tests.support.running import nightbench_process
 
 BUILD_SYSTEM = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
 LINEAGE = """
@@ -57,9 +57,9 @@ def test_a_night_puts_it_in_the_history_and_the_report_beside_one_that_is_broken
     Path("nightbench.toml").write_text(
         '[schedule]\nworkloads = ["sorting", "broken"]\n[sorting]\nsize = 500\n[broken]\nkey = 1\n'
     )
-    assert "No module named 'absent'" in nightbench("run", expect=2).stderr
+    assert "No module named 'absent'" in nightbench_process("run", expect=2).stderr
 
-    series = json.loads(nightbench("history", "list", "--json").stdout)
+    series = json.loads(nightbench_process("history", "list", "--json").stdout)
     found = {(each["name"], each["metric"], each["parameters"]["size"]) for each in series}
     assert ("sorting.builtin", "wall_time", 500) in found
     report = (home / "report/index.html").read_text()
@@ -70,5 +70,5 @@ def test_a_night_puts_it_in_the_history_and_the_report_beside_one_that_is_broken
 def test_its_settings_are_checked():
     Path("nightbench.toml").write_text("[sorting]\nsise = 5\n")
     assert "sorting.sise: there is no such setting. Did you mean size?" in (
-        nightbench("run", expect=2).stderr
+        nightbench_process("run", expect=2).stderr
     )

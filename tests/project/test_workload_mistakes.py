@@ -22,8 +22,8 @@ from nightbench.workloads import (
     Workload,
     registry,
 )
-from nightbench.workloads.calling import call_step, checks_of
-from nightbench.workloads.mistakes import _suits_the_launchpad
+from nightbench.workloads.declaration import call_step, checks_of
+from nightbench.workloads.registry import _suits_the_launchpad
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.steps.artifacts import ArtifactStore
+from nightbench.steps import ArtifactStore
 from tests.support.mongo import running_mongod
 from tests.support.running import nightbench
 

@@ -9,9 +9,9 @@ from nightbench.history.findings import Effect, Finding, NamedCommit
 from nightbench.history.records import Decision, Entry, Run
 from nightbench.history.store.history import History
 from nightbench.model import Measurement
+from nightbench.runs import NIGHTLY_JOB
 from nightbench.runtime.machine import Machine
-from nightbench.steps.names import NIGHTLY_JOB
-from nightbench.steps.outcome import Check, Outcome, Source
+from nightbench.steps import Check, Outcome, Source
 
 HOSTILE = "<script>alert(1)</script>|*x*"
 LAST_NIGHT = 59

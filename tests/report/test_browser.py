@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.render.report.writing import report_page, write_report
+from nightbench.runs import GATE_JOB
 from nightbench.settings.tables import ReportSettings
-from nightbench.steps.names import GATE_JOB
 from tests.report.nights import (
     HOSTILE,
     LAST_NIGHT,

@@ -13,9 +13,9 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.render.report.links import Links, remember_ui, web_address
 from nightbench.render.report.writing import build_report
+from nightbench.runs import GATE_JOB
 from nightbench.settings.tables import MetricSettings, ReportSettings
-from nightbench.steps.names import GATE_JOB
-from nightbench.steps.outcome import Failure, Outcome
+from nightbench.steps import Failure, Outcome
 from tests.report.nights import (
     commit_of,
     decide,

@@ -5,8 +5,8 @@ import pytest
 
 from dagster_project.build import build_definitions, build_resources
 from jobs.alerts_sensors import build_alerts_sensors
+from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings
-from nightbench.steps.names import GATE_JOB, NIGHTLY_JOB
 from tests.report.nights import record_values
 from tests.support.running import materialize, metadata_of
 from tests.support.services import require_service

@@ -16,9 +16,9 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.render.report.workloads import problems_of
 from nightbench.render.report.writing import build_report
+from nightbench.runs import GATE_JOB
 from nightbench.settings.tables import ReportSettings
-from nightbench.steps.names import GATE_JOB
-from nightbench.steps.outcome import Check, Failure, Outcome, Source
+from nightbench.steps import Check, Failure, Outcome, Source
 from tests.report.nights import (
     HOSTILE,
     commit_of,

@@ -10,7 +10,7 @@ from nightbench.reward import steps
 from nightbench.reward.files import sample
 from nightbench.reward.service import SQLite
 from nightbench.settings.loading import load_settings
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.running import materialize, metadata_of
 from tests.support.sql import content_of, make_database
 

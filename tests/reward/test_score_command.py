@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.running import NIGHTBENCH, nightbench
+from tests.support.running import NIGHTBENCH, nightbench, nightbench_process
 from tests.support.services import wait_for
 from tests.support.sql import ENDLESS, has_ended, workers_of
 
@@ -100,7 +100,7 @@ def test_a_write_that_fails_leaves_no_scores(databases):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
-    done = nightbench(
+    done = nightbench_process(
         "reward", "score", *FILES, "--databases", databases, expect=1, preexec_fn=limit_files
     )
     assert "scores.jsonl: File too large" in done.stderr

@@ -11,7 +11,7 @@ from nightbench.clusters.dataproc.clusters import DataprocClusters
 from nightbench.errors import InputError, NightbenchError
 from nightbench.settings.dataproc import DataprocSettings
 from nightbench.settings.loading import load_settings
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.dataproc.server import BUCKET
 from tests.support.dataproc.validation import ApiError
 from tests.support.services import free_port

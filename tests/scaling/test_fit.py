@@ -20,9 +20,9 @@ from nightbench.cells.scaling.model import MAX_POINTS, Curve, fit_results
 from nightbench.cells.scaling.results import MAX_RESULT_ROWS, JobRow, read_results, write_results
 from nightbench.cells.scaling.steps import check_sweep, model_scaling
 from nightbench.errors import InputError
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.docs import code_blocks
-from tests.support.running import nightbench
+from tests.support.running import nightbench, nightbench_process
 
 TRUTH = Curve(a=20, b=1e-5, c=2e-3)
 HEADER = "worker_cores,input_row_count,success,duration\n"
@@ -187,7 +187,7 @@ def test_too_many_jobs_are_refused_in_little_memory(monkeypatch):
 
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     Path("runs.csv").write_text(HEADER + "2,10,True,1\n" * MAX_RESULT_ROWS * 50)
-    done = nightbench("cells", "fit", "runs.csv", expect=2, preexec_fn=cap_memory)
+    done = nightbench_process("cells", "fit", "runs.csv", expect=2, preexec_fn=cap_memory)
     assert "more than 100,000 jobs" in done.stderr
 
 

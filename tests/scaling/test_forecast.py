@@ -13,7 +13,7 @@ from nightbench.cells.scaling.model import Curve, UnsupportedError, fit_results
 from nightbench.cells.scaling.results import JobRow, read_results, write_results
 from nightbench.cells.scaling.steps import model_scaling
 from nightbench.errors import InputError
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 from tests.support.running import nightbench
 
 FILE = Path("results-1.csv")

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from nightbench.errors import InputError
-from nightbench.steps.artifacts import ArtifactStore
-from nightbench.steps.outcome import Source
+from nightbench.steps import ArtifactStore, Source
 
 SAMPLE = Source(input_hash="abc", sample=True)
 

@@ -19,8 +19,8 @@ from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
 from nightbench.model import OWN_WORKLOAD
 from nightbench.revisions.repository import Repository
+from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import load_settings
-from nightbench.steps.names import NIGHTLY_JOB
 
 # Without noise, so that a test of the search says exactly what it must find.
 COUNTED = """

@@ -113,7 +113,7 @@ def _restored_process_state():
             signal.signal(number, handler)
         for name in set(sys.modules) - modules:
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            if file and os.path.isabs(file) and not file.startswith(installed):
+            if file and Path(file).is_absolute() and not file.startswith(installed):
                 del sys.modules[name]
 
 

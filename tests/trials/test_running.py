@@ -15,7 +15,7 @@ from nightbench.trials.design import Choice
 from nightbench.trials.running.results import run_experiment
 from nightbench.trials.running.shards import Execution
 from nightbench.trials.shard.checkpoints import CheckpointWriter, read_checkpoints
-from tests.support.running import nightbench
+from tests.support.running import nightbench, nightbench_process
 from tests.support.services import wait_for
 from tests.support.trials import Study, without_timings
 
@@ -132,7 +132,10 @@ def test_a_run_that_cannot_write_fails_and_the_next_succeeds(small_run, tmp_path
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
     command = ("trials", "run", *SMALL, "--workers", 1, "--output-dir", tmp_path)
-    assert "File too large" in nightbench(*command, expect=1, preexec_fn=limit_file_size).stderr
+    assert (
+        "File too large"
+        in nightbench_process(*command, expect=1, preexec_fn=limit_file_size).stderr
+    )
     assert not list(tmp_path.rglob("*.pb"))
     nightbench(*command)
     assert without_timings(tmp_path / small_run.name) == without_timings(small_run)

@@ -18,13 +18,12 @@ from nightbench.benchmarks.sampling import counting
 from nightbench.benchmarks.sampling.launch import Launch, launched
 from nightbench.benchmarks.sampling.reading import Reading, Started
 from nightbench.errors import InputError, NightbenchError, describe
-from nightbench.measure.sampling import Sample
-from nightbench.measure.timing import Timing
+from nightbench.measure import Sample, Timing
 from nightbench.model import Benchmark, Measurement, Parameters, label
 from nightbench.runtime.plugin import Plugin
 from nightbench.runtime.shell import fill_command, fill_text, strict_shell, variables
 from nightbench.settings.benchmarks import RESULTS_PLACEHOLDER, placeholders
-from nightbench.steps.outcome import Failure
+from nightbench.steps import Failure
 
 _FUNCTION_RUNNER = Path(__file__).with_name("function_runner.py")
 _PROBES = Path(__file__).parents[1] / "probes"

@@ -20,7 +20,7 @@ from typing import IO, Any
 import psutil
 
 from nightbench.errors import NightbenchError
-from nightbench.measure.sampling import Sample, machine_cpu_s, others_cpu_s
+from nightbench.measure import Sample, machine_cpu_s, others_cpu_s
 from nightbench.redaction import redact
 from nightbench.runtime.processes import Mark, describe_exit, supervised
 from nightbench.runtime.shell import strict_shell

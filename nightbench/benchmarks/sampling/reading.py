@@ -8,7 +8,7 @@ from typing import Any
 from nightbench.benchmarks.results import observed
 from nightbench.benchmarks.sampling.launch import Launch
 from nightbench.errors import NightbenchError
-from nightbench.measure.sampling import Sample
+from nightbench.measure import Sample
 from nightbench.model import Measurement, Parameters
 from nightbench.runtime.plugin import Skipped
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from nightbench.cells.engines.tasks import ONE_THREAD, Result, Task, check_cores, run_task
 from nightbench.cores import usable_cores
-from nightbench.runtime.pool import WorkerPool
+from nightbench.runtime.worker import WorkerPool
 
 
 class ProcessEngine:

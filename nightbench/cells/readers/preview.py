@@ -6,7 +6,7 @@ from nightbench.cells.figures import cell_rank_chart, top_genes_table
 from nightbench.cells.readers.counts import Counts
 from nightbench.cells.readers.opening import checked_blocks
 from nightbench.formats.messages import count
-from nightbench.steps.outcome import Check, Outcome
+from nightbench.steps import Check, Outcome
 
 _PREVIEW_ENTRIES = 30_000_000
 

@@ -18,7 +18,7 @@ from nightbench.cells.scaling.results import JobRow, read_results, write_results
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_text
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.runtime.locks import waited_lock
 
 FORMAT_VERSION = 1

@@ -12,7 +12,7 @@ from nightbench.cells.scaling.results import durations_by_size, slot_warnings
 from nightbench.cells.scaling.settings import MAX_WORKER_CORES
 from nightbench.cells.scaling.uncertainty import CONFIDENCE, Floats
 from nightbench.formats.messages import count
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 
 LARGE_ERROR = 0.3
 WIDEST_INTERVAL = 10.0

@@ -13,7 +13,7 @@ from nightbench.cells.stores.locations import Place
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.messages import count
-from nightbench.steps.step import Step
+from nightbench.steps import Step
 
 _SOURCE_FILE = "source.txt"
 _log = logging.getLogger(__name__)

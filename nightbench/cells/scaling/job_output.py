@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat
 from nightbench.cells.scaling.job import REPORT_PREFIX
 from nightbench.cells.scaling.results import JobRow
 from nightbench.clusters.spark_jobs import JobEnd
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 
 _ERROR_CHARACTERS = 1000
 _EXCEPTION_LINE = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)

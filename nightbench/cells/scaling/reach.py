@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nightbench.cells.scaling.results import JobRow
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 
 FORMAT_VERSION = 1
 

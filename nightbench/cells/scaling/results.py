@@ -6,11 +6,10 @@ from pathlib import Path
 
 from nightbench.cells.scaling.settings import MAX_ROWS, MAX_WORKER_CORES
 from nightbench.errors import InputError
-from nightbench.formats.csv_writing import write_csv
+from nightbench.formats.json_files import refuse_newer
 from nightbench.formats.messages import count
 from nightbench.formats.rows import Row
-from nightbench.formats.tables import read_table
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.tables import read_table, write_csv
 
 FORMAT_VERSION = 1
 FAILED_DURATION = -1

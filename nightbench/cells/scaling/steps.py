@@ -13,8 +13,7 @@ from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.messages import first_few
 from nightbench.model import Measurement, Parameters
-from nightbench.steps.outcome import Check, Failure, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Failure, Outcome, Source, Step
 
 if TYPE_CHECKING:
     from nightbench.cells.scaling.sweep import Sweep

@@ -23,7 +23,7 @@ from nightbench.clusters.shipping import package_zip
 from nightbench.clusters.spark_jobs import JobEnd, SparkCluster, Stopped
 from nightbench.errors import NightbenchError, describe
 from nightbench.formats.hashing import hash_paths, hash_value
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.redaction import redact
 from nightbench.settings.dataproc import DataprocSettings
 

@@ -19,7 +19,7 @@ from nightbench.cells.stores.locations import Place
 from nightbench.cells.stores.writing import encoding
 from nightbench.errors import NightbenchError
 from nightbench.formats.atomic import atomic_path
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 
 _KIND: staging.Kind = "preprocessed"
 

@@ -10,7 +10,7 @@ from nightbench.cells.stores.locations import Place
 from nightbench.cells.stores.writing import encoding, write_json
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import replace_directory
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 from nightbench.runtime.staging import staged_folder
 
 FORMAT_VERSION = 1

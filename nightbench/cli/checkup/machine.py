@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from nightbench.errors import NightbenchError
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.store.history import History
 from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import NotFatalError

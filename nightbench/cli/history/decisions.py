@@ -8,7 +8,7 @@ import typer
 from nightbench.cli.history.options import parse_time, read_review, refresh_report
 from nightbench.errors import InputError
 from nightbench.figures import Table
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.render.terminal import show, show_json, show_table
 

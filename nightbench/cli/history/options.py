@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightbench.errors import InputError
-from nightbench.formats.spellings import time_readings
+from nightbench.formats.rows import time_readings
 
 if TYPE_CHECKING:
     from nightbench.history.review.assessment import Review

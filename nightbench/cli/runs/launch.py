@@ -14,9 +14,9 @@ from nightbench.cli.runs.dagster_process import CLEAN_UP_S, dagster_environment
 from nightbench.clusters.tasks import log_tail
 from nightbench.errors import InputError
 from nightbench.render.terminal import progress
+from nightbench.runs import EVENTS_VARIABLE, RunRequest, read_new_events
 from nightbench.runtime.processes import supervised
 from nightbench.settings.loading import Settings, keep_out_of_git
-from nightbench.steps.events import EVENTS_VARIABLE, RunRequest, read_new_events
 
 _POLL_S = 0.2
 _DAY_S = 86_400

@@ -11,7 +11,7 @@ from nightbench.cli.runs.launch import Launched
 from nightbench.compare.night.doubts import with_doubts
 from nightbench.errors import InputError, NightbenchError
 from nightbench.figures import Cell, Table
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.records import Entry, series_of
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import rules_of

@@ -14,7 +14,7 @@ from nightbench.clusters.slurm.submission import Submission, unique_name
 from nightbench.clusters.slurm.watching import QueueWatcher
 from nightbench.clusters.tasks import COMPLETED, FAILED, VANISHED, WAITING, Command, TaskStatus
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.settings.slurm import SlurmSettings
 
 RECORD_VERSION = 1

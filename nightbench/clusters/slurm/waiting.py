@@ -13,7 +13,7 @@ from functools import cached_property
 
 from nightbench.clusters.slurm.client import QueuedJob, SlurmClient
 from nightbench.errors import NightbenchError
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 
 _ITS_TURN_COMES = {
     *("", "None", "Priority", "Resources", "JobArrayTaskLimit", "BeginTime", "Dependency"),

@@ -12,8 +12,7 @@ from nightbench.redaction import redact
 from nightbench.revisions.repository import Repository
 from nightbench.runtime.git import git_environment
 from nightbench.runtime.processes import supervised
-from nightbench.steps.outcome import Outcome
-from nightbench.steps.step import Step
+from nightbench.steps import Outcome, Step
 
 REF_TAG = "nightbench/ref"
 _PROBLEM_TAG = "nightbench/ref_problem"

@@ -9,11 +9,11 @@ from typing import Any
 
 from nightbench.clusters.slurm.service import Slurm
 from nightbench.formats.atomic import write_text
-from nightbench.formats.text import read_own_json
+from nightbench.formats.json_files import read_own_json
 from nightbench.graphs.smoke import job
 from nightbench.graphs.smoke.options import SmokeOptions
 from nightbench.graphs.smoke.report import run_smoke_test
-from nightbench.measure.sampling import take_sample
+from nightbench.measure import take_sample
 from nightbench.runtime.locks import measurement_lock
 from nightbench.runtime.machine import Machine
 from nightbench.runtime.worker import run_in_child

@@ -5,7 +5,7 @@ from typing import Any
 from nightbench.figures import Chart, Table, Trace
 from nightbench.graphs.smoke.launch import SmokeRun
 from nightbench.model import Measurement, Parameters
-from nightbench.steps.outcome import Check, Outcome
+from nightbench.steps import Check, Outcome
 
 _CHECK = "smoke_test_passes"
 _MIB = 2**20

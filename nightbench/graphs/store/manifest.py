@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
-from nightbench.formats.text import parse_json, read_text
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import parse_json, refuse_newer
+from nightbench.formats.text import read_text
 from nightbench.graphs.store import layout
 from nightbench.graphs.store.shard import FORMAT_VERSION, damaged
 

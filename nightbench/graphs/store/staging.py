@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import replace_directory
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 from nightbench.graphs.store.manifest import (
     MANIFEST,
     SHARD_PATTERN,

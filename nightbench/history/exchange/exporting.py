@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path
-from nightbench.formats.csv_writing import write_csv
+from nightbench.formats.tables import write_csv
 from nightbench.history.exchange.table import COLUMNS, Cells, archive_rows
 from nightbench.history.store.history import History
 

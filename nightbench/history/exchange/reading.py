@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from nightbench.errors import InputError
+from nightbench.formats.json_files import refuse_newer
 from nightbench.formats.rows import Row
 from nightbench.formats.tables import read_table
-from nightbench.formats.versions import refuse_newer
 from nightbench.history.exchange.archive import Archive, WaitingEntry
 from nightbench.history.exchange.table import FORMAT_VERSION, RECORD, Cells
 from nightbench.history.findings import Finding, Reference

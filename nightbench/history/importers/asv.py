@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator
 
 from nightbench.errors import InputError
-from nightbench.formats.text import read_json
+from nightbench.formats.json_files import read_json
 from nightbench.formats.units import base_unit
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile, parse

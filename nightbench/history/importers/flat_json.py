@@ -2,7 +2,7 @@
 
 import re
 
-from nightbench.formats.headers import Wanted
+from nightbench.formats.tables import Wanted
 from nightbench.history.importers.plain_tables import PLAIN_COLUMNS
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import ResultFile

@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel
 
-from nightbench.formats.text import parse_json
+from nightbench.formats.json_files import parse_json
 from nightbench.history.importers.results import Results, metric_of
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 from nightbench.history.records import UtcTime

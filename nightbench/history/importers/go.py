@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.json_records import read_json_records
+from nightbench.formats.json_files import read_json_records
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile
 from nightbench.model import Parameters

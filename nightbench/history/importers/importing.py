@@ -18,7 +18,7 @@ from nightbench.history.store.packing import PlainRow
 from nightbench.model import Measurement
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.outcome import Outcome
+from nightbench.steps import Outcome
 
 # A file must name the same run as it did when these were all that was read of it.
 _IDENTIFYING_METRICS = {"Google Benchmark": ("wall_time", "cpu_time"), "hyperfine": ("wall_time",)}

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nightbench.formats.rows import Row
-from nightbench.formats.spellings import DECIMAL_POINT
+from nightbench.formats.rows import DECIMAL_POINT, Row
 from nightbench.formats.tables import read_table
 from nightbench.history.importers.results import Results
 from nightbench.history.store.packing import PlainRow

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nightbench.formats.spellings import time_readings
+from nightbench.formats.rows import time_readings
 from nightbench.history.importers.results import Amount, Results, hardware_name
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 from nightbench.history.records import UtcTime

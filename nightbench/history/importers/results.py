@@ -11,7 +11,7 @@ from pydantic import Field
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.units import base_unit, convert
 from nightbench.model import Measurement, Parameters
-from nightbench.steps.outcome import Failure
+from nightbench.steps import Failure
 
 LARGEST = 1e100
 Amount = Annotated[float, Field(ge=0, le=LARGEST)]

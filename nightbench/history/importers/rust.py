@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from nightbench.formats.text import read_json
+from nightbench.formats.json_files import read_json
 from nightbench.history.importers.results import Amount, Results, metric_of
 from nightbench.history.importers.sources import Importer, ResultFile, parse
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from nightbench.errors import InputError
-from nightbench.formats.spellings import time_readings
+from nightbench.formats.rows import time_readings
 from nightbench.formats.tables import read_table
 from nightbench.formats.text import read_text
 from nightbench.history.importers.results import Results

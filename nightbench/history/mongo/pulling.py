@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 from nightbench.history.exchange.archive import Added, Archive, WaitingEntry
 from nightbench.history.mongo.connection import MongoDatabase, connected_patiently
 from nightbench.history.mongo.outbox import Outbox

@@ -15,7 +15,7 @@ from nightbench.history.rules import is_baseline_branch
 from nightbench.history.store.history import History
 from nightbench.model import Parameters
 from nightbench.settings.tables import HistorySettings
-from nightbench.steps.outcome import Failure, Outcome
+from nightbench.steps import Failure, Outcome
 
 Document = dict[str, Any]
 

@@ -17,7 +17,7 @@ from nightbench.history.review.assessment import Assessment, Review
 from nightbench.history.rules import matches
 from nightbench.history.trailers import is_reason
 from nightbench.model import Series
-from nightbench.steps.names import GATE_JOB
+from nightbench.runs import GATE_JOB
 
 _SHORTEST_ID = 6
 _ID = re.compile("[0-9a-f]+")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.records import Run
 from nightbench.history.review.wording import describe_change, severity

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.model import Parameters
 
 FORMAT_VERSION = 1

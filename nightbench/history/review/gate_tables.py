@@ -1,7 +1,7 @@
 """The tables of the gate's summary."""
 
 from nightbench.figures import Table
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.review.gate_findings import Finding
 from nightbench.history.review.run_differences import RunVersions, short_commit
 from nightbench.history.review.wording import describe_change, describe_commits, describe_versions

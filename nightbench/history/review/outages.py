@@ -13,7 +13,7 @@ from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB, IMPORTED_WORKLO
 from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.store.series_index import StoredSeries
-from nightbench.steps.names import NIGHTLY_JOB
+from nightbench.runs import NIGHTLY_JOB
 
 Reporter = tuple[str, str]
 """The asset that reports a set of series together, and the testbed of its runs."""

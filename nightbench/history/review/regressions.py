@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.detection.alarms import Alarm, Step
 from nightbench.history.detection.scale import relative_change
 from nightbench.history.findings import Effect, Finding

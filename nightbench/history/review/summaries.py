@@ -6,7 +6,7 @@ from typing import Any
 from nightbench.figures import Cell, Table
 from nightbench.formats import markdown
 from nightbench.formats.messages import count, failure_in_brief
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.findings import Finding
 from nightbench.history.records import Event
 from nightbench.history.review.assessment import Assessment, Regression, Review

@@ -9,7 +9,7 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.ordering import future_runs
 from nightbench.history.store.points import PointReader
 from nightbench.model import Series
-from nightbench.steps.names import GATE_JOB
+from nightbench.runs import GATE_JOB
 
 
 def review_warnings(reader: PointReader, series: list[Series], rules: Rules) -> list[str]:

@@ -4,7 +4,7 @@ import json
 import math
 
 from nightbench.formats.messages import first_few
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.detection.scale import relative_change
 from nightbench.history.records import Run
 from nightbench.history.review.run_differences import Versions, commit_range

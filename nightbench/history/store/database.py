@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nightbench.errors import InputError, NightbenchError
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 
 _BUSY_TIMEOUT_S = 300
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -12,7 +12,7 @@ from nightbench.render.alerts.messages import lines, link_lines
 from nightbench.render.report.links import Links
 from nightbench.render.report.phrases import moment, revision
 from nightbench.render.report.workloads import problems_of
-from nightbench.steps.names import NIGHTLY_JOB
+from nightbench.runs import NIGHTLY_JOB
 
 LOOK_BACK = timedelta(days=1)
 """Runs that failed longer than this before alerts were switched on are old news."""

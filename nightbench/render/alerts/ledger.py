@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 
 FORMAT_VERSION = 1
 _FILE = "alerts.json"

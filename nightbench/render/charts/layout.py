@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from nightbench.figures import Chart, Trace
-from nightbench.formats.quantities import short_number
+from nightbench.formats.units import short_number
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Shapes and patterns come in
 # numbers that share no factor with seven, so that combinations repeat late.

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from nightbench.formats.quantities import short_number
+from nightbench.formats.units import short_number
 from nightbench.render.charts.layout import MOST_MARKERS, Marks
 
 INK = "#1f2933"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from html import escape
 
-from nightbench.formats.quantities import short_number
+from nightbench.formats.units import short_number
 from nightbench.render.charts.layout import COLOURS, MOST_MARKERS, Layout, Marks
 
 Point = tuple[float, float]

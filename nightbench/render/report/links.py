@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.history.provenance import origin_of
 from nightbench.settings.tables import ReportSettings
 

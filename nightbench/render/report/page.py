@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from nightbench.figures import Table
 from nightbench.formats.messages import count, failure_lines
-from nightbench.formats.quantities import format_cell, format_quantity, label_number
+from nightbench.formats.units import format_cell, format_quantity, label_number
 from nightbench.history.records import Run
 from nightbench.render.charts.svg import svg_address
 from nightbench.render.report import phrases

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nightbench.formats.quantities import format_quantities, short_number, unit_scale
+from nightbench.formats.units import format_quantities, short_number, unit_scale
 from nightbench.history.detection.scale import Floats
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment

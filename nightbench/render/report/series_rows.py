@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nightbench.formats.messages import count
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.history.review.run_differences import RunVersions

@@ -20,8 +20,8 @@ from nightbench.render.report.page import render_page
 from nightbench.render.report.series_rows import build_rows, runs_in_series_order
 from nightbench.render.report.summary import render_summary
 from nightbench.render.report.workloads import read_workloads
+from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.tables import ReportSettings
-from nightbench.steps.names import GATE_JOB, NIGHTLY_JOB
 
 _RUNS_IN_STRIP = 60
 

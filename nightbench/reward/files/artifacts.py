@@ -9,7 +9,7 @@ from typing import Any
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path, write_json
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.text import read_own_json
+from nightbench.formats.json_files import read_own_json
 from nightbench.reward.files.inputs import Record, read_records
 from nightbench.reward.sql.measures import text_hash
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nightbench.errors import InputError
+from nightbench.formats.json_files import parse_json
 from nightbench.formats.messages import count
 from nightbench.formats.tables import read_table
-from nightbench.formats.text import parse_json, read_lines
+from nightbench.formats.text import read_lines
 from nightbench.reward.fields import DATABASE_FIELDS, GOLD_FIELDS, PREDICTION_FIELDS
 from nightbench.reward.sql.extraction import completion_text
 

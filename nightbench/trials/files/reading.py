@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.message import DecodeError
 
 from nightbench.errors import InputError
+from nightbench.formats.json_files import refuse_newer
 from nightbench.formats.messages import count
-from nightbench.formats.spellings import in_utc
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.rows import in_utc
 from nightbench.trials.files import schema, tabular, wire
 from nightbench.trials.files.schema import Message
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from nightbench.clusters.tasks import COMPLETED, VANISHED, TaskRunner, TaskStatus, log_tail
 from nightbench.errors import NightbenchError
 from nightbench.formats.messages import count
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.progress import OnProgress
 from nightbench.trials.running.messages import Inbox
 from nightbench.trials.running.reuse import Reuse

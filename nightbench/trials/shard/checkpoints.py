@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 from nightbench.trials.team.sources import Source
 
 CHECKPOINT_VERSION = 1

@@ -1,4 +1,4 @@
-"""The files that assets hand each other: one folder for each asset and run."""
+"""What a step of a workload found. Dagster, the history and the report all show this."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,11 +9,57 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nightbench.errors import InputError
+from nightbench.figures import Chart, Table
 from nightbench.formats.atomic import write_text
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
+from nightbench.model import Measurement
 from nightbench.runtime.staging import remove_abandoned, staged_folder
-from nightbench.steps.outcome import Source
-from nightbench.steps.step import Step
+
+
+class Source(BaseModel, frozen=True):
+    """The input that results came from. Results from different sources never share a series."""
+
+    input_hash: str
+    sample: bool = False
+
+
+class Check(BaseModel, frozen=True):
+    name: str
+    passed: bool
+    detail: str
+
+
+class Failure(BaseModel, frozen=True):
+    """One benchmark of a step that gave no value, while the step went on."""
+
+    benchmark: str
+    message: str
+
+
+class Outcome(BaseModel, frozen=True, extra="forbid", ser_json_inf_nan="constants"):
+    source: Source | None = None
+    """Set by a step that reads the user's input. Later steps inherit it."""
+    numbers: dict[str, int | float] = {}
+    facts: dict[str, str] = {}
+    tables: list[Table] = []
+    charts: list[Chart] = []
+    checks: list[Check] = []
+    measurements: list[Measurement] = []
+    failures: list[Failure] = []
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Step:
+    output: Path
+    """Empty at the start. It is renamed once whole, so its files must not mention its path."""
+    inputs: dict[str, Path]
+    """The folder of every asset upstream, direct or not, by the asset's name."""
+    state: Path
+    """Kept between runs, and shared by runs at the same time: for resuming, under a lock."""
+    source: Source | None = None
+    """Where the inputs' data came from."""
+
 
 FORMAT_VERSION = 1
 _MANIFEST = "artifact.json"

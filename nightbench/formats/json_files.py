@@ -1,19 +1,63 @@
 """Streams the items of a JSON array, or the values of a JSON Lines file."""
 
+import io
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from nightbench.errors import InputError
-from nightbench.formats.text import MAX_LINE_CHARACTERS, open_text, refuse_many_values
+from nightbench.errors import InputError, newer_format_error
+from nightbench.formats.text import (
+    MAX_LINE_CHARACTERS,
+    MAX_TEXT_BYTES,
+    open_bytes,
+    open_text,
+    read_text,
+)
 
+MAX_JSON_VALUES = 2**22
 _BLOCK_CHARACTERS = 2**16
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DECODER = json.JSONDecoder()
 # A literal or an escape that the block's end cut in two fails this close to that end.
 _LONGEST_TOKEN = 16
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def read_own_json(path: Path) -> Any:
+    """Our own files are in UTF-8. Finding an encoding out takes a tenth of a second."""
+    with open_bytes(path, io.DEFAULT_BUFFER_SIZE) as binary:
+        return parse_json(binary.read(MAX_TEXT_BYTES).decode("utf-8-sig", "replace"), path)
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """Parse JSON that begins at ``first_line`` of ``path``."""
+    refuse_many_values(text, path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        problem = f"this is not valid JSON ({error.msg})"
+        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+    except RecursionError:
+        problem, place = "the JSON is nested too deeply", f"line {first_line}"
+    except ValueError:
+        problem, place = "the JSON holds a number that is too long", f"line {first_line}"
+    raise InputError(problem, path=path, place=place, remedy="Mend it, or export the file again.")
+
+
+def refuse_many_values(text: str, path: Path) -> None:
+    """Parsed, a short value takes twenty times the memory of its text."""
+    if len(text) > MAX_JSON_VALUES and sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
+        raise InputError(
+            f"the JSON holds more than {MAX_JSON_VALUES:,} values",
+            path=path,
+            remedy="Export it with fewer samples, or split it.",
+        )
 
 
 def read_json_records(path: Path) -> Iterator[tuple[str, Any]]:
@@ -95,3 +139,19 @@ class _Cursor:
         self._text, self._position = rest + more, 0
         refuse_many_values(self._text, self._path)
         return bool(more)
+
+
+def refuse_newer(
+    found: object, supported: int, path: str | os.PathLike[str], place: str | None = None
+) -> None:
+    """A version that is missing or no number is for the format's own reader to judge."""
+    if isinstance(found, int) and found > supported:
+        raise newer_format_error(path, place, f": its version is {found}, and ours {supported}")
+
+
+def read_versioned_json(path: Path, supported: int) -> Any:
+    """A JSON object of ours, which has its version under ``format_version``."""
+    content = read_own_json(path)
+    if isinstance(content, dict):
+        refuse_newer(content.get("format_version"), supported, path)
+    return content

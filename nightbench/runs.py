@@ -1,4 +1,4 @@
-"""What ``nightbench run`` asks of Dagster's process, and the progress that comes back in a file."""
+"""The names of jobs and asset groups, which the command line and Dagster share."""
 
 import json
 import os
@@ -8,6 +8,16 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pydantic import BaseModel
+
+CODE_LOCATION = "nightbench"
+HISTORY_GROUP = "history"
+NIGHTLY_JOB = "nightly_benchmarks"
+GATE_JOB = "ci_gate"
+
+
+def workload_job(workload: str) -> str:
+    return f"{workload}_benchmark"
+
 
 EVENTS_VARIABLE = "_NIGHTBENCH_EVENTS"
 
