@@ -1,50 +1,46 @@
-"""The team's shared copy of the history."""
+"""The resource for the team's shared copy of the history in MongoDB."""
 
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nightbench.history.mongo import configured_endpoint
+from nightbench.history.mongo.endpoint import configured_endpoint
 from nightbench.settings.tables import HistorySettings, MongoSettings
 from resources.section import Resource
 
 if TYPE_CHECKING:
-    from nightbench.history.mongo.delivery import Delivery
-    from nightbench.history.mongo.sharing import SharedCopy
+    from nightbench.history.mongo.outbox import Delivery
+    from nightbench.history.mongo.shared_copy import SharedCopy
 
 
 class MongoResource(Resource, MongoSettings):
     """The team's shared copy of the history. NIGHTBENCH_MONGO_URI holds the connection string."""
 
     home: str
-    """Where the outbox is."""
+    """The folder that holds the outbox."""
 
     def settings(self) -> MongoSettings:
         return self.plain(MongoSettings)
 
     def shared_copy(self) -> "SharedCopy | None":
-        """None when export is off."""
+        """Return the shared copy, or None when export is off."""
         endpoint = configured_endpoint(self.settings())
         if endpoint is None:
             return None
-        from nightbench.history.mongo.sharing import SharedCopy  # pymongo is slow to import.
+        from nightbench.history.mongo.shared_copy import SharedCopy  # pymongo is slow to import.
 
         return SharedCopy(Path(self.home), endpoint, self.settings())
 
     def bring_uploads(self, settings: HistorySettings) -> int:
         """Add what DBExporter uploaded to the history, if the settings ask. Return the count."""
         copy = self.shared_copy() if self.import_uploads else None
-        if copy is None:
-            return 0
-        from nightbench.history.mongo.uploads import import_uploads
-
-        return import_uploads(copy, settings).runs
+        return copy.pull_uploads(settings).runs if copy else 0
 
     def push(self, budget_s: float = math.inf) -> "Delivery | None":
-        """Drain the outbox. None when export is off."""
+        """Send what waits in the outbox. Return None when export is off."""
         copy = self.shared_copy()
         if copy is None:
             return None
-        from nightbench.history.mongo.sharing import push_all
+        from nightbench.history.mongo.shared_copy import push_all
 
         return push_all(copy.home, copy.endpoint, copy.settings, budget_s=budget_s)

@@ -125,7 +125,7 @@ class StepsResource(Resource):
             if shared := self.mongo.shared_copy():
                 if starting:
                     shared.announce_start(*starting)
-                shared.push_in_passing()
+                shared.push_recent()
         except (NightbenchError, OSError) as error:
             context.log.warning(redact(describe(error)))
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbench.errors import InputError
-from nightbench.history.exchange.reading import read_archive
+from nightbench.history.exchange import read_archive
 from tests.history.nights import add_everything, command, contents
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -7,9 +7,9 @@ import pytest
 
 from jobs.mongo_sensors import mongo_outbox
 from nightbench.errors import InputError, NightbenchError
-from nightbench.history.mongo import check_mongo, configured_endpoint
+from nightbench.history.mongo.endpoint import check_mongo, configured_endpoint
 from nightbench.history.mongo.outbox import SHARED, Outbox
-from nightbench.history.mongo.sharing import SharedCopy
+from nightbench.history.mongo.shared_copy import SharedCopy
 from nightbench.history.records import Entry
 from nightbench.settings.tables import MongoSettings
 from nightbench.steps import Outcome
@@ -158,7 +158,7 @@ def test_a_backlog_waits_while_benchmarks_run_and_the_fresh_document_goes(home, 
     settings = MongoSettings()
     copy = SharedCopy(home, configured_endpoint(settings), settings)
     copy.announce_start(run, Entry(id="e", run_id=run.id, time=run.time, name="n", workload="w"))
-    assert copy.push_in_passing().sent == 1
+    assert copy.push_recent().sent == 1
     assert not copy.push(budget_s=0).complete
     assert copy.push().complete
     assert len(results(database)) == 4

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from nightbench.cli.checkup import machine
 from nightbench.clusters.slurm import check_slurm
-from nightbench.history.mongo import check_mongo
+from nightbench.history.mongo.endpoint import check_mongo
 from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
 from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import Finding, NotFatalError, examine

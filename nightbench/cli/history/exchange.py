@@ -9,11 +9,12 @@ import typer
 
 from nightbench.cli.history.options import parse_time, read_review
 from nightbench.errors import InputError
+from nightbench.formats.messages import count
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.render.terminal import progress, show, show_error, show_json
 
 if TYPE_CHECKING:
-    from nightbench.history.exchange.archive import Added
+    from nightbench.history.exchange import Added
 
 app = typer.Typer()
 _logger = logging.getLogger(__name__)
@@ -49,17 +50,17 @@ def import_files(
         history.transaction(),
     ):
         added = [
-            (path, each.add_to(history, on_progress))
-            for path, each in zip(files, loaded, strict=True)
+            (path, content.add_to(history, on_progress))
+            for path, content in zip(files, loaded, strict=True)
         ]
-    if any(each.measurements for _, each in added):
+    if any(counts.measurements for _, counts in added):
         # The detector's answers are kept, so the next command is quick too.
         for warning in read_review(config).warnings:
             _logger.warning("%s", warning)
     if as_json:
-        show_json([{"file": str(path), **each.as_json()} for path, each in added])
+        show_json([{"file": str(path), **counts.as_json()} for path, counts in added])
     else:
-        show("\n".join(f"{path}: {_describe(each)}" for path, each in added))
+        show("\n".join(f"{path}: {_describe(counts)}" for path, counts in added))
 
 
 @app.command()
@@ -71,7 +72,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the whole history as a table that `history import` reads back."""
-    from nightbench.history.exchange.exporting import export_history
+    from nightbench.history.exchange import export_history
     from nightbench.history.store.history import History
     from nightbench.settings.loading import home_folder
 
@@ -93,7 +94,7 @@ def push(
 ) -> None:
     """Send new results and decisions to MongoDB. Exit with 1 if any stay in the outbox."""
     from nightbench.history.mongo.endpoint import configured_endpoint, why_off
-    from nightbench.history.mongo.sharing import push_all
+    from nightbench.history.mongo.shared_copy import push_all
     from nightbench.settings.loading import home_folder, load_settings
 
     settings = load_settings(config).mongo
@@ -111,16 +112,15 @@ def push(
 @app.command()
 def pull(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Bring in the results and decisions that other machines pushed."""
-    from nightbench.history.mongo import pulling
     from nightbench.history.mongo.endpoint import configured_endpoint, why_off
-    from nightbench.history.mongo.sharing import SharedCopy
+    from nightbench.history.mongo.shared_copy import SharedCopy
     from nightbench.settings.loading import home_folder, load_settings
 
     settings = load_settings(config)
     endpoint = configured_endpoint(settings.mongo)
     if endpoint is None:
         raise InputError(why_off(settings.mongo))
-    added = pulling.pull(SharedCopy(home_folder(), endpoint, settings.mongo), settings.history)
+    added = SharedCopy(home_folder(), endpoint, settings.mongo).pull(settings.history)
     if as_json:
         show_json(added.as_json())
     else:
@@ -128,7 +128,5 @@ def pull(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _describe(added: "Added") -> str:
-    from nightbench.formats.messages import count
-
     parts = [count(number, name[:-1]) for name, number in asdict(added).items() if number]
     return f"added {', '.join(parts)}" if parts else "nothing new"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from nightbench.formats.hashing import hash_value
-from nightbench.history.exchange.archive import Added, Archive
+from nightbench.history.exchange import Added, Archive
 from nightbench.history.importers.plain_tables import PlainTable
 from nightbench.history.importers.recognition import read_file
 from nightbench.history.importers.results import Results

@@ -16,8 +16,7 @@ from nightbench.errors import InputError
 from nightbench.formats.json_files import parse_json, read_json_records
 from nightbench.formats.tables import read_table
 from nightbench.formats.text import first_bytes, open_text, read_text
-from nightbench.history.exchange.archive import Archive
-from nightbench.history.exchange.reading import read_archive
+from nightbench.history.exchange import Archive, read_archive
 from nightbench.history.importers import flat_json, plain_tables
 from nightbench.history.importers.results import Results
 from nightbench.history.importers.sources import Importer, ResultFile, refusal

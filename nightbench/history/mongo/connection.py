@@ -1,4 +1,4 @@
-"""A connection that gives up quickly, and whose errors show no password."""
+"""Connects to MongoDB with short timeouts, and keeps passwords out of the driver's errors."""
 
 import logging
 import warnings
@@ -16,7 +16,7 @@ from nightbench.history.mongo.endpoint import Endpoint
 MongoDatabase = Database[dict[str, Any]]
 
 _logger = logging.getLogger(__name__)
-_PATIENCE = 10
+_READ_TIMEOUT_FACTOR = 10
 _DENIED = (13, 18)
 # A document leaves the outbox once acknowledged, so it must survive the server's crash.
 _DURABLE = WriteConcern(w="majority", j=True)
@@ -35,12 +35,12 @@ def connected(endpoint: Endpoint, timeout_s: float) -> Iterator[MongoDatabase]:
                 connectTimeoutMS=milliseconds,
                 serverSelectionTimeoutMS=milliseconds,
             )
-        for text in {str(each.message) for each in dropped if each.category is UserWarning}:
+        for text in {str(item.message) for item in dropped if item.category is UserWarning}:
             _logger.warning("The MongoDB address: %s", endpoint.hide_password(text))
         database = client.get_database(endpoint.database, write_concern=_DURABLE)
     except (PyMongoError, ValueError, OSError) as error:
         raise InputError(
-            f"the MongoDB address cannot be used ({explain(error, endpoint)})", remedy="Mend it."
+            f"the MongoDB address cannot be used ({explain(error, endpoint)})", remedy="Correct it."
         ) from None
     try:
         with client:
@@ -58,16 +58,16 @@ def connected(endpoint: Endpoint, timeout_s: float) -> Iterator[MongoDatabase]:
 
 
 @contextmanager
-def connected_patiently(endpoint: Endpoint, timeout_s: float) -> Iterator[MongoDatabase]:
-    """For reading much: a server that has answered in time then gets more of it."""
+def connected_for_reading(endpoint: Endpoint, timeout_s: float) -> Iterator[MongoDatabase]:
+    """Connect with a longer timeout for large reads, once the server has answered a ping."""
     with connected(endpoint, timeout_s) as database:
         database.command("ping")
-    with connected(endpoint, timeout_s * _PATIENCE) as database:
+    with connected(endpoint, timeout_s * _READ_TIMEOUT_FACTOR) as database:
         yield database
 
 
 def explain(error: Exception, endpoint: Endpoint) -> str:
-    """The driver's message without its dump of the topology."""
+    """Return the driver's message without its dump of the topology."""
     text = str(error)
     for appendix in (" (configured timeouts", ", Timeout: ", ", full error: "):
         text = text.partition(appendix)[0]

@@ -1,12 +1,16 @@
-"""Where documents go: a connection string, or ``mongodb://HOST:DATABASE:COLLECTION``."""
+"""Parses MongoDB addresses, and checks the configured server for ``nightbench doctor``.
+
+Importing this module does not import pymongo, which is slow to load.
+"""
 
 import os
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
-from nightbench.errors import InputError
+from nightbench.errors import InputError, NightbenchError
 from nightbench.redaction import MASK, redact
 from nightbench.settings.tables import URI_VARIABLE, MongoSettings
 
@@ -15,6 +19,7 @@ _ADDRESS = re.compile(
     rf"(?P<scheme>mongodb(?:\+srv)?://)(?P<rest>.+?)(?::(?P<database>{_NAME}):(?P<collection>{_NAME}))?"
 )
 _SECRET_OPTION = re.compile(r"[?&;]\w*(?:password|properties)=([^&;]+)", re.IGNORECASE)
+_NEEDS_CREDENTIALS = " (with credentials or options)"
 _FORMS = "Write mongodb://USER:PASSWORD@HOST:PORT/DATABASE, or mongodb://HOST:DATABASE:COLLECTION."
 
 
@@ -30,15 +35,16 @@ class Endpoint:
         return f"{self.hosts}/{self.database}.{self.collection}"
 
     @property
-    def is_plain(self) -> bool:
-        """Whether ``str(self)`` is all that it takes to connect."""
-        return self.uri.rstrip("/") == f"mongodb://{self.hosts}"
+    def destination(self) -> str:
+        """The name under which the outbox queues documents for this endpoint. It has no secret."""
+        is_plain = self.uri.rstrip("/") == f"mongodb://{self.hosts}"
+        return str(self) if is_plain else f"{self}{_NEEDS_CREDENTIALS}"
 
     def hide_password(self, text: str) -> str:
-        """And any that an option holds, such as that of a client certificate."""
+        """Mask the password, and any that an option holds, such as that of a client certificate."""
         options = _SECRET_OPTION.findall(self.uri)
         options += map(unquote_plus, list(options))
-        properties = [pair.partition(":")[2] for each in options for pair in each.split(",")]
+        properties = [pair.partition(":")[2] for option in options for pair in option.split(",")]
         for spelling in filter(
             None, [quote(self.password, safe=""), self.password, *options, *properties]
         ):
@@ -47,9 +53,9 @@ class Endpoint:
 
 
 def parse_endpoint(text: str, name: str) -> Endpoint:
-    """``name`` says where the text came from. The text itself is never shown."""
+    """Parse an address. An error shows ``name``, where the text came from, and never the text."""
     parts = _ADDRESS.fullmatch(text.strip())
-    for credentials, place in _readings(parts["rest"]) if parts else []:
+    for credentials, place in _credential_splits(parts["rest"]) if parts else []:
         user, colon, password = map(unquote, credentials.partition(":"))
         if parts and (parsed := _parse(place)):
             login = f"{quote(user, safe='')}{colon}{quote(password, safe='')}@" if user else ""
@@ -66,7 +72,7 @@ def parse_endpoint(text: str, name: str) -> Endpoint:
 
 
 def configured_endpoint(settings: MongoSettings) -> Endpoint | None:
-    """None when export is off."""
+    """Return the endpoint in the environment and the settings, or None when export is off."""
     text = os.environ.get(URI_VARIABLE, "").strip()
     if not text or settings.enabled is False:
         return None
@@ -78,14 +84,28 @@ def configured_endpoint(settings: MongoSettings) -> Endpoint | None:
     )
 
 
+def endpoint_of(destination: str, configured: Endpoint | None) -> Endpoint | None:
+    """Return the endpoint of a destination in the outbox, or None if it lacks credentials.
+
+    Credentials are never stored, and the configured ones go to their own hosts only.
+    """
+    hosts, _, namespace = destination.removesuffix(_NEEDS_CREDENTIALS).partition("/")
+    database, _, collection = namespace.partition(".")
+    if configured and configured.hosts == hosts:
+        return replace(configured, database=database, collection=collection)
+    if destination.endswith(_NEEDS_CREDENTIALS):
+        return None
+    return Endpoint(f"mongodb://{hosts}", hosts, database, collection)
+
+
 def why_off(settings: MongoSettings) -> str:
     if settings.enabled is False:
         return "Export to MongoDB is off: the settings switch it off."
     return f"Export to MongoDB is off: {URI_VARIABLE} is not set."
 
 
-def _readings(address: str) -> list[tuple[str, str]]:
-    """Each way to divide it into credentials and the rest, the driver's own first.
+def _credential_splits(address: str) -> list[tuple[str, str]]:
+    """List each way to split an address into credentials and the rest, the driver's own first.
 
     People paste passwords with @, : and / as they are, which the driver refuses.
     """
@@ -94,7 +114,7 @@ def _readings(address: str) -> list[tuple[str, str]]:
 
 
 def _parse(place: str) -> dict[str, Any] | None:
-    """The driver's reading of an address without credentials. None if it is not one."""
+    """Parse an address without credentials as the driver does. Return None if it is invalid."""
     from pymongo.errors import PyMongoError  # pymongo is slow to import.
     from pymongo.uri_parser import parse_uri, split_options
 
@@ -108,3 +128,30 @@ def _parse(place: str) -> dict[str, Any] | None:
         return parse_uri(f"mongodb://{location}")
     except (PyMongoError, ValueError):
         return None
+
+
+def check_mongo(settings: MongoSettings, home: Path) -> str:
+    """Return one line about the server and the outbox, or raise an error with a remedy."""
+    endpoint = configured_endpoint(settings)
+    if endpoint is None:
+        if settings.enabled:
+            raise NightbenchError(
+                "the settings have a [mongo] table, but there is no connection string",
+                remedy=f"Set {URI_VARIABLE}.",
+            )
+        return why_off(settings)
+
+    from nightbench.history.mongo.connection import connected
+    from nightbench.history.mongo.outbox import SHARED, Outbox
+
+    with connected(endpoint, settings.timeout_s) as database:
+        database[endpoint.collection].find_one({}, {"_id": True})
+        version = database.client.server_info()["version"]
+    with Outbox(home) as outbox:
+        waiting, rejections = outbox.count(SHARED), outbox.rejections(SHARED)
+    if rejections:
+        raise NightbenchError(
+            f"MongoDB at {endpoint} rejected {len(rejections)} documents: {rejections[0]}",
+            remedy="Fix the cause, and run `nightbench history push`.",
+        )
+    return f"MongoDB {version} at {endpoint}; documents in the outbox: {waiting}"

@@ -1,1 +1,0 @@
-"""The history as a table that can be exported, and imported whole."""
