@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nightbench.clusters.dataproc.clusters import DataprocClusters
+from nightbench.clusters.dataproc import DataprocClusters
 from resources.section import Resource
 
 if TYPE_CHECKING:
-    from nightbench.clusters.dataproc.bucket import CloudStorage
+    from nightbench.clusters.dataproc.service import CloudStorage
 
 
 class DataprocResource(Resource, DataprocClusters):
     """Gives clusters. Once it is enabled, the scaling sweep runs there and costs money."""
 
     def storage(self) -> "CloudStorage":
-        from nightbench.clusters.dataproc.bucket import CloudStorage
+        from nightbench.clusters.dataproc.service import CloudStorage
 
         return CloudStorage(self.project, _open_cloud_storage)
 

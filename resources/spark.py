@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from nightbench.cells.engines.spark import local_spark
+from nightbench.cells.engines import local_spark
 from nightbench.cells.settings import CellsSettings
 from resources.section import Resource
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.cells import contenders
 from benchmarks.cells.contenders import Measured, measure
 from benchmarks.targets import Target, real_data, show_targets
-from nightbench.cells.resample import resample
+from nightbench.cells.sample import resample
 from nightbench.figures import Table
 from nightbench.formats.units import format_quantity
 from nightbench.render.terminal import show, show_table

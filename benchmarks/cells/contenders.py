@@ -91,8 +91,8 @@ def read_and_write_only(counts: Path, output: Path, reads: int = 1) -> Iterator[
     import zarr
 
     from nightbench.cells import run_recipe
+    from nightbench.cells.locations import Place
     from nightbench.cells.readers.zarr_store import read_zarr
-    from nightbench.cells.stores.locations import Place
 
     run_recipe(counts, output, n_top_genes=GENES, engine="processes")
     finished = zarr.open_array(output / "X", mode="r")
@@ -112,7 +112,7 @@ _finished_chunk = []
 
 
 def _copy_rows(matrix, output: Path, reads: int, start: int, stop: int) -> None:
-    from nightbench.cells.stores.writing import ROWS_CODEC
+    from nightbench.cells.matrices import ROWS_CODEC
 
     (chunk,) = _finished_chunk
     for _ in range(reads):

@@ -1,25 +1,31 @@
-"""``nightbench cells``."""
+"""The commands ``nightbench cells recipe``, ``sweep`` and ``fit``."""
 
+import logging
+import math
 from dataclasses import asdict
-from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightbench.cells.scaling import commands as scaling_commands
+from nightbench.cells.engines import EngineName
+from nightbench.cells.settings import MAX_ROWS
+from nightbench.clusters.dataproc import DataprocClusters
+from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
-from nightbench.options import JsonOption
-from nightbench.render.terminal import progress, show, show_json
+from nightbench.options import ConfigOption, JsonOption
+from nightbench.render.charts.files import check_chart_name, save_chart
+from nightbench.render.terminal import progress, show, show_json, show_table
+from nightbench.settings.loading import home_folder, load_settings
+
+if TYPE_CHECKING:
+    from nightbench.cells.scaling.plan import Plan
+    from nightbench.cells.scaling.sweep import Sweep
 
 app = typer.Typer(help="Preprocess single-cell counts, and measure how that scales.")
-app.add_typer(scaling_commands.app)
 
-
-class EngineChoice(StrEnum):
-    auto = "auto"
-    spark = "spark"
-    processes = "processes"
+_log = logging.getLogger(__name__)
 
 
 @app.command()
@@ -37,8 +43,8 @@ def recipe(
     ],
     n_top_genes: Annotated[int, typer.Option(min=1, help="How many genes to keep.")] = 1000,
     engine: Annotated[
-        EngineChoice, typer.Option(help="auto is Spark, or processes where Spark cannot start.")
-    ] = EngineChoice.auto,
+        EngineName, typer.Option(help="auto is Spark, or processes where Spark cannot start.")
+    ] = "auto",
     cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
     genome: Annotated[
         str | None, typer.Option(help="The genome to use, where the input holds several.")
@@ -61,7 +67,7 @@ def recipe(
             counts,
             output,
             n_top_genes=n_top_genes,
-            engine=engine.value,
+            engine=engine,
             cores=cores,
             genome=genome,
             layer=layer,
@@ -78,3 +84,133 @@ def recipe(
         f"(engine: {result.engine}, cores: {result.cores})."
     )
     show(result.output)
+
+
+@app.command()
+def sweep(
+    config: ConfigOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the clusters and their cost; start nothing.")
+    ] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start over instead of resuming an interrupted sweep.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Time the recipe on each size of cluster and of input, here or on Dataproc."""
+    from nightbench.cells.scaling.plan import plan_sweep
+    from nightbench.cells.scaling.steps import SWEEPS_FOLDER, check_sweep
+
+    settings = load_settings(config)
+    if dry_run:
+        _show_plan(plan_sweep(settings.cells, settings.dataproc), as_json)
+        return
+    from nightbench.cells.scaling.sweep import run_sweep
+
+    done = run_sweep(
+        settings.cells,
+        DataprocClusters.if_enabled(settings.dataproc),
+        home_folder() / SWEEPS_FOLDER,
+        fresh=fresh,
+    )
+    _show_sweep(done, as_json)
+    if failed := [job for job in done.rows if job.failed]:
+        raise NightbenchError(
+            f"{len(failed)} of {len(done.rows)} jobs failed; {failed[0].name}: {failed[0].error}"
+        )
+    for check in check_sweep(done.rows):
+        if not check.passed:
+            raise NightbenchError(check.detail)
+
+
+@app.command()
+def fit(
+    results: Annotated[Path, typer.Argument(help="The results file of a sweep.")],
+    rows: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_ROWS, help="The input to predict for. Default: the largest."),
+    ] = None,
+    deadline: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Name the fewest cores that finish in this time."),
+    ] = None,
+    chart: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .png or .svg file. Default: in the home folder."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit time = a + b * rows + c * rows / cores to a sweep, and predict from it."""
+    from nightbench.cells.scaling.figures import forecast_table, model_chart, model_table
+    from nightbench.cells.scaling.model import fit_results, forecast, model_warnings
+    from nightbench.cells.scaling.steps import SWEEPS_FOLDER
+
+    if deadline is not None and not 0 < deadline < math.inf:
+        raise InputError("it must be a number of seconds above 0", place="--deadline")
+    if chart:
+        check_chart_name(chart)
+    model = fit_results(results)
+    predicted = forecast(model, rows, deadline)
+    chart = chart or home_folder() / SWEEPS_FOLDER / f"{results.stem}-model.png"
+    save_chart(model_chart(model), chart)
+    warnings = model_warnings(model) + predicted.extrapolations
+    if as_json:
+        show_json(
+            {
+                "jobs": len(model.jobs),
+                "plain": model.plain.numbers(),
+                "with_grain": model.with_grain and model.with_grain.numbers(),
+                "forecast": asdict(predicted),
+                "warnings": warnings,
+                "chart": str(chart),
+            }
+        )
+        return
+    show_table(model_table(model))
+    show_table(forecast_table(predicted))
+    if verdict := predicted.verdict():
+        show(verdict)
+    show(f"Chart: {chart}")
+    _warn(warnings)
+
+
+def _show_plan(plan: "Plan", as_json: bool) -> None:
+    _warn(plan.warnings)
+    if as_json:
+        clusters = [
+            {
+                "worker_cores": cluster.cores,
+                "machines": cluster.machines,
+                "lifetime_s": cluster.lifetime_s,
+                "core_hours": cluster.core_hours,
+            }
+            for cluster in plan.clusters
+        ]
+        limits = {"core_hours": plan.core_hours, "max_core_hours": plan.max_core_hours}
+        show_json({"clusters": clusters, "rows": plan.rows, **limits})
+    else:
+        show_table(plan.table())
+        limit = plan.max_core_hours
+        cost = "on this machine" if limit is None else f"on Dataproc; max_core_hours is {limit:g}"
+        show(f"At most {plan.core_hours:,.1f} core-hours {cost}.")
+    plan.refuse_if_too_costly()
+
+
+def _show_sweep(done: "Sweep", as_json: bool) -> None:
+    from nightbench.cells.scaling.figures import scaling_chart, scaling_figures, scaling_table
+
+    _warn(done.warnings)
+    chart = done.results_file.with_suffix(".png")
+    save_chart(scaling_chart(done.rows), chart)
+    if as_json:
+        jobs = [asdict(job) | scaling_figures(job, done.rows) for job in done.rows]
+        files = {"results": str(done.results_file), "chart": str(chart)}
+        show_json({"run": done.run, "resumed_rows": done.resumed_rows, "jobs": jobs, **files})
+    else:
+        show_table(scaling_table(done.rows))
+        show(f"Results: {done.results_file}\nChart: {chart}")
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        _log.warning("%s", warning)

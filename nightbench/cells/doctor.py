@@ -5,7 +5,7 @@ import re
 import subprocess
 from functools import partial
 
-from nightbench.cells.engines.spark import JAVA_REMEDY, java_command
+from nightbench.cells.engines import JAVA_REMEDY, java_command
 from nightbench.cells.settings import CellsSettings
 from nightbench.errors import NightbenchError
 from nightbench.settings.loading import Settings
@@ -25,9 +25,9 @@ def checks(settings: Settings) -> Checks:
 def _check_input(settings: CellsSettings) -> str:
     if settings.input is None:
         return SAMPLE_DATA
-    from nightbench.cells.readers.anndata_layout import MatrixChoice
-    from nightbench.cells.readers.opening import open_counts
-    from nightbench.cells.stores.locations import Place
+    from nightbench.cells.locations import Place
+    from nightbench.cells.readers import open_counts
+    from nightbench.cells.readers.counts import MatrixChoice
 
     choice = MatrixChoice(settings.layer, settings.raw)
     with open_counts(Place.of(settings.input), settings.genome, choice) as counts:

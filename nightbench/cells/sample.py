@@ -1,12 +1,18 @@
-"""Generates sparse, overdispersed counts, and writes them as Cell Ranger does."""
+"""Generates count matrices: synthetic sample data, and a real matrix resampled to any size."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
 from scipy import sparse
 
-from nightbench.cells.stores.arrays import Array
+from nightbench.cells.locations import Location, Place
+from nightbench.cells.matrices import Array, RowBlock, write_sparse, write_table_group, write_texts
+from nightbench.cells.readers import checked_blocks, open_counts
+from nightbench.cells.readers.counts import MAX_CELLS, Counts
+from nightbench.cells.stores import new_store, write_annotations
+from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path
 
 _CELL_TYPES = 8
@@ -14,6 +20,9 @@ _MARKER_SHARE = 0.04
 _MEDIAN_TOTAL = 1500
 _GAMMA_SHAPE = 2.0
 _BLOCK_CELLS = 250
+
+_POOL_ENTRIES = 2**24
+_DRAWN_ROWS = 1024
 
 
 def sample_counts(cells: int, genes: int, seed: int = 0) -> sparse.csr_matrix:
@@ -55,3 +64,48 @@ def _barcodes(cells: int, seed: int) -> Array:
     numbers = np.sort(np.random.default_rng(seed).choice(4**16, cells, replace=False))
     bases = np.array(list("ACGT"))[numbers[:, None] // 4 ** np.arange(15, -1, -1) % 4]
     return np.array(["".join(barcode) + "-1" for barcode in bases], "S")
+
+
+def resample(counts: Location, output: Location, rows: int, *, seed: int = 0) -> None:
+    """Stream ``rows`` cells, drawn with replacement, into an AnnData Zarr store in CSR form."""
+    if not 1 <= rows <= MAX_CELLS:
+        raise InputError(f"cannot draw {rows:,} cells", remedy=f"Ask for 1 to {MAX_CELLS:,}.")
+    source, target = Place.of(counts), Place.of(output)
+    with open_counts(source) as opened, new_store(target, "counts", source) as draft:
+        store = draft.begin()
+        write_sparse(store / "X", opened.shape[1], _draw(opened, rows, seed))
+        write_table_group(store / "obs", "_index", [])
+        write_texts(store / "obs/_index", (f"resampled-{row}" for row in range(rows)), rows)
+        write_annotations(store / "var", opened.var)
+
+
+def _draw(counts: Counts, rows: int, seed: int) -> Iterator[RowBlock]:
+    """A large input is held a part at a time, and each part gives its share of the rows."""
+    generator = np.random.default_rng(seed)
+    seen = drawn = 0
+    for pool in _pools(counts):
+        seen += pool.rows
+        while due := min(_DRAWN_ROWS, rows * seen // counts.shape[0] - drawn):
+            yield _take(pool, generator.integers(pool.rows, size=due))
+            drawn += due
+
+
+def _pools(counts: Counts) -> Iterator[RowBlock]:
+    blocks: list[RowBlock] = []
+    for offsets, genes, values in checked_blocks(counts):
+        blocks.append(RowBlock(offsets, genes.astype(np.int32), values.copy()))
+        if sum(len(block.values) for block in blocks) >= _POOL_ENTRIES:
+            yield RowBlock.joined(blocks)
+            blocks = []
+    if blocks:
+        yield RowBlock.joined(blocks)
+
+
+def _take(pool: RowBlock, rows: Array) -> RowBlock:
+    starts, stops = pool.offsets[rows], pool.offsets[rows + 1]
+    spans = list(map(slice, starts.tolist(), stops.tolist()))
+    return RowBlock(
+        np.append(0, np.cumsum(stops - starts)),
+        np.concatenate([pool.genes[span] for span in spans]),
+        np.concatenate([pool.values[span] for span in spans]),
+    )

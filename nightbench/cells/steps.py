@@ -2,19 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from nightbench.cells.engines.choice import OpenSession, start_engine
+from nightbench.cells.engines import OpenSession, start_engine
+from nightbench.cells.locations import Place
 from nightbench.cells.settings import CellsSettings
-from nightbench.cells.stores.locations import Place
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.json_files import read_versioned_json
-from nightbench.formats.messages import count
 from nightbench.measure import time_work
 from nightbench.model import Parameters
-from nightbench.steps import Check, Outcome, Source, Step
+from nightbench.steps import Outcome, Source, Step
 
 if TYPE_CHECKING:
-    from nightbench.cells.recipe.running import RecipeResult
+    pass
 
 FORMAT_VERSION = 1
 OUTPUT_NAME = "preprocessed.zarr"
@@ -26,9 +25,9 @@ _SAMPLE = Source(input_hash=hash_value("cells sample 1"), sample=True)
 
 def load_counts(step: Step, settings: CellsSettings) -> Outcome:
     """Leave the matrix where executors can read it by rows: in place, or converted."""
-    from nightbench.cells.readers.anndata_layout import MatrixChoice
-    from nightbench.cells.readers.opening import open_counts, prepare_counts
-    from nightbench.cells.readers.preview import preview_counts
+    from nightbench.cells.figures import preview_counts
+    from nightbench.cells.readers import open_counts, prepare_counts
+    from nightbench.cells.readers.counts import MatrixChoice
     from nightbench.cells.sample import write_sample
 
     given = Place.of(settings.input or step.output / "sample.h5")
@@ -64,16 +63,22 @@ def find_counts(step: Step) -> str:
 
 def preprocess_cells(step: Step, settings: CellsSettings, open_session: OpenSession) -> Outcome:
     """Run the recipe on a warm engine, time it, and check what it wrote."""
-    from nightbench.cells.recipe.running import preprocess
+    from nightbench.cells.figures import describe_output
+    from nightbench.cells.recipe import run_recipe
 
-    counts, output = Place.of(find_counts(step)), Place.of(step.output / OUTPUT_NAME)
+    counts, output = find_counts(step), Place.of(step.output / OUTPUT_NAME)
     warnings: list[str] = []
-    results: list[RecipeResult] = []
+    results = []
     with start_engine(settings.engine, settings.cores, warnings.append, open_session) as engine:
 
         def run() -> None:
-            result = preprocess(
-                counts, output, settings.n_top_genes, engine=engine, genome=settings.genome
+            result = run_recipe(
+                counts,
+                output.url,
+                n_top_genes=settings.n_top_genes,
+                engine=engine,
+                genome=settings.genome,
+                on_warning=lambda warning: None,  # The outcome reports them once.
             )
             results.append(result)
 
@@ -92,40 +97,6 @@ def preprocess_cells(step: Step, settings: CellsSettings, open_session: OpenSess
     if engine.name == "spark":
         parameters |= settings.spark_config
     wall_time, _, peak_memory = timing.measurements("cells.recipe", parameters)
-    return _describe_output(output, result, timing.median_s).model_copy(
+    return describe_output(output, result, timing.median_s).model_copy(
         update={"measurements": [wall_time, peak_memory], "warnings": warnings + result.warnings}
-    )
-
-
-def _describe_output(output: Place, result: "RecipeResult", seconds: float) -> Outcome:
-    from nightbench.cells.figures import chosen_genes_chart, chosen_genes_table
-    from nightbench.cells.recipe.verification import verify_output
-
-    found = verify_output(output)
-    return Outcome(
-        numbers={
-            "cells": result.cells,
-            "genes": result.genes,
-            "expressed_genes": result.expressed_genes,
-            "empty_cells": result.empty_cells,
-            "cores": result.cores,
-            "seconds": seconds,
-            "cells_per_second": result.cells / seconds,
-        },
-        facts={"engine": result.engine},
-        tables=[chosen_genes_table(found.var)],
-        charts=[chosen_genes_chart(found.var)],
-        checks=[
-            Check(
-                name="every_cell_is_kept",
-                passed=found.shape == (result.cells, len(found.var)),
-                detail=f"The output has {found.shape[0]:,} of {count(result.cells, 'cell')}.",
-            ),
-            Check(
-                name="genes_are_standardized",
-                passed=found.is_standardized,
-                detail=f"Means lie within {found.mean_error:.1e} of 0, "
-                f"and standard deviations within {found.std_error:.1e} of 1.",
-            ),
-        ],
     )

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from nightbench.errors import InputError
 from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
+from nightbench.graphs.settings import Pocket, SmokeOptions, default_torch_threads
 from nightbench.options import JsonOption
 from nightbench.render.terminal import progress, show, show_error, show_json
 
@@ -27,7 +28,7 @@ def build(
     ],
     dest: Annotated[Path, typer.Argument(help="The dataset's folder.")],
     workers: Annotated[
-        int | None, typer.Option(min=1, help="Processes. Default: as many as are of use.")
+        int | None, typer.Option(min=1, help="Processes. Default: up to the number of cores.")
     ] = None,
     method: Annotated[str, typer.Option(help="Your label for the docking method.")] = "unspecified",
     skip_bad: Annotated[
@@ -49,7 +50,6 @@ def build(
 ) -> None:
     """Build a compact dataset. A build that was stopped resumes."""
     from nightbench.graphs.build import BuildOptions, build_dataset
-    from nightbench.graphs.store.manifest import Pocket
 
     pocket = _validated(
         Pocket,
@@ -74,7 +74,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check the checksum of every file, and the invariants of every graph."""
-    from nightbench.graphs.store.verify import verify_dataset
+    from nightbench.graphs.store.reader import verify_dataset
 
     with progress("Verifying") as on_progress:
         manifest = verify_dataset(dest, on_progress)
@@ -111,8 +111,7 @@ def smoke(
     _as_json: Annotated[bool, typer.Option("--json", help="The output is always JSON.")] = False,
 ) -> None:
     """Read a sample of a dataset as training would, and report latency and memory."""
-    from nightbench.graphs.smoke.options import SmokeOptions, default_report, default_torch_threads
-    from nightbench.graphs.smoke.report import run_smoke_test, summary
+    from nightbench.graphs.smoke import default_report, run_smoke_test, summary
 
     options = _validated(
         SmokeOptions,

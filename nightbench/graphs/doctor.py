@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from nightbench.errors import InputError
-from nightbench.graphs.settings import GraphsSettings
+from nightbench.graphs.settings import GraphsSettings, Pocket
 from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import SAMPLE_DATA, Checks, NotFatalError
 
@@ -16,9 +16,8 @@ def checks(settings: Settings) -> Checks:
 def _check_input(settings: GraphsSettings) -> str:
     if settings.systems is None:
         return SAMPLE_DATA
+    from nightbench.graphs.build import find_units
     from nightbench.graphs.labels import LabelTable
-    from nightbench.graphs.parts import find_units
-    from nightbench.graphs.store.manifest import Pocket
 
     if settings.labels:
         LabelTable(Path(settings.labels))

@@ -14,7 +14,7 @@ from nightbench.errors import InputError
 from nightbench.formats.messages import count
 from nightbench.formats.rows import Row, number_readings
 from nightbench.formats.tables import read_table
-from nightbench.graphs.store.plain import Array, SystemId, holds_node_numbers
+from nightbench.graphs.store.layout import Array, SystemId, holds_node_numbers
 
 MAX_SCORES = 256
 MAX_LABELS = 2048

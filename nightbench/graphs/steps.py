@@ -1,6 +1,8 @@
-"""The work of the graphs assets."""
+"""The steps that the graphs assets run."""
 
+import os
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,16 @@ from nightbench.errors import InputError
 from nightbench.figures import Table
 from nightbench.formats.atomic import write_json, write_text
 from nightbench.formats.hashing import hash_paths
-from nightbench.formats.json_files import read_versioned_json
+from nightbench.formats.json_files import read_own_json, read_versioned_json
 from nightbench.formats.messages import count
-from nightbench.graphs.settings import GraphsSettings
+from nightbench.graphs import smoke
+from nightbench.graphs.settings import GraphsSettings, Pocket, SmokeOptions
+from nightbench.graphs.smoke import SmokeRun, run_smoke_test
+from nightbench.measure import take_sample
 from nightbench.progress import log_progress
-from nightbench.runtime.locks import waited_lock
+from nightbench.runtime.locks import measurement_lock, waited_lock
+from nightbench.runtime.machine import Machine
+from nightbench.runtime.worker import run_in_child
 from nightbench.steps import Check, Outcome, Source, Step
 
 if TYPE_CHECKING:
@@ -39,9 +46,7 @@ class _Inventory(BaseModel):
 
 
 def list_systems(step: Step, settings: GraphsSettings) -> Outcome:
-    from nightbench.graphs.parts import find_units
-    from nightbench.graphs.store.manifest import Pocket
-    from nightbench.graphs.survey import list_unit
+    from nightbench.graphs.build import find_units, list_unit
 
     source = Path(settings.systems or step.output / _SAMPLE)
     if not settings.systems:
@@ -74,7 +79,7 @@ def list_systems(step: Step, settings: GraphsSettings) -> Outcome:
 
 
 def build_compact_dataset(step: Step, settings: GraphsSettings) -> Outcome:
-    from nightbench.graphs.survey import rmsd_chart, sample_graphs
+    from nightbench.graphs.figures import rmsd_chart, sample_graphs
 
     folder = step.inputs["docking_systems"]
     inventory = _Inventory.model_validate(read_versioned_json(folder / _INVENTORY, _VERSION))
@@ -107,22 +112,17 @@ def build_compact_dataset(step: Step, settings: GraphsSettings) -> Outcome:
 
 
 def report_on_dataset(step: Step, settings: GraphsSettings, slurm: Slurm | None) -> Outcome:
-    from nightbench.graphs.smoke import job, launch
-    from nightbench.graphs.smoke.options import SmokeOptions
-    from nightbench.graphs.smoke.outcome import smoke_outcome
+    from nightbench.graphs.figures import smoke_outcome
     from nightbench.graphs.store.manifest import read_manifest
 
     compact = step.inputs["compact_dataset"] / _DATASET
     options = settings.model_dump(include=set(SmokeOptions.model_fields))
-    request = job.Request(compact=compact.absolute(), options=options)
-    if slurm:
-        run = launch.run_on_cluster(request, slurm, step.state)
-    else:
-        run = launch.run_here(request, step.output)
+    request = smoke.Request(compact=compact.absolute(), options=options)
+    run = _run_on_cluster(request, slurm, step.state) if slurm else _run_here(request, step.output)
     # The report is kept under another path than the one that it was written to.
-    places = {"compact": str(request.compact), "report": job.REPORT}
+    places = {"compact": str(request.compact), "report": smoke.REPORT}
     report: dict[str, Any] = run.report | places | {"config": run.report["config"] | places}
-    write_json(step.output / job.REPORT, report | ({"slurm": run.slurm} if run.slurm else {}))
+    write_json(step.output / smoke.REPORT, report | ({"slurm": run.slurm} if run.slurm else {}))
     if report["status"] != "passed":
         return smoke_outcome(run, {})
     manifest = read_manifest(compact)
@@ -132,7 +132,6 @@ def report_on_dataset(step: Step, settings: GraphsSettings, slurm: Slurm | None)
 
 def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inventory) -> "Manifest":
     from nightbench.graphs.build import BuildOptions, build_dataset
-    from nightbench.graphs.store.manifest import Pocket
     from nightbench.graphs.store.writer import GRAPHS_PER_SHARD
 
     quarter = sum(filter(None, inventory.poses.values())) // _FEWEST_SHARDS or GRAPHS_PER_SHARD
@@ -152,8 +151,8 @@ def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inven
 
 
 def _check_intact(folder: Path, manifest: "Manifest", inventory: _Inventory) -> Check:
+    from nightbench.graphs.store.reader import verify_dataset
     from nightbench.graphs.store.shard import DamagedDatasetError
-    from nightbench.graphs.store.verify import verify_dataset
 
     name = "dataset_is_intact"
     try:
@@ -167,3 +166,37 @@ def _check_intact(folder: Path, manifest: "Manifest", inventory: _Inventory) -> 
     poses = sum(number or 0 for system, number in inventory.poses.items() if system not in skipped)
     detail += f" Their sources hold {count(poses, 'pose')}."
     return Check(name=name, passed=poses == manifest.n_graphs, detail=detail)
+
+
+def _run_here(request: smoke.Request, folder: Path) -> SmokeRun:
+    options = SmokeOptions.model_validate(request.options)
+    test = partial(run_smoke_test, request.compact, folder / smoke.REPORT, options)
+    with measurement_lock(smoke.PURPOSE):
+        report, sample = take_sample(partial(run_in_child, test))
+    return SmokeRun(report, other_cpu_share=sample.other_cpu_share)
+
+
+def _run_on_cluster(request: smoke.Request, slurm: Slurm, state: Path) -> SmokeRun:
+    """The node takes its own measurement lock. Ours stays free while the job waits and runs."""
+    with slurm.job_folder(state) as folder:
+        if slurm.work_dir:  # Then the nodes may not see the home folder.
+            shutil.copytree(request.compact, folder / "dataset", copy_function=_link_or_copy)
+            request = request.model_copy(update={"compact": folder / "dataset"})
+        write_text(folder / smoke.REQUEST, request.model_dump_json())
+        command = slurm.module_command(smoke.__name__, str(folder))
+        run = slurm.run(command, folder, name="graphs-smoke")
+        run.raise_for_failure("the smoke test")
+        for name in (smoke.REPORT, smoke.MACHINE):
+            slurm.wait_for_file(folder / name)
+        return SmokeRun(
+            report=read_own_json(folder / smoke.REPORT),
+            machine=Machine.model_validate(read_own_json(folder / smoke.MACHINE)),
+            slurm={"job_id": run.job_id, "node": run.node, **run.accounting},
+        )
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)

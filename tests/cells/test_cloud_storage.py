@@ -8,11 +8,10 @@ from gcp_storage_emulator.server import create_server
 from scipy import sparse
 from zarr.codecs import GzipCodec
 
-from nightbench.cells import ProcessEngine, run_recipe
-from nightbench.cells.readers.opening import count_rows, prepare_counts
-from nightbench.cells.recipe import dense_chunks
-from nightbench.cells.resample import resample
-from nightbench.cells.stores.locations import Place
+from nightbench.cells import ProcessEngine, kernels, run_recipe
+from nightbench.cells.locations import Place
+from nightbench.cells.readers import count_rows
+from nightbench.cells.sample import resample
 from nightbench.errors import InputError, NightbenchError
 from tests.support.cells import (
     InlineEngine,
@@ -59,7 +58,7 @@ def download(output):
 def test_workers_reach_the_bucket_by_the_options_alone(endpoint, store, reference):
     options = {"endpoint_url": endpoint}
     output = Place.of("gs://lab/by-options/out.zarr", options)
-    prepare_counts(store, "gs://lab/by-options/in.zarr", storage_options=options)
+    copy(Place.of(store), Place.of("gs://lab/by-options/in.zarr", options))
     with ProcessEngine(2) as engine:
         run_into(output, "gs://lab/by-options/in.zarr", engine=engine, storage_options=options)
     assert_matches(download(output), reference)
@@ -112,7 +111,7 @@ def test_bad_input_costs_no_earlier_output(cloud, store, reference):
 
 def test_a_killed_run_leaves_no_store_and_the_next_succeeds(cloud, store, reference):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nightbench.cells.stores.staging.Draft.finish", lambda draft: None)
+        patch.setattr("nightbench.cells.stores.Draft.finish", lambda draft: None)
         run_into(cloud, store)
     assert ".zgroup" not in cloud.names()
     run_into(cloud, store)
@@ -121,7 +120,7 @@ def test_a_killed_run_leaves_no_store_and_the_next_succeeds(cloud, store, refere
 
 
 def test_a_failed_run_leaves_nothing(cloud, store, monkeypatch):
-    monkeypatch.setattr(dense_chunks, "compress_rows", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(kernels, "compress_rows", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run_into(cloud, store)
     assert not cloud.exists()

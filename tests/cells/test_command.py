@@ -25,14 +25,14 @@ pytestmark = pytest.mark.slow
 # Stops between two passes, with its workers up and its scratch files written.
 PAUSING_COMMAND = """
 import time
-from nightbench.cells.recipe import driver
+from nightbench.cells.stores import Draft
 from nightbench.cli import main
 
 def pause(*arguments):
     open("paused", "w").close()
     time.sleep(600)
 
-driver.Draft.begin = pause
+Draft.begin = pause
 main()
 """
 

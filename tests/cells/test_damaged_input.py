@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from nightbench.cells import run_recipe
-from nightbench.cells.readers import matrix_market
+from nightbench.cells.readers import matrix_folder
 from nightbench.errors import InputError
 from tests.support.cells import (
     InlineEngine,
@@ -181,8 +181,8 @@ def test_sizes_past_the_limits_are_refused_in_little_memory(tmp_path, counts, st
 @pytest.mark.parametrize("filler", ["\n", "%\n"])
 @pytest.mark.parametrize("sizes", ["", "2 2 1\n"])
 def test_a_matrix_that_goes_on_without_data_is_refused(tmp_path, monkeypatch, sizes, filler):
-    monkeypatch.setattr(matrix_market, "MAX_EMPTY_LINES", 100)
+    monkeypatch.setattr(matrix_folder, "MAX_EMPTY_LINES", 100)
     file = tmp_path / "matrix.mtx"
     file.write_text(f"%%MatrixMarket matrix coordinate integer general\n{sizes}{filler * 200}")
     with pytest.raises(InputError, match="more than 100 lines are empty or comments"):
-        list(matrix_market.read_entries(file, by_cells=False))
+        list(matrix_folder.read_entries(file, by_cells=False))

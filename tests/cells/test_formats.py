@@ -9,9 +9,14 @@ from numcodecs import Delta, GZip, Zstd
 from scipy import sparse
 from zarr.codecs import BloscCodec, BytesCodec
 
-from nightbench.cells.readers import hdf5, matrix_market, reordering, zarr_store
-from nightbench.cells.readers.opening import count_rows, prepare_counts
-from nightbench.cells.stores import matrices
+from nightbench.cells import matrices
+from nightbench.cells.readers import (
+    count_rows,
+    hdf5,
+    matrix_folder,
+    prepare_counts,
+    zarr_store,
+)
 from nightbench.errors import InputError
 from tests.support.cells import (
     annotated,
@@ -77,9 +82,9 @@ LAYOUTS = {
 def small_batches(monkeypatch):
     """Makes a small matrix take many blocks and batches, as a large one does."""
     monkeypatch.setattr(matrices, "_BLOCK_ENTRIES", 500)
-    monkeypatch.setattr(reordering, "BATCH_ENTRIES", 900)
+    monkeypatch.setattr("nightbench.cells.readers.counts.BATCH_ENTRIES", 900)
     monkeypatch.setattr(hdf5, "BATCH_ENTRIES", 900)
-    monkeypatch.setattr(matrix_market, "_BATCH_CHARACTERS", 5000)
+    monkeypatch.setattr(matrix_folder, "_BATCH_CHARACTERS", 5000)
     monkeypatch.setattr(zarr_store, "_MAX_BAND_VALUES", 10_000)
 
 

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nightbench.cells import resample as resampling
-from nightbench.cells.readers.opening import prepare_counts
-from nightbench.cells.resample import resample
-from nightbench.cells.sample import sample_counts, write_sample
+from nightbench.cells import sample
+from nightbench.cells.readers import prepare_counts
+from nightbench.cells.sample import resample, sample_counts, write_sample
 from nightbench.errors import InputError
 from tests.support.cells import read_output
 
@@ -28,9 +27,9 @@ def test_the_sample_is_sparse_overdispersed_and_seeded():
 
 @pytest.mark.parametrize("rows", [1, 50, 5000])
 def test_every_resampled_cell_is_a_cell_of_the_input(store, counts, rows, monkeypatch):
-    monkeypatch.setattr("nightbench.cells.stores.matrices._BLOCK_ENTRIES", 1000)
-    monkeypatch.setattr("nightbench.cells.stores.writing._TEXT_CHUNK_LENGTH", 999)
-    monkeypatch.setattr(resampling, "_POOL_ENTRIES", 2000)
+    monkeypatch.setattr("nightbench.cells.matrices._BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr("nightbench.cells.matrices._TEXT_CHUNK_LENGTH", 999)
+    monkeypatch.setattr(sample, "_POOL_ENTRIES", 2000)
     resample(store, "resampled.zarr", rows)
     resampled = read_output("resampled.zarr")
     drawn, given = set(map(tuple, resampled.X.toarray())), set(map(tuple, counts))

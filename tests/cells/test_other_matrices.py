@@ -13,13 +13,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from typer.testing import CliRunner
 
-from nightbench.cells import run_recipe
+from nightbench.cells import matrices, run_recipe
 from nightbench.cells.commands import app
-from nightbench.cells.recipe.dense_chunks import compress_rows
+from nightbench.cells.kernels import compress_rows
+from nightbench.cells.matrices import RowBlock
 from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import find_counts, load_counts
-from nightbench.cells.stores import writing
-from nightbench.cells.stores.matrices import RowBlock
 from nightbench.errors import InputError
 from nightbench.steps import Step
 from tests.support.cells import (
@@ -151,7 +150,7 @@ def log_normalized(counts):
 @pytest.mark.parametrize("chunk_length", [64, 2**18])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
 def test_all_genes_log_normalized(counts, monkeypatch, layout, chunk_length):
-    monkeypatch.setattr(writing, "_LOCAL_CHUNK_LENGTH", chunk_length)
+    monkeypatch.setattr(matrices, "_LOCAL_CHUNK_LENGTH", chunk_length)
     counts[[0, 40, 119]] = 0
     data = annotated(layout(counts))
     data.var["feature_types"] = ["Gene Expression"] * 149 + ["Antibody Capture"]
@@ -212,6 +211,6 @@ def test_blosc_reads_the_chunks_that_we_spell(rows, spare_rows, width, density, 
     matrix = sparse.csr_matrix(values)
     block = RowBlock(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint16), matrix.data)
     content = compress_rows(block, mean, std, rows + spare_rows, bytearray(b"used" * seed))
-    chunk = writing.ROWS_CODEC.decode(content)
+    chunk = matrices.ROWS_CODEC.decode(content)
     found = np.frombuffer(chunk, np.float32).reshape(rows + spare_rows, width)
     np.testing.assert_allclose(found[:rows], (values - mean) / std, rtol=1e-6)

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 import zarr
 
-from nightbench.cells import run_recipe
-from nightbench.cells.recipe import dense_chunks
-from nightbench.cells.recipe.verification import verify_output
-from nightbench.cells.stores.locations import Place
+from nightbench.cells import kernels, run_recipe
+from nightbench.cells.figures import verify_output
+from nightbench.cells.locations import Place
 from nightbench.errors import InputError
 from tests.support.cells import InlineEngine, assert_matches, dense_recipe, read_output, run
 
@@ -70,7 +69,7 @@ def test_a_full_disk_leaves_the_earlier_output(store, monkeypatch):
     def fail(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(dense_chunks, "compress_rows", fail)
+    monkeypatch.setattr(kernels, "compress_rows", fail)
     with pytest.raises(OSError, match="No space left"):
         run(store, n_top_genes=5)
     assert snapshot(".") == before

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from nightbench.cells import kernels
-from nightbench.cells.recipe.selection import choose_genes, score_genes
+from nightbench.cells.recipe import choose_genes, score_genes
 from nightbench.errors import InputError
 from tests.support.cells import (
     InlineEngine,

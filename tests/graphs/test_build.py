@@ -12,8 +12,8 @@ import pytest
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.graphs.build import BuildOptions, build_dataset
-from nightbench.graphs.store import staging, writer
-from nightbench.graphs.store.verify import verify_dataset
+from nightbench.graphs.store import writer
+from nightbench.graphs.store.reader import verify_dataset
 from tests.support.running import NIGHTBENCH, nightbench
 from tests.support.services import wait_for
 
@@ -80,16 +80,13 @@ def test_only_sound_parts_of_unchanged_systems_are_resumed(systems, tmp_path):
     assert verify_dataset(tmp_path / "out").n_graphs == 20
 
 
-@pytest.mark.parametrize(
-    ("module", "step"),
-    [(writer, "file_sha256"), (writer, "write_manifest"), (staging, "replace_directory")],
-)
-def test_a_kill_in_the_last_steps_leaves_the_old_dataset(systems, compact, module, step):
+@pytest.mark.parametrize("step", ["file_sha256", "write_manifest", "replace_directory"])
+def test_a_kill_in_the_last_steps_leaves_the_old_dataset(systems, compact, step):
     shutil.rmtree(systems / "sample3")
     before = contents(compact)
     if (child := os.fork()) == 0:
         try:
-            setattr(module, step, lambda *arguments: os.kill(os.getpid(), signal.SIGKILL))
+            setattr(writer, step, lambda *arguments: os.kill(os.getpid(), signal.SIGKILL))
             build_dataset(systems, compact, OPTIONS)
         finally:
             os._exit(1)

@@ -14,12 +14,12 @@ from scipy.spatial.distance import cdist
 from nightbench.errors import InputError
 from nightbench.graphs import FEATURE_NAMES, CompactGraphDataset
 from nightbench.graphs.build import BuildOptions, build_dataset
-from nightbench.graphs.docking import symmetry
+from nightbench.graphs.docking import poses
 from nightbench.graphs.docking.features import all_matches
 from nightbench.graphs.docking.molecules import read_molecules
 from nightbench.graphs.docking.protein import read_protein
 from nightbench.graphs.docking.sample import write_sample_systems
-from nightbench.graphs.store.verify import verify_dataset
+from nightbench.graphs.store.reader import verify_dataset
 from tests.support.graphs import poses_of, rmsd
 
 
@@ -66,7 +66,7 @@ def test_the_best_mapping_is_that_of_rdkit(tmp_path, smiles):
     crystal = molecule_from(smiles, tmp_path / "crystal.sdf")
     for seed in (2, 3, 4):
         pose = molecule_from(smiles, tmp_path / "pose.sdf", seed)
-        mapped = symmetry.Symmetry(pose, crystal).crystal_positions(pose.positions)
+        mapped = poses.Symmetry(pose, crystal).crystal_positions(pose.positions)
         ours = np.sqrt(np.square(mapped - pose.positions).sum(axis=1).mean())
         theirs = rdMolAlign.CalcRMS(*(Chem.RemoveHs(each.rdkit) for each in (pose, crystal)))
         assert ours == pytest.approx(theirs, abs=1e-4)
@@ -89,24 +89,24 @@ def test_ctrl_c_in_a_search_never_leaves_some_symmetries_out():
 def test_tautomers_match_and_isomers_do_not(tmp_path):
     crystal = molecule_from("O=c1cccc[nH]1", tmp_path / "crystal.sdf")
     tautomer = molecule_from("Oc1ccccn1", tmp_path / "pose.sdf")
-    mapped = symmetry.Symmetry(tautomer, crystal).crystal_positions(tautomer.positions)
+    mapped = poses.Symmetry(tautomer, crystal).crystal_positions(tautomer.positions)
     assert (mapped == crystal.positions).all()
     with pytest.raises(InputError, match=r"molecule 1.*not bonded as crystal\.sdf"):
-        symmetry.Symmetry(molecule_from("Oc1cccnc1", tmp_path / "pose.sdf"), crystal)
+        poses.Symmetry(molecule_from("Oc1cccnc1", tmp_path / "pose.sdf"), crystal)
     with pytest.raises(InputError, match=r"C6O1, but those of crystal\.sdf are C5N1O1"):
-        symmetry.Symmetry(molecule_from("Oc1ccccc1", tmp_path / "pose.sdf"), crystal)
+        poses.Symmetry(molecule_from("Oc1ccccc1", tmp_path / "pose.sdf"), crystal)
 
 
 def test_only_symmetries_of_the_core_count_towards_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(symmetry, "MAX_MAPPINGS", 5)
+    monkeypatch.setattr(poses, "MAX_MAPPINGS", 5)
     fluorinated = molecule_from("FC(F)(F)" + "C(F)(F)" * 6 + "F", tmp_path / "a.sdf")
     positions = fluorinated.positions
     assert (
-        symmetry.Symmetry(fluorinated, fluorinated).crystal_positions(positions) == positions
+        poses.Symmetry(fluorinated, fluorinated).crystal_positions(positions) == positions
     ).all()
     benzene = molecule_from("c1ccccc1", tmp_path / "b.sdf")
     with pytest.raises(InputError, match="more than 5 symmetries"):
-        symmetry.Symmetry(benzene, benzene)
+        poses.Symmetry(benzene, benzene)
 
 
 def test_features_of_a_ligand(tmp_path):

@@ -13,9 +13,10 @@ from nightbench.errors import NightbenchError
 from nightbench.graphs import CompactGraphDataset, CompactLoader
 from nightbench.graphs.docking.files import find_files
 from nightbench.graphs.docking.poses import pose_graphs
+from nightbench.graphs.settings import Pocket
 from nightbench.graphs.store.encoding import Encoder
-from nightbench.graphs.store.manifest import Pocket, read_manifest, write_manifest
-from nightbench.graphs.store.verify import verify_dataset
+from nightbench.graphs.store.manifest import read_manifest, write_manifest
+from nightbench.graphs.store.reader import verify_dataset
 from nightbench.graphs.store.writer import write_shards
 from tests.support.graphs import smoke
 from tests.support.running import nightbench

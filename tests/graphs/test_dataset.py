@@ -13,7 +13,7 @@ from torch_geometric.transforms import Center, Compose, RandomFlip, RandomJitter
 
 from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset, CompactLoader, MoveTogether, write_dataset
-from nightbench.graphs.store.verify import verify_dataset
+from nightbench.graphs.store.reader import verify_dataset
 from tests.support.graphs import assert_same_batches, assert_same_graphs, rmsd
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")

@@ -13,10 +13,9 @@ from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset, CompactLoader
 from nightbench.graphs.build import BuildOptions, build_dataset
 from nightbench.graphs.commands import app
-from nightbench.graphs.docking.molecules import read_molecules
-from nightbench.graphs.docking.scores import read_scores
+from nightbench.graphs.docking.molecules import read_molecules, read_scores
 from nightbench.graphs.labels import LabelTable
-from nightbench.graphs.store.verify import verify_dataset
+from nightbench.graphs.store.reader import verify_dataset
 from tests.graphs.test_protonation import as_mol2, embedded
 from tests.support.graphs import assert_same_batches
 

@@ -12,7 +12,7 @@ from torch_geometric.data import Data, InMemoryDataset
 from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset
 from nightbench.graphs.build import BuildOptions, build_dataset
-from nightbench.graphs.pt_files import read_pt_graphs
+from nightbench.graphs.pyg import read_pt_graphs
 from tests.support.graphs import assert_same_graphs
 
 

@@ -12,7 +12,7 @@ from torch_geometric.utils import sort_edge_index
 from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset, CompactLoader, write_dataset
 from nightbench.graphs.store import encoding
-from nightbench.graphs.store.verify import verify_dataset
+from nightbench.graphs.store.reader import verify_dataset
 from tests.support.graphs import assert_same_batches, assert_same_graphs
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")

@@ -10,10 +10,9 @@ import torch
 from torch_geometric.data import Data
 
 from nightbench.errors import InputError
-from nightbench.graphs import CompactGraphDataset, write_dataset
-from nightbench.graphs.loading import batches
-from nightbench.graphs.smoke import counters
-from nightbench.graphs.smoke.options import SmokeOptions, default_report
+from nightbench.graphs import CompactGraphDataset, counters, loader, write_dataset
+from nightbench.graphs.settings import SmokeOptions
+from nightbench.graphs.smoke import default_report
 from tests.support.graphs import smoke
 from tests.support.running import nightbench
 
@@ -123,7 +122,7 @@ def test_an_empty_dataset_fails(tmp_path):
 
 @pytest.mark.slow
 def test_a_stuck_worker_fails_after_the_timeout(sample_dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "shared_arrays", lambda plan: time.sleep(1.5))
+    monkeypatch.setattr(loader, "shared_arrays", lambda plan: time.sleep(1.5))
     flags = ["--worker-timeout-s", 0.2, "--max-batches", 1]
     report, _ = smoke(sample_dataset, tmp_path / "r.json", *flags, expect=1)
     assert "timed out" in report["error"]

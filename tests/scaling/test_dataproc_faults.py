@@ -2,12 +2,11 @@
 
 import pytest
 
+from nightbench.cells.locations import Place
 from nightbench.cells.scaling.steps import sweep_counts
 from nightbench.cells.steps import load_counts
-from nightbench.cells.stores.locations import Place
-from nightbench.clusters.dataproc import lifecycle
+from nightbench.clusters.dataproc import DataprocClusters, service
 from nightbench.clusters.dataproc.check import check_dataproc
-from nightbench.clusters.dataproc.clusters import DataprocClusters
 from nightbench.errors import InputError, NightbenchError
 from nightbench.settings.dataproc import DataprocSettings
 from nightbench.settings.loading import load_settings
@@ -184,7 +183,7 @@ def test_a_cluster_that_cannot_be_deleted_is_named_and_cleared_next_time(steered
 
 
 def test_deleting_gives_up_in_the_end(steered, cloud, caplog, monkeypatch):
-    monkeypatch.setattr(lifecycle, "DELETE_TIME_LIMIT_S", 0)
+    monkeypatch.setattr(service, "DELETE_TIME_LIMIT_S", 0)
     steered.run(worker_cores=[2], rows=[10])
     assert "is still there" in caplog.text
     cloud.clusters.clear()

@@ -4,7 +4,7 @@ import anndata
 import numpy as np
 
 from nightbench.cells import run_recipe
-from nightbench.cells.stores.locations import Place
+from nightbench.cells.locations import Place
 from tests.support.dataproc.nodes import PATIENT
 from tests.support.dataproc.server import BUCKET
 from tests.support.running import materialize, metadata_of

@@ -7,8 +7,8 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from nightbench.cells.scaling.job import JOB_PACKAGES, REPORT_PREFIX
-from nightbench.clusters.dataproc.executors import executor_properties
-from nightbench.clusters.shipping import package_zip
+from nightbench.clusters.dataproc.shapes import executor_properties
+from nightbench.clusters.spark import package_zip
 from nightbench.settings.dataproc import machine_cores
 from tests.support.dataproc import nodes
 from tests.support.services import REPOSITORY

@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 from nightbench.cells.scaling.figures import model_chart, scaling_figures
-from nightbench.cells.scaling.forecast import forecast
-from nightbench.cells.scaling.model import MAX_POINTS, Curve, fit_results
+from nightbench.cells.scaling.model import MAX_POINTS, Curve, fit_results, forecast
 from nightbench.cells.scaling.results import MAX_RESULT_ROWS, JobRow, read_results, write_results
 from nightbench.cells.scaling.steps import check_sweep, model_scaling
 from nightbench.errors import InputError

@@ -8,8 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nightbench.cells.scaling.forecast import forecast, interval, model_warnings
-from nightbench.cells.scaling.model import Curve, UnsupportedError, fit_results
+from nightbench.cells.scaling.model import (
+    Curve,
+    UnsupportedError,
+    fit_results,
+    forecast,
+    interval,
+    model_warnings,
+)
 from nightbench.cells.scaling.results import JobRow, read_results, write_results
 from nightbench.cells.scaling.steps import model_scaling
 from nightbench.errors import InputError

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from nightbench.cells import run_recipe
+from nightbench.cells.locations import Place
 from nightbench.cells.scaling.job import JOB_PACKAGES
-from nightbench.cells.stores.locations import Place
-from nightbench.clusters.shipping import package_zip
+from nightbench.clusters.spark import package_zip
 from nightbench.runtime.processes import supervised
 from tests.support.dataproc import nodes
 from tests.support.dataproc.server import BUCKET
@@ -37,7 +37,7 @@ from pyspark import SparkContext
 from nightbench.cells.scaling import job
 
 with SparkContext() as context:
-    job._report(slots=job._slots(context))
+    job._report(slots=job._slots(job.SparkEngine(context)))
 """
 
 

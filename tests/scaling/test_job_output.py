@@ -1,5 +1,5 @@
 from nightbench.cells.scaling.job import REPORT_PREFIX
-from nightbench.cells.scaling.job_output import _read_report
+from nightbench.cells.scaling.sweep import _read_report
 
 
 def test_a_report_is_read_though_sparks_log_goes_on_in_its_line():

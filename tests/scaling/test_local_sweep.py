@@ -11,11 +11,10 @@ import anndata
 import psutil
 import pytest
 
-from nightbench.cells.resample import resample
+from nightbench.cells.sample import resample
 from nightbench.cells.scaling import plan
 from nightbench.cells.scaling.results import read_results
-from nightbench.clusters.resident_driver import resident_driver
-from nightbench.clusters.spark_jobs import SparkJob
+from nightbench.clusters.spark import ResidentDriver, SparkJob
 from nightbench.errors import InputError, NightbenchError
 from tests.support.docs import code_blocks
 from tests.support.running import NIGHTBENCH, materialize, metadata_of, nightbench
@@ -163,7 +162,7 @@ def test_the_resident_driver_is_replaced_after_a_crash_or_a_hang(tmp_path, monke
     def run(order, time_limit_s=120):
         return driver.run(SparkJob("", [], [order]), time_limit_s)
 
-    with resident_driver(toy_session, tmp_path, threading.Event()) as driver:
+    with ResidentDriver(toy_session, tmp_path, threading.Event()) as driver:
         first = run("pid").output
         assert run("pid").output == first
         assert "was killed by SIGKILL" in run("crash").detail
@@ -177,6 +176,6 @@ def test_the_resident_driver_is_replaced_after_a_crash_or_a_hang(tmp_path, monke
 def test_a_driver_that_cannot_start_says_why(tmp_path):
     with (
         pytest.raises(NightbenchError, match="did not start: TypeError"),
-        resident_driver(abs, tmp_path, threading.Event()),
+        ResidentDriver(abs, tmp_path, threading.Event()),
     ):
         pass

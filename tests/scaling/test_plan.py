@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nightbench.cells.scaling.plan import plan_sweep
-from nightbench.cells.scaling.settings import SweepSettings
+from nightbench.cells.settings import SweepSettings
 from nightbench.errors import InputError
 from nightbench.settings.dataproc import DataprocSettings
 from nightbench.settings.loading import load_settings

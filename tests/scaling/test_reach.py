@@ -1,7 +1,6 @@
 """A time limit is a planned end, unless the cluster used to get further."""
 
-from nightbench.cells.scaling.reach import lost_reach
-from nightbench.cells.scaling.results import JobRow
+from nightbench.cells.scaling.results import JobRow, lost_reach
 
 
 def done(cores, rows):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from nightbench.cells.locations import Place
 from nightbench.cells.sample import write_sample
 from nightbench.cells.scaling.figures import scaling_table
-from nightbench.cells.scaling.folder import Run, claim_folder
-from nightbench.cells.scaling.inputs import prepare_inputs
+from nightbench.cells.scaling.results import Run, claim_folder
+from nightbench.cells.scaling.sweep import prepare_inputs
 from nightbench.cells.settings import CellsSettings
-from nightbench.cells.stores.locations import Place
 from nightbench.errors import InputError
 from tests.support.dataproc.server import BUCKET
 from tests.support.sweeps import outcomes, saved_rows, sweep

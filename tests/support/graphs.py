@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from nightbench.graphs.commands import app
 from nightbench.graphs.docking.files import find_files
 from nightbench.graphs.docking.poses import pose_graphs
-from nightbench.graphs.store.manifest import Pocket
+from nightbench.graphs.settings import Pocket
 
 
 def exact(value):

@@ -2,10 +2,10 @@
 
 import json
 
+from nightbench.cells.locations import Place
 from nightbench.cells.scaling.results import read_results
 from nightbench.cells.scaling.sweep import run_sweep
-from nightbench.cells.stores.locations import Place
-from nightbench.clusters.dataproc.clusters import DataprocClusters
+from nightbench.clusters.dataproc import DataprocClusters
 from nightbench.settings.loading import home_folder, load_settings
 from tests.support.dataproc.server import BUCKET
 

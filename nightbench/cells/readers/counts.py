@@ -1,6 +1,8 @@
-"""What every reader gives, and the checks that they share."""
+"""``Counts``, which every reader returns, and the checks and conversions that the readers share."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nightbench.cells.stores.annotations import copy_annotations, write_annotations
-from nightbench.cells.stores.arrays import Array
-from nightbench.cells.stores.locations import Place
-from nightbench.cells.stores.matrices import Matrix, RowBlock
+from nightbench.cells.locations import Place
+from nightbench.cells.matrices import Array, Entries, Matrix, RowBlock, gather_rows
+from nightbench.cells.stores import copy_annotations, write_annotations
 from nightbench.errors import InputError, NightbenchError, describe
+from nightbench.formats.messages import count
+
+MAX_CELLS = 200_000_000
+MAX_GENES = 5_000_000
+MAX_CHUNK_BYTES = 2**30
+"""One chunk of a Zarr array, decompressed."""
+
+_RAW, _LAYER = "--raw", "--layer"
+_MAX_NAMED = 12
+
+BATCH_ENTRIES = 2**21
 
 
 @dataclass(frozen=True)
@@ -112,3 +124,134 @@ def choose_genome(available: Sequence[str], wanted: str | None, source: str) -> 
         path=source,
         remedy="Choose one with --genome, or with genome in [cells].",
     )
+
+
+def check_shape(cells: int, genes: int, source: str) -> None:
+    if cells < 1 or genes < 1:
+        raise InputError(
+            f"the matrix is empty: it has {count(cells, 'cell')} and {count(genes, 'gene')}",
+            path=source,
+            remedy="Check that this is the right file.",
+        )
+    if cells > MAX_CELLS or genes > MAX_GENES:
+        raise InputError(
+            f"the matrix has {count(cells, 'cell')} and {count(genes, 'gene')}, "
+            f"and the limits are {MAX_CELLS:,} and {MAX_GENES:,}",
+            path=source,
+            remedy="Check that cells are rows, or split the matrix.",
+        )
+
+
+@dataclass(frozen=True)
+class MatrixChoice:
+    """Which of an input's matrices holds the counts. Without either, it is the main one."""
+
+    layer: str | None = None
+    raw: bool = False
+
+    def __post_init__(self) -> None:
+        if self.raw and self.layer is not None:
+            raise InputError("both a layer and raw were chosen", remedy="Choose one of them.")
+
+    def __str__(self) -> str:
+        """As the command's flags."""
+        return _RAW if self.raw else "" if self.layer is None else f"{_LAYER} {self.layer}"
+
+
+MAIN_MATRIX = MatrixChoice()
+
+
+def find_matrix(
+    root: Any, source: str, choice: MatrixChoice, main: str = "X"
+) -> tuple[Any, str, str]:
+    """The matrix, the key of its ``var``, and a sentence that names the other matrices."""
+    keys = {"": (main, "var")} if main in root else {}
+    for raw in ("raw.", "raw/"):  # Before AnnData 0.7, raw was no group.
+        if _has(root, f"{raw}X"):
+            keys[_RAW] = f"{raw}X", f"{raw}var"
+    for name in sorted(root.get("layers", [])):
+        keys[f"{_LAYER} {name}"] = f"layers/{name}", "var"
+    others = [flag for flag in keys if flag not in ("", str(choice))][:_MAX_NAMED]
+    hint = f"To use another of its matrices, give {' or '.join(others)}." if others else ""
+    if str(choice) in keys:
+        matrix, var = keys[str(choice)]
+        return root[matrix], var, hint
+    if str(choice):
+        raise lacking(choice, source, hint)
+    layers = ", ".join(root.get("layers", []))
+    raise InputError(
+        "there is no matrix X in this input" + (f", only the layers {layers}" if layers else ""),
+        path=source,
+        remedy=hint or "Give an AnnData object with the raw counts in X, or a 10x matrix.",
+    )
+
+
+def lacking(choice: MatrixChoice, source: str, hint: str = "") -> InputError:
+    return InputError(
+        f"there is no {'raw.X' if choice.raw else f'layer {choice.layer!r}'} in this input",
+        path=source,
+        remedy=hint or f"Leave out {_RAW if choice.raw else _LAYER}, or its key in [cells].",
+    )
+
+
+def sparse_layout(group: Any, source: str) -> tuple[tuple[int, int], bool]:
+    """The shape in cells and genes, and whether the matrix is stored by rows."""
+    attributes = dict(group.attrs)
+    layout = attributes.get("encoding-type", attributes.get("h5sparse_format", ""))
+    layout = layout.decode() if isinstance(layout, bytes) else layout
+    if layout not in ("csr_matrix", "csc_matrix", "csr", "csc"):
+        raise damaged(f"X is neither dense, CSR nor CSC, but {layout!r}", source)
+    cells, genes = map(int, attributes.get("shape", attributes.get("h5sparse_shape", ())))
+    check_shape(cells, genes, source)
+    return (cells, genes), layout.startswith("csr")
+
+
+def dense_shape(dataset: Any, source: str, *, by_genes: bool = False) -> tuple[int, int]:
+    if dataset.ndim != 2:
+        raise damaged("X is not a matrix", source)
+    cells, genes = dataset.shape[::-1] if by_genes else dataset.shape
+    check_shape(cells, genes, source)
+    check_numeric(dataset.dtype, source)
+    return cells, genes
+
+
+def _has(root: Any, key: str) -> bool:
+    """AnnData writes a raw of None as an array, in which nothing can be looked up."""
+    group, _, name = key.rpartition("/")
+    parent = root.get(group, ()) if group else root
+    return not hasattr(parent, "dtype") and name in parent
+
+
+def entries_of_columns(columns: Iterable[RowBlock], cells: int, source: str) -> Iterator[Entries]:
+    """The entries of a CSC matrix, whose blocks have genes where CSR has cells."""
+    first = 0
+    for offsets, rows, values in columns:
+        genes = np.repeat(np.arange(first, first + len(offsets) - 1), np.diff(offsets))
+        yield Entries(check_indices(rows, cells, source), genes, values)
+        first += len(offsets) - 1
+
+
+def sort_into_rows(
+    batches: Iterable[Entries], cells: int, expected_entries: int, dtype: np.dtype[Any]
+) -> Iterator[RowBlock]:
+    """Each batch is saved in the order of its cells; then each band of cells is collected."""
+    record = np.dtype([("cell", np.int32), ("gene", np.int32), ("value", dtype)])
+    height = max(1, min(cells, math.ceil(cells * BATCH_ENTRIES / max(1, expected_entries))))
+    tops = np.arange(0, cells + height, height)
+    with tempfile.TemporaryFile() as file:
+        band_positions = []
+        for batch in batches:
+            order = np.argsort(batch.cells, kind="stable")
+            records = np.empty(len(order), record)
+            records["cell"], records["gene"], records["value"] = (each[order] for each in batch)
+            starts = np.searchsorted(records["cell"], tops)
+            band_positions.append(file.tell() + starts * record.itemsize)
+            file.write(records.tobytes())
+        for band, top in enumerate(tops[:-1]):
+            content = bytearray()
+            for positions in band_positions:
+                file.seek(positions[band])
+                content += file.read(positions[band + 1] - positions[band])
+            records = np.frombuffer(content, record)
+            entries = Entries(records["cell"], records["gene"], records["value"])
+            yield gather_rows([entries], top, min(top + height, cells))

@@ -11,33 +11,25 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from nightbench.cells.limits import check_shape
-from nightbench.cells.readers.anndata_layout import (
-    MatrixChoice,
-    find_matrix,
-    lacking,
-    sparse_layout,
-)
+from nightbench.cells.matrices import Array, Entries, RowBlock, compressed_blocks, gather_rows
 from nightbench.cells.readers.counts import (
+    BATCH_ENTRIES,
     Counts,
+    MatrixChoice,
     check_layout,
     check_names,
-    check_numeric,
     check_offsets,
+    check_shape,
     choose_genome,
-    damaged,
-    reading,
-)
-from nightbench.cells.readers.reordering import (
-    BATCH_ENTRIES,
-    compressed_blocks,
+    dense_shape,
     entries_of_columns,
+    find_matrix,
+    lacking,
+    reading,
     sort_into_rows,
+    sparse_layout,
 )
-from nightbench.cells.stores.annotations import as_text, read_annotations
-from nightbench.cells.stores.arrays import Array
-from nightbench.cells.stores.hdf5_files import open_for_reading
-from nightbench.cells.stores.matrices import Entries, RowBlock, gather_rows
+from nightbench.cells.stores import as_text, open_for_reading, read_annotations
 from nightbench.errors import InputError
 
 _EXPECTED = "an .h5ad, .loom or 10x .h5 file"
@@ -85,7 +77,7 @@ def _read_anndata(file: Any, source: str, choice: MatrixChoice) -> Counts:
     element, var_key, others = find_matrix(file, source, choice)
     blocks: Blocks
     if isinstance(element, h5py.Dataset):
-        cells, genes = _dense_shape(element, source)
+        cells, genes = dense_shape(element, source)
         blocks = partial(_dense_rows, element, source)
     else:
         (cells, genes), by_rows = sparse_layout(element, source)
@@ -98,7 +90,7 @@ def _read_anndata(file: Any, source: str, choice: MatrixChoice) -> Counts:
 
 def _read_loom(file: Any, source: str, choice: MatrixChoice) -> Counts:
     element, _, others = find_matrix(file, source, choice, main="matrix")
-    cells, genes = _dense_shape(element, source, by_genes=True)
+    cells, genes = dense_shape(element, source, by_genes=True)
     var = _loom_table(file.get("row_attrs", {}), genes, _LOOM_GENE_NAMES)
     obs = _loom_table(file.get("col_attrs", {}), cells, _LOOM_CELL_NAMES)
     blocks = partial(_dense_rows, element, source, by_genes=True)
@@ -116,15 +108,6 @@ def _loom_table(group: Any, rows: int, index_names: tuple[str, ...]) -> pd.DataF
             columns[name] = list(map(html.unescape, as_text(values))) if is_text else values
     index = next((columns.pop(name) for name in index_names if name in columns), range(rows))
     return pd.DataFrame(columns, index=list(map(str, index)))
-
-
-def _dense_shape(dataset: Any, source: str, *, by_genes: bool = False) -> tuple[int, int]:
-    if dataset.ndim != 2:
-        raise damaged("X is not a matrix", source)
-    cells, genes = dataset.shape[::-1] if by_genes else dataset.shape
-    check_shape(cells, genes, source)
-    check_numeric(dataset.dtype, source)
-    return cells, genes
 
 
 def _read_cell_ranger(group: Any, name: str, source: str) -> Counts:
@@ -158,7 +141,7 @@ def _sparse_lines(group: Any, lines: int, source: str) -> Blocks:
         with reading(source, _EXPECTED):
             return indices[start:stop], data[start:stop]
 
-    return partial(compressed_blocks, offsets, read)
+    return partial(compressed_blocks, offsets, read, BATCH_ENTRIES)
 
 
 def _rows_of_columns(columns: Blocks, data: Any, cells: int, source: str) -> Iterator[RowBlock]:
@@ -167,7 +150,7 @@ def _rows_of_columns(columns: Blocks, data: Any, cells: int, source: str) -> Ite
 
 
 def _dense_rows(dataset: Any, source: str, *, by_genes: bool = False) -> Iterator[RowBlock]:
-    cells, genes = _dense_shape(dataset, source, by_genes=by_genes)
+    cells, genes = dense_shape(dataset, source, by_genes=by_genes)
     height = max(1, 4 * BATCH_ENTRIES // genes)
     for top in range(0, cells, height):
         with reading(source, _EXPECTED):

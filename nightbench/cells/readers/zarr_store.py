@@ -10,28 +10,31 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from nightbench.cells.limits import MAX_CHUNK_BYTES, check_shape
-from nightbench.cells.readers.anndata_layout import (
-    MAIN_MATRIX,
-    MatrixChoice,
-    find_matrix,
-    sparse_layout,
+from nightbench.cells.locations import Place
+from nightbench.cells.matrices import (
+    Codec,
+    DenseMatrix,
+    Matrix,
+    RowBlock,
+    SparseMatrix,
+    StoredArray,
 )
 from nightbench.cells.readers.counts import (
+    MAIN_MATRIX,
+    MAX_CHUNK_BYTES,
     Counts,
+    MatrixChoice,
     check_layout,
     check_names,
-    check_numeric,
     check_offsets,
-    damaged,
+    dense_shape,
+    entries_of_columns,
+    find_matrix,
     reading,
+    sort_into_rows,
+    sparse_layout,
 )
-from nightbench.cells.readers.reordering import entries_of_columns, sort_into_rows
-from nightbench.cells.stores.annotations import read_annotations
-from nightbench.cells.stores.arrays import Codec, StoredArray
-from nightbench.cells.stores.locations import Place
-from nightbench.cells.stores.matrices import DenseMatrix, Matrix, RowBlock, SparseMatrix
-from nightbench.cells.stores.staging import read_label
+from nightbench.cells.stores import read_annotations, read_label
 from nightbench.errors import InputError
 
 # Past this many values in one row of chunks, a dense matrix is not read by rows.
@@ -78,14 +81,10 @@ def open_rows(store: Place, shape: tuple[int, int]) -> SparseMatrix:
 
 
 def open_dense(store: Place, element: Any, *, is_ours: bool) -> DenseMatrix:
-    if element.ndim != 2:
-        raise damaged("X is not a matrix", store.url)
-    cells, genes = element.shape
-    check_shape(cells, genes, store.url)
-    check_numeric(element.dtype, store.url)
+    shape = dense_shape(element, store.url)
     # Zarr leaves out a chunk of zeros. Nightbench never does.
     fill_value = None if is_ours else float(element.fill_value or 0)
-    return DenseMatrix((cells, genes), replace(_describe(store, element), fill_value=fill_value))
+    return DenseMatrix(shape, replace(_describe(store, element), fill_value=fill_value))
 
 
 def _open_sparse(store: Place, group: Any, shape: tuple[int, int]) -> SparseMatrix:

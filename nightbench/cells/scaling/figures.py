@@ -7,10 +7,8 @@ from statistics import median
 
 import numpy as np
 
-from nightbench.cells.scaling.forecast import Forecast
-from nightbench.cells.scaling.model import Fit, ScalingModel
+from nightbench.cells.scaling.model import CONFIDENCE, Fit, Forecast, ScalingModel
 from nightbench.cells.scaling.results import JobRow, durations_by_size
-from nightbench.cells.scaling.uncertainty import CONFIDENCE
 from nightbench.figures import Cell, Chart, Table, Trace
 from nightbench.formats.messages import count
 

@@ -7,13 +7,11 @@ than the packages in ``JOB_PACKAGES``.
 import argparse
 import json
 import sys
-from typing import Any
 
-from nightbench.cells.engines.spark import SparkEngine
-from nightbench.cells.engines.tasks import Engine
-from nightbench.cells.readers.opening import open_counts
-from nightbench.cells.recipe.running import run_recipe
-from nightbench.cells.stores.locations import Place
+from nightbench.cells.engines import Engine, SparkEngine
+from nightbench.cells.locations import Place
+from nightbench.cells.readers import open_counts
+from nightbench.cells.recipe import run_recipe
 from nightbench.errors import describe
 from nightbench.formats.hashing import hash_value
 
@@ -39,10 +37,10 @@ JOB_PACKAGES = [
 ]
 
 
-def run_job(engine: Engine, context: Any, arguments: list[str]) -> None:
+def run_job(engine: Engine, arguments: list[str]) -> None:
     """``context`` is the engine's SparkContext, if it has one."""
     options = _parse(arguments)
-    slots_at_first = _slots(context) if context else engine.cores
+    slots_at_first = _slots(engine)
     try:
         result = run_recipe(
             options.counts,
@@ -57,7 +55,7 @@ def run_job(engine: Engine, context: Any, arguments: list[str]) -> None:
     _report(
         compute_s=round(result.seconds, 6),
         genes_hash=_genes_hash(options.output),
-        slots=min(slots_at_first, _slots(context)) if context else slots_at_first,
+        slots=min(slots_at_first, _slots(engine)),
     )
 
 
@@ -65,7 +63,7 @@ def main(arguments: list[str]) -> None:
     from pyspark import SparkConf, SparkContext
 
     with SparkContext(conf=SparkConf().setAppName("nightbench-zheng17")) as context:
-        run_job(SparkEngine(context, _parse(arguments).cores), context, arguments)
+        run_job(SparkEngine(context, _parse(arguments).cores), arguments)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -78,9 +76,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def _slots(context: Any) -> int:
+def _slots(engine: Engine) -> int:
     """The scheduler's own count. ``defaultParallelism`` can be set, and is never under 2."""
-    spark = context._jsc.sc()
+    if not isinstance(engine, SparkEngine):
+        return engine.cores
+    spark = engine.context._jsc.sc()
     return int(spark.maxNumConcurrentTasks(spark.resourceProfileManager().defaultResourceProfile()))
 
 

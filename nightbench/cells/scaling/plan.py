@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbench.cells.scaling.settings import SweepSettings
+from nightbench.cells.settings import SweepSettings
 from nightbench.clusters.dataproc.shapes import (
     LONGEST_LIFETIME_S,
     SHORTEST_LIFETIME_S,
@@ -127,7 +127,7 @@ def _check_locations(settings: SweepSettings, *, on_dataproc: bool) -> None:
         )
     if settings.script and not settings.script.endswith(".py"):
         raise InputError("Spark needs a .py file", path=settings.script, remedy="Rename it.")
-    files = [settings.script, *settings.script_files] if settings.script else []
+    files = settings.script_paths
     for file in files:
         if "://" in file or not Path(file).is_file():
             remedy = "Check script and script_files in [cells]."

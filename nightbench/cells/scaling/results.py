@@ -1,21 +1,37 @@
-"""The results file of a sweep: one row for each job."""
+"""The files that sweeps keep: a row for each job, and the state that a later sweep needs."""
 
-from collections.abc import Iterable
+import logging
+import secrets
+import shutil
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
+from typing import Annotated
 
-from nightbench.cells.scaling.settings import MAX_ROWS, MAX_WORKER_CORES
+from pydantic import BaseModel, Field, ValidationError
+
+from nightbench.cells.settings import MAX_ROWS, MAX_WORKER_CORES
 from nightbench.errors import InputError
-from nightbench.formats.json_files import refuse_newer
+from nightbench.formats.atomic import write_json, write_text
+from nightbench.formats.hashing import hash_value
+from nightbench.formats.json_files import read_versioned_json, refuse_newer
 from nightbench.formats.messages import count
 from nightbench.formats.rows import Row
 from nightbench.formats.tables import read_table, write_csv
+from nightbench.runtime.locks import waited_lock
 
 FORMAT_VERSION = 1
 FAILED_DURATION = -1
 MAX_RESULT_ROWS = 100_000
 SHORTEST_DURATION_S = 1e-6
 LONGEST_DURATION_S = 1e9
+
+RUN_FORMAT = "%Y%m%d-%H%M%S"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -143,3 +159,125 @@ def _duration(row: Row) -> float:
             "Give its duration, or mark it with False under success.",
         )
     return seconds
+
+
+class _State(BaseModel):
+    format_version: int = FORMAT_VERSION
+    token: str = Field(default_factory=lambda: secrets.token_hex(8))
+    unfinished: dict[str, Annotated[str, Field(pattern=r"^\d{8}-\d{6}$")]] = {}
+    """The run of each interrupted sweep, by the hash of all that decides its results."""
+
+
+class Run:
+    """The rows of one sweep, saved as they arrive from the clusters' threads."""
+
+    def __init__(self, name: str, file: Path, rows: list[JobRow]) -> None:
+        self.name = name
+        self.file = file
+        self.rows = rows
+        self.resumed_rows = len(rows)
+        self._saving = threading.Lock()
+
+    def add(self, row: JobRow) -> None:
+        with self._saving:
+            order = attrgetter("worker_cores", "input_row_count", "repeat")
+            self.rows = sorted([*self.rows, row], key=order)
+            write_results(self.file, self.rows)
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    root: Path
+    _state: _State
+
+    @property
+    def scratch(self) -> Path:
+        """Empty when a sweep starts, and deleted when it ends."""
+        return self.root / "scratch"
+
+    @property
+    def owner(self) -> str:
+        """Marks what this folder's sweeps make in the cloud. A copy elsewhere is another owner."""
+        return "nb-" + hash_value([self._state.token, str(self.root.resolve())])
+
+    @contextmanager
+    def run(self, key: str, *, fresh: bool) -> Iterator[Run]:
+        """Resume the sweep of this key, or begin one. It is finished if the block succeeds."""
+        name = None if fresh else self._state.unfinished.get(key)
+        if name and self._results(name).exists():
+            # A failure may have been mended since, so it is tried again. A time limit has not.
+            rows = read_results(self._results(name))
+            rows = [row for row in rows if row.success or row.timed_out]
+            _log.info("Resuming sweep %s; finished jobs: %d", name, len(rows))
+        else:
+            name, rows = self._new_name(), []
+        write_results(self._results(name), rows)
+        self._state.unfinished[key] = name
+        self.save()
+        yield Run(name, self._results(name), rows)
+        del self._state.unfinished[key]
+        self.save()
+
+    def save(self) -> None:
+        write_text(self.root / "state.json", self._state.model_dump_json(indent=2))
+
+    def _results(self, name: str) -> Path:
+        return self.root / f"results-{name}.csv"
+
+    def _new_name(self) -> str:
+        start = datetime.now(UTC)
+        while self._results(f"{start:{RUN_FORMAT}}").exists():
+            start += timedelta(seconds=1)
+        return f"{start:{RUN_FORMAT}}"
+
+
+@contextmanager
+def claim_folder(root: Path) -> Iterator[SweepFolder]:
+    """One sweep at a time holds a folder, so anything else with its mark is a dead one's."""
+    root.mkdir(parents=True, exist_ok=True)
+    with waited_lock(root / "lock", f"the sweep that is running in {root}"):
+        folder = SweepFolder(root, _read_state(root / "state.json"))
+        folder.save()
+        shutil.rmtree(folder.scratch, ignore_errors=True)
+        folder.scratch.mkdir(exist_ok=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder.scratch, ignore_errors=True)
+
+
+def _read_state(file: Path) -> _State:
+    if not file.exists():
+        return _State()
+    content = read_versioned_json(file, FORMAT_VERSION)
+    try:
+        return _State.model_validate(content)
+    except ValidationError:
+        raise InputError(
+            "this file is damaged", path=file, remedy="Delete it; the results files stay."
+        ) from None
+
+
+def lost_reach(jobs: Sequence[JobRow], file: Path) -> list[str]:
+    """``file`` keeps the most rows that each cluster has finished, under equal settings."""
+    earlier = read_versioned_json(file, FORMAT_VERSION)["rows"] if file.exists() else {}
+    most = {int(cores): rows for cores, rows in earlier.items()}
+    lost = []
+    for cores in sorted({job.worker_cores for job in jobs}):
+        own = [job for job in jobs if job.worker_cores == cores]
+        reached = max((job.input_row_count for job in own if job.success), default=0)
+        most[cores] = max(most.get(cores, 0), reached)
+        if reached == most[cores] or any(job.failed for job in own):
+            continue
+        last = max(own, key=lambda job: job.input_row_count)
+        cause, limit = (
+            (last.error, "job_time_limit")
+            if last.timed_out
+            else ("took too long to go on", "stop_if_duration_exceeds")
+        )
+        lost.append(
+            f"{last.name}: {cause}, though this cluster used to finish {most[cores]:,} rows. "
+            f"Find what got slower, or raise cells.{limit}."
+        )
+    write_json(file, {"format_version": FORMAT_VERSION, "rows": most})
+    return lost

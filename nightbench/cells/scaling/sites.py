@@ -1,60 +1,60 @@
-"""Where a sweep's clusters run: what every site offers, and this machine as one."""
+"""The sites where a sweep's clusters run: this machine, or Dataproc."""
 
 import logging
+import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
 
 import numpy as np
 from anndata import AnnData
 from scipy.sparse import csr_matrix
 
-from nightbench.cells.engines.pool import ProcessEngine
-from nightbench.cells.engines.spark import JAVA_REMEDY, SparkEngine, java_is_installed, local_spark
-from nightbench.cells.engines.tasks import Engine
-from nightbench.cells.recipe.running import run_recipe
+from nightbench.cells.engines import (
+    JAVA_REMEDY,
+    EngineName,
+    java_is_installed,
+    local_spark,
+    start_engine,
+)
+from nightbench.cells.locations import Place
+from nightbench.cells.recipe import run_recipe
 from nightbench.cells.scaling import job
-from nightbench.cells.scaling.folder import SweepFolder
 from nightbench.cells.scaling.plan import PlannedCluster
-from nightbench.cells.scaling.results import JobRow
+from nightbench.cells.scaling.results import JobRow, SweepFolder
 from nightbench.cells.settings import CellsSettings
-from nightbench.cells.stores.locations import Place
-from nightbench.clusters.local_spark import SubmittingCluster
-from nightbench.clusters.resident_driver import RunJob, resident_driver
-from nightbench.clusters.spark_jobs import SparkCluster, SparkJob
+from nightbench.clusters.dataproc import DataprocClusters
+from nightbench.clusters.dataproc.shapes import choose_shape, cluster_request
+from nightbench.clusters.spark import (
+    ResidentDriver,
+    RunJob,
+    SparkCluster,
+    SparkJob,
+    SubmittingCluster,
+    package_zip,
+)
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.runtime.locks import measurement_lock
 from nightbench.runtime.machine import this_machine
 
+# These say how a sweep is driven, not what it measures, so they may change before it resumes.
+_DRIVING_KEYS = {"max_core_hours", "clusters_at_once", "start_time_limit", "poll_interval"}
+# Of an executor's memory. The recipe works in Python, and its JVM only hands out tasks.
+_RECIPES_PYTHON_SHARE = 0.75
+_SPARKS_PYTHON_SHARE = 0.1
 _log = logging.getLogger(__name__)
 
 
-class Site(Protocol):
-    engine: str
-    identity: object
-    """A sweep resumes only where this is the same."""
-    clusters_at_once: int
-    inputs: str
-    """Where resampled inputs stay from one sweep to the next."""
-    outputs: str
-    """Where outputs go that nobody wants to keep."""
-    warnings: list[str]
-
-    def reserved(self) -> AbstractContextManager[None]:
-        """Clear what a killed sweep left, and make the site ready."""
-
-    def cluster(
-        self, planned: PlannedCluster, run: str, stop: threading.Event
-    ) -> AbstractContextManager[SparkCluster]: ...
-
-    def job(self, row: JobRow) -> SparkJob: ...
-
-
 class LocalSite:
+    """This machine, which runs one cluster at a time.
+
+    A sweep resumes only on a site with the same ``identity``. Resampled inputs stay in ``inputs``
+    between sweeps, and outputs that the user does not keep go to ``outputs``.
+    """
+
     clusters_at_once = 1
 
     def __init__(self, settings: CellsSettings, folder: SweepFolder) -> None:
@@ -81,7 +81,7 @@ class LocalSite:
 
             def start() -> SparkCluster:
                 session = partial(_warm_session, self.engine, planned.cores, config, self._scratch)
-                return stack.enter_context(resident_driver(session, self._scratch, stop))
+                return stack.enter_context(ResidentDriver(session, self._scratch, stop))
 
             try:
                 driver = start()
@@ -99,7 +99,70 @@ class LocalSite:
     def job(self, row: JobRow) -> SparkJob:
         settings = self._settings
         script = settings.script or job.__file__
-        return SparkJob(script, settings.script_files, arguments_for(row, settings))
+        return SparkJob(script, settings.script_files, _job_arguments(row, settings))
+
+
+class DataprocSite:
+    """Dataproc, with the same attributes and methods as ``LocalSite``."""
+
+    engine = "dataproc"
+
+    def __init__(self, settings: CellsSettings, dataproc: DataprocClusters, owner: str) -> None:
+        self._settings = settings
+        self._dataproc = dataproc
+        self._owner = owner
+        root = f"gs://{dataproc.bucket}/nightbench/{owner}"
+        self._scratch = f"{root}/scratch"
+        self.identity: object = dataproc.model_dump(exclude=_DRIVING_KEYS)
+        self.clusters_at_once = dataproc.clusters_at_once
+        self.inputs = f"{root}/inputs"
+        self.outputs = f"{self._scratch}/outputs"
+        self.warnings: list[str] = []
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Delete what a killed sweep left, and upload the jobs' code for the block."""
+        self._dataproc.delete_leftovers(self._owner)
+        storage = self._dataproc.storage()
+        storage.check_access(self._dataproc.bucket)
+        discard(self._scratch)
+        try:
+            self._script, *self._python_files = (
+                storage.upload(f"{self._scratch}/code/{name}", content)
+                for name, content in self._code().items()
+            )
+            yield
+        finally:
+            discard(self._scratch)
+
+    @contextmanager
+    def cluster(
+        self, planned: PlannedCluster, run: str, stop: threading.Event
+    ) -> Iterator[SparkCluster]:
+        name = f"nightbench-{run}-{planned.cores}c-{secrets.token_hex(3)}"
+        request = cluster_request(
+            self._dataproc,
+            choose_shape(planned.cores, self._dataproc),
+            name=name,
+            owner=self._owner,
+            lifetime_s=planned.lifetime_s,
+            pip_packages=[] if self._settings.script else job.JOB_PACKAGES,
+            python_share=_SPARKS_PYTHON_SHARE if self._settings.script else _RECIPES_PYTHON_SHARE,
+        )
+        with self._dataproc.cluster(request, stop) as cluster:
+            yield cluster
+
+    def job(self, row: JobRow) -> SparkJob:
+        return SparkJob(self._script, self._python_files, _job_arguments(row, self._settings))
+
+    def _code(self) -> dict[str, bytes]:
+        """The script first, then what it imports."""
+        if self._settings.script:
+            return {file.name: file.read_bytes() for file in map(Path, self._settings.script_paths)}
+        return {"zheng17.py": Path(job.__file__).read_bytes(), "nightbench.zip": package_zip()}
+
+
+Site = LocalSite | DataprocSite
 
 
 def discard(location: str) -> None:
@@ -110,7 +173,7 @@ def discard(location: str) -> None:
         _log.warning("Could not delete %s: %s", location, describe(error))
 
 
-def arguments_for(row: JobRow, settings: CellsSettings) -> list[str]:
+def _job_arguments(row: JobRow, settings: CellsSettings) -> list[str]:
     arguments = [row.input_path, row.output_path]
     if not settings.script:
         arguments += [f"--cores={row.worker_cores}", f"--n-top-genes={settings.n_top_genes}"]
@@ -121,29 +184,19 @@ def arguments_for(row: JobRow, settings: CellsSettings) -> list[str]:
 
 @contextmanager
 def _warm_session(
-    engine_name: str, cores: int, config: dict[str, str], scratch: Path
+    name: EngineName, cores: int, config: dict[str, str], scratch: Path
 ) -> Iterator[RunJob]:
-    with ExitStack() as stack:
-        context = None
-        if engine_name == "spark":
-            context = stack.enter_context(local_spark(cores, config)).sparkContext
-        engine = (
-            SparkEngine(context, cores) if context else stack.enter_context(ProcessEngine(cores))
-        )
-        _rehearse(engine, scratch)
-        yield partial(job.run_job, engine, context)
+    """Start an engine and run a tiny input, so that no timed job pays for compiling the kernels."""
+    counts = np.random.default_rng(0).poisson(np.linspace(0.1, 2, 200), (16 * cores, 200))
+    with start_engine(name, cores, _log.warning, partial(local_spark, config=config)) as engine:
+        with TemporaryDirectory(dir=scratch) as folder:
+            store = Path(folder, "counts.zarr")
+            AnnData(csr_matrix(counts.astype(np.float32))).write_zarr(store)
+            run_recipe(store, Path(folder, "output"), n_top_genes=10, engine=engine)
+        yield partial(job.run_job, engine)
 
 
-def _rehearse(engine: Engine, scratch: Path) -> None:
-    """Cold workers, with kernels yet to compile, would make the first input look slow."""
-    counts = np.random.default_rng(0).poisson(np.linspace(0.1, 2, 200), (16 * engine.cores, 200))
-    with TemporaryDirectory(dir=scratch) as folder:
-        store = Path(folder, "counts.zarr")
-        AnnData(csr_matrix(counts.astype(np.float32))).write_zarr(store)
-        run_recipe(store, Path(folder, "output"), n_top_genes=10, engine=engine)
-
-
-def _choose_engine(settings: CellsSettings) -> tuple[str, list[str]]:
+def _choose_engine(settings: CellsSettings) -> tuple[EngineName, list[str]]:
     if settings.engine == "processes" and not settings.script:
         return "processes", []
     if java_is_installed():

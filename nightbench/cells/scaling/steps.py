@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nightbench.cells.scaling.reach import lost_reach
-from nightbench.cells.scaling.results import JobRow, durations_by_size, read_results
+from nightbench.cells.scaling.results import JobRow, durations_by_size, lost_reach, read_results
 from nightbench.cells.settings import CellsSettings
-from nightbench.clusters.dataproc.clusters import DataprocClusters
+from nightbench.clusters.dataproc import DataprocClusters
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.messages import first_few
@@ -28,8 +27,7 @@ def sweep_counts(
     step: Step, settings: CellsSettings, dataproc: DataprocClusters | None, home: Path
 ) -> Outcome:
     from nightbench.cells.scaling.figures import scaling_chart, scaling_table
-    from nightbench.cells.scaling.inputs import Counts
-    from nightbench.cells.scaling.sweep import run_sweep
+    from nightbench.cells.scaling.sweep import Counts, run_sweep
 
     counts = Counts.of(step, settings)
     sweep = run_sweep(settings, dataproc, home / SWEEPS_FOLDER, counts)
@@ -101,8 +99,13 @@ def model_scaling(step: Step) -> Outcome:
         model_table,
         scaling_table,
     )
-    from nightbench.cells.scaling.forecast import forecast, model_warnings
-    from nightbench.cells.scaling.model import TooFewPointsError, UnsupportedError, fit_results
+    from nightbench.cells.scaling.model import (
+        TooFewPointsError,
+        UnsupportedError,
+        fit_results,
+        forecast,
+        model_warnings,
+    )
 
     (results,) = step.inputs["spark_scaling_table"].glob("results-*.csv")
     try:

@@ -1,8 +1,10 @@
 """Runs a sweep: one cluster of each size, and on it each input in rising order."""
 
 import hashlib
+import json
 import logging
 import math
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -10,24 +12,55 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nightbench.cells.scaling.folder import Run, SweepFolder, claim_folder
-from nightbench.cells.scaling.inputs import Counts, SweepInput, prepare_inputs
-from nightbench.cells.scaling.job_output import completed
+from pydantic import BaseModel, FiniteFloat
+
+from nightbench.cells.locations import Place
+from nightbench.cells.readers import count_rows
+from nightbench.cells.sample import resample
+from nightbench.cells.scaling.job import REPORT_PREFIX
 from nightbench.cells.scaling.plan import Plan, PlannedCluster, plan_sweep
-from nightbench.cells.scaling.results import JobRow, slot_warnings
-from nightbench.cells.scaling.sites import LocalSite, Site, discard
-from nightbench.cells.settings import CellsSettings
-from nightbench.cells.stores.locations import Place
-from nightbench.clusters.dataproc.clusters import DataprocClusters
-from nightbench.clusters.shipping import package_zip
-from nightbench.clusters.spark_jobs import JobEnd, SparkCluster, Stopped
-from nightbench.errors import NightbenchError, describe
+from nightbench.cells.scaling.results import JobRow, Run, claim_folder, slot_warnings
+from nightbench.cells.scaling.sites import DataprocSite, LocalSite, Site, discard
+from nightbench.cells.settings import ROWS_PLACEHOLDER, CellsSettings
+from nightbench.cells.steps import find_counts, load_counts
+from nightbench.clusters.dataproc import DataprocClusters
+from nightbench.clusters.spark import JobEnd, SparkCluster, Stopped, package_zip
+from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.hashing import hash_paths, hash_value
+from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
 from nightbench.redaction import redact
 from nightbench.settings.dataproc import DataprocSettings
+from nightbench.steps import Step
 
+_SOURCE_FILE = "source.txt"
+
+_ERROR_CHARACTERS = 1000
+_EXCEPTION_LINE = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
+_SPARK_LOG_LINE = re.compile(r"\d\d/\d\d/\d\d \d\d:\d\d:\d\d (?:INFO|WARN) ")
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Counts:
+    location: str
+    data_hash: str
+
+    @classmethod
+    def of(cls, step: Step, settings: CellsSettings) -> "Counts":
+        """The matrix of ``count_matrices``, for a step downstream of it."""
+        source = step.source and step.source.input_hash
+        return cls(find_counts(step), hash_value([source, settings.genome]))
+
+
+@dataclass(frozen=True)
+class SweepInput:
+    rows: int
+    location: str
+    name: str
+    """What its outputs are named after."""
+    resampled: bool
+    data_hash: str
 
 
 @dataclass(frozen=True)
@@ -57,9 +90,13 @@ def run_sweep(
     """
     plan = plan_sweep(settings, dataproc or DataprocSettings())
     plan.refuse_if_too_costly()
-    code = [hashlib.sha256(package_zip()).hexdigest(), _script_hash(settings)]
+    code = [hashlib.sha256(package_zip()).hexdigest(), hash_paths(map(Path, settings.script_paths))]
     with claim_folder(root) as folder:
-        site = _choose_site(settings, dataproc, folder)
+        site = (
+            DataprocSite(settings, dataproc, folder.owner)
+            if dataproc
+            else LocalSite(settings, folder)
+        )
         with site.reserved():
             inputs = prepare_inputs(settings, counts, site.inputs, folder.scratch)
             data = [each.data_hash for each in inputs]
@@ -69,21 +106,6 @@ def run_sweep(
                 _Clusters(settings, site, inputs, run, threading.Event()).work(plan.clusters)
     warnings = [*plan.warnings, *site.warnings, *slot_warnings(run.rows)]
     return Sweep(run.name, run.file, run.rows, run.resumed_rows, plan, data[-1], setting, warnings)
-
-
-def _script_hash(settings: CellsSettings) -> str:
-    files = [settings.script, *settings.script_files] if settings.script else []
-    return hash_paths(map(Path, files))
-
-
-def _choose_site(
-    settings: CellsSettings, dataproc: DataprocClusters | None, folder: SweepFolder
-) -> Site:
-    if dataproc is None:
-        return LocalSite(settings, folder)
-    from nightbench.cells.scaling.dataproc_site import DataprocSite
-
-    return DataprocSite(settings, dataproc, folder.owner)
 
 
 @dataclass(frozen=True)
@@ -180,3 +202,108 @@ class _Clusters:
         self.run.add(row)
         result = format_quantity(row.duration, "s") if row.success else row.error
         _log.info("%s: %s", row.name, result)
+
+
+def prepare_inputs(
+    settings: CellsSettings, counts: Counts | None, cache: str, scratch: Path
+) -> list[SweepInput]:
+    """All are ready and checked before the first cluster starts to cost money."""
+    if template := settings.input_template:
+        return [_given(template, rows, settings) for rows in settings.rows]
+    counts = counts or _load(settings, scratch / "counts")
+    _keep_only_samples_of(counts, Place.of(cache))
+    return [_resampled(counts, rows, cache) for rows in settings.rows]
+
+
+def _load(settings: CellsSettings, folder: Path) -> Counts:
+    folder.mkdir()
+    source = load_counts(Step(folder, {}, folder), settings).source
+    if source and source.sample:
+        _log.info("There is no input in [cells], so this sweeps over generated sample data")
+    return Counts.of(Step(folder, {"count_matrices": folder}, folder, source), settings)
+
+
+def _given(template: str, rows: int, settings: CellsSettings) -> SweepInput:
+    location = template.replace(ROWS_PLACEHOLDER, str(rows)).rstrip("/")
+    remedy = "Check input_template and rows in [cells]."
+    place = Place.of(location)
+    if not place.exists():
+        raise InputError(f"there is no input of {count(rows, 'row')}", path=location, remedy=remedy)
+    # A team's script may read formats that we cannot.
+    if not settings.script and (found := count_rows(location, genome=settings.genome)) != rows:
+        raise InputError(
+            f"this has {count(found, 'row')}, not {rows:,}", path=location, remedy=remedy
+        )
+    name = location.rpartition("/")[2]
+    if ROWS_PLACEHOLDER not in template.rstrip("/").rpartition("/")[2]:
+        name = f"{rows}_{name}"
+    return SweepInput(rows, location, name, False, place.content_hash())
+
+
+def _keep_only_samples_of(counts: Counts, cache: Place) -> None:
+    source = cache / _SOURCE_FILE
+    if not source.exists() or source.read_bytes() != counts.data_hash.encode():
+        cache.remove()
+        cache.make_folder()
+        source.write_bytes(counts.data_hash.encode())
+
+
+def _resampled(counts: Counts, rows: int, cache: str) -> SweepInput:
+    name = f"resampled_{rows}.zarr"
+    location = f"{cache}/{name}"
+    if not _is_whole(location, rows):
+        _log.info("Resampling the counts to %s rows", f"{rows:,}")
+        Place.of(location).remove()
+        resample(counts.location, location, rows)
+    return SweepInput(rows, location, name, True, counts.data_hash)
+
+
+def _is_whole(location: str, rows: int) -> bool:
+    try:
+        return count_rows(location) == rows
+    except InputError:
+        return False
+
+
+class Report(BaseModel):
+    """What the recipe's job says of itself. A team's script says none of it."""
+
+    compute_s: FiniteFloat | None = None
+    genes_hash: str = ""
+    slots: int | None = None
+    error: str = ""
+
+
+def completed(row: JobRow, end: JobEnd) -> JobRow:
+    if end.state == "timed_out":
+        error = f"cancelled at its time limit, after {format_quantity(end.seconds, 's')}"
+        return replace(row, timed_out=True, error=error)
+    if end.state == "failed":
+        return replace(row, error=_explain_failure(end))
+    report = _read_report(end.output)
+    return replace(
+        row,
+        success=True,
+        duration=round(end.seconds, 6),
+        compute_s=report.compute_s,
+        genes_hash=report.genes_hash,
+        slots=report.slots,
+    )
+
+
+def _read_report(output: str) -> Report:
+    _, found, rest = output.rpartition(REPORT_PREFIX)
+    try:
+        # Spark's own log may go on in the same line.
+        return Report.model_validate(json.JSONDecoder().raw_decode(rest)[0]) if found else Report()
+    except (ValueError, RecursionError):
+        return Report()
+
+
+def _explain_failure(end: JobEnd) -> str:
+    """The job's own report, else the cluster's word with the most telling line of the output."""
+    if reported := _read_report(end.output).error:
+        return reported[:_ERROR_CHARACTERS]
+    printed = [line for line in end.output.splitlines() if line and not _SPARK_LOG_LINE.match(line)]
+    telling = (_EXCEPTION_LINE.findall(end.output) or printed)[-1:]
+    return "; ".join(part[:_ERROR_CHARACTERS] for part in [end.detail.rstrip("."), *telling])

@@ -1,7 +1,6 @@
 """Tells whether Dataproc can be used, at no cost."""
 
-from nightbench.clusters.dataproc.bucket import CloudStorage
-from nightbench.clusters.dataproc.service import Dataproc
+from nightbench.clusters.dataproc.service import CloudStorage, Dataproc
 from nightbench.clusters.dataproc.shapes import OWNER_LABEL
 from nightbench.settings.dataproc import DataprocSettings
 

@@ -1,9 +1,12 @@
-"""Google's clients, with one policy for retries and one kind of error."""
+"""Calls to Dataproc and Cloud Storage, with one retry policy and one kind of error."""
 
+import logging
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -12,9 +15,12 @@ import tenacity
 from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError, TransportError
-from google.cloud import dataproc_v1
+from google.cloud import dataproc_v1, storage
+from google.cloud.dataproc_v1 import ClusterStatus, JobStatus
 
-from nightbench.clusters.spark_jobs import pause
+from nightbench.clusters.dataproc.shapes import OWNER_LABEL
+from nightbench.clusters.spark import JobEnd, JobState, SparkJob, pause
+from nightbench.clusters.tasks import OUTPUT_TAIL_BYTES
 from nightbench.errors import NightbenchError
 from nightbench.settings.dataproc import DataprocSettings
 
@@ -28,6 +34,16 @@ _REMEDIES = {
     403: "Enable the Dataproc API, and give your account the Dataproc Editor role on the project "
     "and Storage Object Admin on the bucket.",
 }
+
+OpenStorage = Callable[[str], Any]
+"""Makes a ``google.cloud.storage.Client`` for a project."""
+
+DELETE_TIME_LIMIT_S = 600.0
+_BUSY_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)
+
+# ATTEMPT_FAILURE is not among them: Dataproc may try again.
+_FINAL_STATES = (JobStatus.State.DONE, JobStatus.State.ERROR, JobStatus.State.CANCELLED)
+_log = logging.getLogger(__name__)
 
 
 class GoogleError(NightbenchError):
@@ -118,3 +134,194 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, GoogleAPICallError):
         return error.code in _PASSING_STATUSES
     return isinstance(error, TransportError | OSError)
+
+
+class CloudStorage:
+    def __init__(self, project: str, open_storage: OpenStorage | None = None) -> None:
+        with explained("log in to Cloud Storage"):
+            self._client = (open_storage or storage.Client)(project)
+
+    def upload(self, url: str, content: bytes) -> str:
+        bucket, name = _split(url)
+        with explained(f"write {url}"):
+            self._client.bucket(bucket).blob(name).upload_from_string(content)
+        return url
+
+    def check_access(self, bucket: str) -> None:
+        with explained(f"read the bucket {bucket}"):
+            list(self._client.list_blobs(bucket, max_results=1, retry=None))
+
+    def read_tail(self, url_prefix: str) -> str:
+        """The end of a text that is stored in numbered parts."""
+        bucket, prefix = _split(url_prefix)
+        tail = b""
+        with explained(f"read {url_prefix}"):
+            parts = self._client.list_blobs(bucket, prefix=prefix)
+            for part in sorted(parts, key=lambda part: part.name, reverse=True):
+                if part.size and (wanted := OUTPUT_TAIL_BYTES - len(tail)) > 0:
+                    start = max(0, part.size - wanted)
+                    tail = part.download_as_bytes(start=start, end=part.size - 1) + tail
+        return tail.decode(errors="replace")
+
+
+def _split(url: str) -> tuple[str, str]:
+    bucket, _, name = url.removeprefix("gs://").partition("/")
+    return bucket, name
+
+
+@contextmanager
+def running_cluster(
+    service: Dataproc, cluster: dict[str, Any], stop: threading.Event
+) -> Iterator[None]:
+    """``cluster`` runs within the block, and is deleted however the block or its creation ends."""
+    try:
+        _create(service, cluster, stop)
+        yield
+    finally:
+        # Even a create that seemed to fail may have made a cluster.
+        delete_cluster(service, cluster["cluster_name"], cluster["labels"][OWNER_LABEL], stop)
+
+
+def clear_leftovers(service: Dataproc, owner: str) -> None:
+    """Delete every cluster of this owner, who must have no sweep running."""
+    for cluster in service.list_clusters(f"labels.{OWNER_LABEL} = {owner}"):
+        _log.info("Deleting cluster %s, which an earlier sweep left", cluster.cluster_name)
+        delete_cluster(service, cluster.cluster_name, owner, threading.Event())
+
+
+def delete_cluster(service: Dataproc, name: str, owner: str, hurry: threading.Event) -> None:
+    """Wait until the cluster has freed its quota or, in a hurry, until it is being deleted."""
+    deadline = time.monotonic() + DELETE_TIME_LIMIT_S
+    problem = f"cluster {name} is still there after {DELETE_TIME_LIMIT_S:.0f} s"
+    try:
+        while time.monotonic() < deadline:
+            cluster = service.find_cluster(name)
+            if cluster is None or cluster.labels.get(OWNER_LABEL) != owner:
+                return
+            deleting = cluster.status.state == ClusterStatus.State.DELETING
+            if (deleting or _request_deletion(service, cluster)) and hurry.is_set():
+                return
+            time.sleep(service.settings.poll_interval)
+    except GoogleError as error:
+        problem = str(error)
+    _log.warning(
+        "%s. It deletes itself once idle, or run: gcloud dataproc clusters delete %s "
+        "--project %s --region %s",
+        *(problem.rstrip("."), name, service.settings.project, service.settings.location),
+    )
+
+
+def _request_deletion(service: Dataproc, cluster: Any) -> bool:
+    """False if the cluster is busy with another operation."""
+    request = {
+        **service.place,
+        "cluster_name": cluster.cluster_name,
+        "cluster_uuid": cluster.cluster_uuid,
+        "request_id": str(uuid.uuid4()),
+    }
+    try:
+        doing = f"delete cluster {cluster.cluster_name}"
+        service.call(doing, service.clusters.delete_cluster, request)
+    except GoogleError as error:
+        if error.status in _BUSY_STATUSES:
+            return False
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+    return True
+
+
+def _create(service: Dataproc, cluster: dict[str, Any], stop: threading.Event) -> None:
+    name, settings = cluster["cluster_name"], service.settings
+    deadline = time.monotonic() + settings.start_time_limit
+    request = {**service.place, "cluster": cluster, "request_id": str(uuid.uuid4())}
+    doing = f"create cluster {name}"
+    operation = service.call(doing, service.clusters.create_cluster, request, stop).operation
+    while not operation.done:
+        if time.monotonic() > deadline:
+            raise NightbenchError(
+                f"cluster {name} was not running after {settings.start_time_limit:g} s",
+                remedy="Check that its network lets the machines reach each other and Google's "
+                "APIs, or raise dataproc.start_time_limit.",
+            )
+        pause(stop, settings.poll_interval)
+        request = {"name": operation.name}
+        operation = service.call(doing, service.clusters.get_operation, request, stop)
+    problem = operation.error.message
+    if not problem:
+        created = service.find_cluster(name, stop)
+        if created is None:
+            problem = "it was deleted"
+        elif created.status.state != ClusterStatus.State.RUNNING:
+            problem = f"it is in state {created.status.state.name}. {created.status.detail}".strip()
+    if problem:
+        raise NightbenchError(f"cluster {name} did not start: {problem}", remedy=remedy(problem))
+
+
+@dataclass(frozen=True)
+class DataprocCluster:
+    name: str
+    service: Dataproc
+    storage: CloudStorage
+    stop: threading.Event
+
+    def run(self, job: SparkJob, time_limit_s: float) -> JobEnd:
+        request_id = uuid.uuid4().hex
+        reference = {**self.service.place, "job_id": f"{self.name}-{request_id[:8]}"}
+        started = time.monotonic()
+        latest = None
+        try:
+            latest = self._submit(job, reference["job_id"], request_id)
+            while latest.status.state not in _FINAL_STATES:
+                left_s = started + time_limit_s - time.monotonic()
+                if left_s <= 0:
+                    return JobEnd("timed_out", time.monotonic() - started, self._output(latest))
+                pause(self.stop, min(left_s, self.service.settings.poll_interval))
+                doing = f"follow job {reference['job_id']}"
+                latest = self.service.call(doing, self.service.jobs.get_job, reference, self.stop)
+        finally:
+            if latest is None or latest.status.state not in _FINAL_STATES:
+                self._cancel(reference)
+        seconds = _seconds_by_the_service(latest) or time.monotonic() - started
+        state: JobState = "done" if latest.status.state == JobStatus.State.DONE else "failed"
+        detail = f"the job ended in {latest.status.state.name}. {latest.status.details}".strip()
+        return JobEnd(state, seconds, self._output(latest), "" if state == "done" else detail)
+
+    def _submit(self, job: SparkJob, job_id: str, request_id: str) -> Any:
+        request = {
+            **self.service.place,
+            "request_id": request_id,
+            "job": {
+                "reference": {"job_id": job_id},
+                "placement": {"cluster_name": self.name},
+                "pyspark_job": {
+                    "main_python_file_uri": job.script,
+                    "python_file_uris": job.python_files,
+                    "args": job.arguments,
+                },
+            },
+        }
+        doing = f"submit a job to {self.name}"
+        return self.service.call(doing, self.service.jobs.submit_job, request, self.stop)
+
+    def _cancel(self, reference: dict[str, str]) -> None:
+        # The job may have just ended, or never have begun; either way its cluster is deleted.
+        with suppress(GoogleError):
+            doing = f"cancel job {reference['job_id']}"
+            self.service.call(doing, self.service.jobs.cancel_job, reference, self.stop)
+
+    def _output(self, job: Any) -> str:
+        if not job.driver_output_resource_uri:
+            return ""
+        try:
+            return self.storage.read_tail(job.driver_output_resource_uri)
+        except GoogleError as error:
+            _log.warning("%s", error)
+            return ""
+
+
+def _seconds_by_the_service(job: Any) -> float | None:
+    """Its clock leaves out the time that we spent between polls and on retries."""
+    times = [status.state_start_time for status in [*job.status_history, job.status]]
+    if len(times) < 2 or not all(times):
+        return None
+    return float((max(times) - min(times)).total_seconds())

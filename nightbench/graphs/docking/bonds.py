@@ -1,21 +1,26 @@
-"""Bonds, their orders and charges, from the shape of a molecule whose file does not give them.
+"""Infers the bonds, charges and hydrogens that a ligand's file leaves out.
 
-Each bond earns the more as a double bond the shorter it is and the flatter its atoms are. The
-bonds that earn most together, within the atoms' valences, become double or triple.
+Bond orders come from the geometry. The shorter a bond and the flatter its atoms, the higher it
+scores as a double bond. The set of bonds with the highest total score that fits the atoms'
+valences becomes double or triple.
+
+Docking programs drop the hydrogens of carbon, or all of them, and many leave out the charges of
+SDF. MOL2 has no formal charges, and RDKit guesses them as if every hydrogen were there and every
+aromatic nitrogen were pyridine's.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
-from rdkit import Chem
+from rdkit import Chem, rdBase
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.spatial import KDTree
 
-from nightbench.graphs.store.plain import Array
+from nightbench.graphs.store.layout import Array
 
 Bond = tuple[int, int]
 
@@ -32,6 +37,15 @@ _FLAT_SUM_DEGREES, _PYRAMID_SUM_DEGREES = 354, 345
 _FLAT_RING_ANGSTROMS = 0.04
 _MOST_DOUBLES = {("O", 1): 1, ("S", 1): 1, ("S", 3): 1, ("S", 4): 2, ("P", 4): 1}
 _ORDERS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)
+
+_MOL2_TYPE = "_TriposAtomType"
+_OVERBONDED_PHOSPHORUS = Chem.MolFromSmarts("[#15;D4](=[#8])=[#8]")
+_MAX_RING_FORMS = 1000
+_CHARGE_BY_VALENCE = {("N", 4): 1, ("O", 3): 1, ("B", 4): -1}
+# With a double bond, these more likely lack a hydrogen.
+_CHARGE_BY_SINGLE_BONDS = {("S", 3): 1, ("P", 4): 1}
+_TAUTOMER_GUESSED = "which nitrogen of a ring has the hydrogen or the charge is a guess"
+_RINGS_LOST = "an aromatic ring fits no pattern of double bonds, so its features may be wrong"
 
 
 @dataclass(frozen=True)
@@ -134,7 +148,7 @@ def _best(candidates: tuple[tuple[Bond, float, int], ...], room: tuple[int, ...]
 def _room(atom: Any, shape: Shape, flat: dict[int, int]) -> tuple[int, float]:
     """How many more bonds the atom can take, and what each of them gains by it."""
     element, degree, index = atom.GetSymbol(), atom.GetDegree(), atom.GetIdx()
-    if atom.GetFormalCharge() < 0 and degree > (element == "N"):
+    if atom.GetFormalCharge() < 0 and degree > (1 if element == "N" else 0):
         return 0, 0.0
     if element not in ("C", "N") or not 1 <= degree <= 3:
         return _MOST_DOUBLES.get((element, degree), 0), _LIKELY if degree == 1 else 0.0
@@ -153,12 +167,12 @@ def _room(atom: Any, shape: Shape, flat: dict[int, int]) -> tuple[int, float]:
     if element == "N":
         has_hydrogen = any(other.GetSymbol() == "H" for other in atom.GetNeighbors())
         is_bare = shape.lists_polar_hydrogens and not has_hydrogen
-        return 1, _LIKELY if is_bare else _LIKELY / 2 * (index in flat)
+        return 1, _LIKELY if is_bare else (_LIKELY / 2 if index in flat else 0.0)
     if shape.aromatic[index] or (degree == 3 and angles > _FLAT_SUM_DEGREES):
         return 1, _SURE
     if degree == 3:
         return int(angles > _PYRAMID_SUM_DEGREES), 0.0
-    return 1, _LIKELY if index in flat else _LIKELY / 3 * (angles > _WIDE_DEGREES)
+    return 1, _LIKELY if index in flat else (_LIKELY / 3 if angles > _WIDE_DEGREES else 0.0)
 
 
 def _angle_sum(atom: Any, positions: Array) -> float:
@@ -177,3 +191,164 @@ def _atoms_of_flat_rings(shape: Shape) -> dict[int, int]:
             thickness = np.linalg.svd(centred, compute_uv=False)[-1] / np.sqrt(len(ring))
             flat |= dict.fromkeys(ring if thickness < _FLAT_RING_ANGSTROMS else (), len(ring))
     return flat
+
+
+def protonated(original: Any) -> tuple[Any, str | None]:
+    """A copy with the same atoms, in which those that lack hydrogens count them, and any doubt."""
+    molecule = _without_queries(original)
+    atoms = list(molecule.GetAtoms())
+    for atom in atoms:
+        if atom.GetSymbol() == "C":
+            atom.SetNoImplicit(False)
+    if all(atom.HasProp(_MOL2_TYPE) for atom in atoms):
+        return _with_plainest_rings(molecule, _mend_mol2(molecule))
+    _localize_chains(molecule)
+    _add_missing_charges(molecule)
+    nitrogens = [
+        atom.GetIdx()
+        for atom in atoms
+        if atom.GetSymbol() == "N" and _has_aromatic_bond(atom) and not atom.GetFormalCharge()
+    ]
+    return (molecule, None) if _alternates(molecule) else _with_plainest_rings(molecule, nitrogens)
+
+
+def _without_queries(original: Any) -> Any:
+    """PDBbind's SDF fills in a column that RDKit takes for a search, and those are not aromatic."""
+    molecule = Chem.RWMol(original)
+    for atom in (each for each in original.GetAtoms() if each.HasQuery()):
+        plain = Chem.Atom(atom.GetAtomicNum())
+        plain.SetFormalCharge(atom.GetFormalCharge())
+        plain.SetIsAromatic(_has_aromatic_bond(atom))
+        molecule.ReplaceAtom(atom.GetIdx(), plain)
+    return molecule.GetMol()
+
+
+def _mend_mol2(molecule: Any) -> list[int]:
+    """Returns the aromatic nitrogens that may need a hydrogen or a charge."""
+    atoms = list(molecule.GetAtoms())
+    is_bare = all(atom.GetSymbol() != "H" for atom in atoms)
+    if is_bare:
+        for atom in atoms:
+            atom.SetNoImplicit(False)
+            if atom.GetFormalCharge() < 0 and not _is_anion(atom):
+                atom.SetNumExplicitHs(-atom.GetFormalCharge())
+                atom.SetFormalCharge(0)
+    _mend_phosphates(molecule)
+    return [
+        atom.GetIdx()
+        for atom in atoms
+        if atom.GetProp(_MOL2_TYPE) == "N.ar" and (is_bare or atom.GetDegree() == 3)
+    ]
+
+
+def _mend_phosphates(molecule: Any) -> None:
+    """RDKit gives one of two O.co2 a double bond, even where phosphorus has one already."""
+    molecule.UpdatePropertyCache(strict=False)
+    for phosphorus, oxygen, _ in molecule.GetSubstructMatches(_OVERBONDED_PHOSPHORUS):
+        molecule.GetBondBetweenAtoms(phosphorus, oxygen).SetBondType(Chem.BondType.SINGLE)
+        molecule.GetAtomWithIdx(phosphorus).SetFormalCharge(0)
+        molecule.GetAtomWithIdx(oxygen).SetFormalCharge(-1)
+
+
+def _is_anion(atom: Any) -> bool:
+    """As far as a file without hydrogens can say: in an acid, a nitro group or a salt."""
+    charges = [neighbour.GetFormalCharge() for neighbour in atom.GetNeighbors()]
+    return atom.GetProp(_MOL2_TYPE) == "O.co2" or not charges or max(charges) > 0
+
+
+def _has_aromatic_bond(atom: Any) -> bool:
+    return any(bond.GetBondType() == Chem.BondType.AROMATIC for bond in atom.GetBonds())
+
+
+def _localize_chains(molecule: Any) -> None:
+    """SDF made from MOL2 calls the bonds of a carboxylate or an amidinium aromatic."""
+    Chem.FastFindRings(molecule)
+    for centre in molecule.GetAtoms():
+        shared = [
+            bond
+            for bond in centre.GetBonds()
+            if bond.GetBondType() == Chem.BondType.AROMATIC and not bond.IsInRing()
+        ]
+        if len(shared) < 2:
+            continue
+        doubles = 2 if centre.GetSymbol() == "S" and centre.GetDegree() == 4 else 1
+        doubles -= round(valence(centre) - centre.GetDegree() - len(shared) / 2)
+        shared.sort(key=lambda bond: bond.GetOtherAtom(centre).GetDegree())
+        centre.SetIsAromatic(False)
+        for number, bond in enumerate(shared):
+            end = bond.GetOtherAtom(centre)
+            bond.SetBondType(Chem.BondType.DOUBLE if number < doubles else Chem.BondType.SINGLE)
+            bond.SetIsAromatic(False)
+            end.SetIsAromatic(_has_aromatic_bond(end))
+            if number >= doubles and end.GetSymbol() == "O" and end.GetDegree() == 1:
+                end.SetFormalCharge(-1)
+
+
+def _add_missing_charges(molecule: Any) -> None:
+    uncharged = [
+        atom
+        for atom in molecule.GetAtoms()
+        if not atom.GetFormalCharge() and not _has_aromatic_bond(atom)
+    ]
+    for atom in uncharged:
+        kind = atom.GetSymbol(), round(valence(atom))
+        by_single_bonds = _CHARGE_BY_SINGLE_BONDS if kind[1] == atom.GetDegree() else {}
+        if charge := _CHARGE_BY_VALENCE.get(kind, by_single_bonds.get(kind, 0)):
+            atom.SetFormalCharge(charge)
+            _charge_a_partner(atom)
+    molecule.UpdatePropertyCache(strict=False)
+    carbons = [atom for atom in molecule.GetAtoms() if atom.GetSymbol() == "C"]
+    lists_all_hydrogens = not any(atom.GetNumImplicitHs() for atom in carbons) and any(
+        atom.GetTotalNumHs(includeNeighbors=True) for atom in carbons
+    )
+    for atom in uncharged if lists_all_hydrogens else ():
+        if valence(atom) == 1 and is_acid_oxygen(atom):
+            atom.SetFormalCharge(-1)
+
+
+def _charge_a_partner(cation: Any) -> None:
+    """The bare end of a nitro group, an oxide or an azide is negative, and has no hydrogen."""
+    others = list(cation.GetNeighbors())
+    if cation.GetFormalCharge() < 0 or any(atom.GetFormalCharge() < 0 for atom in others):
+        return
+    for atom in others:
+        if atom.GetDegree() == 1 and (atom.GetSymbol(), valence(atom)) in (("O", 1), ("N", 2)):
+            atom.SetFormalCharge(-1)
+            return
+
+
+def _with_plainest_rings(molecule: Any, nitrogens: list[int]) -> tuple[Any, str | None]:
+    """Gives aromatic nitrogens the fewest charges and hydrogens that let the rings alternate."""
+    tries = _MAX_RING_FORMS
+    for count in range(len(nitrogens) + 1):
+        choices = list(islice(combinations(nitrogens, count), tries))
+        tries -= len(choices)
+        forms = [_ring_form(molecule, nitrogens, chosen) for chosen in choices]
+        if forms := sorted(filter(_alternates, forms), key=_charged_atoms):
+            is_tie = len(forms) > 1 and _charged_atoms(forms[0]) == _charged_atoms(forms[1])
+            return forms[0], _TAUTOMER_GUESSED if is_tie else None
+    return molecule, _RINGS_LOST
+
+
+def _ring_form(molecule: Any, nitrogens: list[int], chosen: tuple[int, ...]) -> Any:
+    form = Chem.Mol(molecule)
+    for index in nitrogens:
+        atom = form.GetAtomWithIdx(index)
+        if atom.GetDegree() == 3:
+            atom.SetFormalCharge(int(index in chosen))
+            if index in chosen:
+                _charge_a_partner(atom)
+        else:
+            atom.SetNumExplicitHs(int(index in chosen))
+    return form
+
+
+def _charged_atoms(molecule: Any) -> int:
+    return sum(bool(atom.GetFormalCharge()) for atom in molecule.GetAtoms())
+
+
+def _alternates(molecule: Any) -> bool:
+    trial = Chem.Mol(molecule)
+    trial.UpdatePropertyCache(strict=False)
+    with rdBase.BlockLogs():
+        return not Chem.SanitizeMol(trial, Chem.SanitizeFlags.SANITIZE_KEKULIZE, catchErrors=True)

@@ -1,8 +1,10 @@
-"""Reads ligands and poses from SDF, MOL2, PDB and PDBQT, however odd their chemistry."""
+"""Reads ligands, poses and their docking scores from SDF, MOL2, PDB and PDBQT."""
 
+import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,13 +15,12 @@ from rdkit import Chem, rdBase
 
 from nightbench.errors import InputError
 from nightbench.formats.text import read_lines
+from nightbench.graphs.docking.bonds import protonated
 from nightbench.graphs.docking.features import chemical_features, feature_matrix, heavy_indices
 from nightbench.graphs.docking.files import MEND_IT, lists_bond_orders
 from nightbench.graphs.docking.pdb_ligands import molecule_of, read_models
 from nightbench.graphs.docking.protein import MAX_COORDINATE
-from nightbench.graphs.docking.protonation import protonated
-from nightbench.graphs.docking.scores import Scores, read_scores
-from nightbench.graphs.store.plain import Array
+from nightbench.graphs.store.layout import Array
 
 MAX_LIGAND_ATOMS = 2000
 MAX_RECORD_CHARACTERS = 2**23
@@ -28,6 +29,24 @@ _MOL2_START = "@<TRIPOS>MOLECULE"
 _COUNTS_LINE = re.compile(r"[ \d]{6}.*V[23]000\s*$", re.IGNORECASE)
 _NOT_ASCII = re.compile(r"[^\t\n -~]")
 _HEADER_LINES = 3
+
+Scores = dict[str, float]
+VINA_AFFINITY = "vina_affinity"
+
+_NUMBER = r"(?P<number>[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?)"
+_NAME = r"(?P<name>[A-Za-z][\w +.-]{0,60}?)"
+_TAG = re.compile(r">[^<]*<(?P<name>[^>]{1,200})>")
+_ONE_NUMBER = re.compile(rf"\s*{_NUMBER}\s*")
+# Open Babel keeps Vina's remark, without the word REMARK, under a tag of SDF.
+_VINA = re.compile(rf"(?:(?:REMARK)?\s*VINA RESULT:|ENERGY=)\s*{_NUMBER}")
+_NAMED_NUMBERS = [
+    re.compile(rf"(?:REMARK|#+) {{1,40}}{_NAME}: *{_NUMBER} *$"),  # Vina's terms, and DOCK.
+    re.compile(rf"REMARK +(?P<name>minimizedAffinity|CNN\w+) +{_NUMBER} *$"),  # smina and gnina.
+    re.compile(rf"USER +(?P<name>Estimated Free Energy of Binding) *= *{_NUMBER}"),  # AutoDock.
+]
+# A distance from a reference would hand a model its label.
+_NO_SCORE = re.compile(r"rmsd|^(?:model|name|id|torsdo|torsdof)$|version", re.IGNORECASE)
+_LARGEST = float(np.finfo(np.float32).max)
 _log = logging.getLogger(__name__)
 
 
@@ -174,3 +193,28 @@ def _mol_block(lines: list[str]) -> str:
     if sum(line.startswith("M  END") for line in body) > 1:
         raise ValueError("RDKit would read the first molecule and drop the others")
     return "\n" * _HEADER_LINES + _NOT_ASCII.sub("?", "\n".join(filter(str.strip, body))) + "\n"
+
+
+def read_scores(lines: Iterable[str]) -> Scores:
+    """Each tag or remark of one pose that holds a single number."""
+    return {
+        name: number
+        for name, number in _named_numbers(lines)
+        if abs(number) <= _LARGEST and not _NO_SCORE.search(name)
+    }
+
+
+def _named_numbers(lines: Iterable[str]) -> Iterator[tuple[str, float]]:
+    tag = None
+    for line in lines:
+        if found := _VINA.match(line):
+            yield VINA_AFFINITY, float(found["number"])
+        elif tag == "meeko":
+            with suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
+                yield VINA_AFFINITY, float(json.loads(line)["free_energy"])
+        elif tag and (found := _ONE_NUMBER.fullmatch(line)):
+            yield tag, float(found["number"])
+        elif line.startswith(("REMARK", "#", "USER")):
+            for found in filter(None, (pattern.match(line) for pattern in _NAMED_NUMBERS)):
+                yield found["name"].strip(), float(found["number"])
+        tag = found["name"].strip() if (found := _TAG.match(line)) else None

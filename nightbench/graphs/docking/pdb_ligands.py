@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 
 from nightbench.errors import InputError
 from nightbench.graphs.docking import bonds, protein
+from nightbench.graphs.docking.features import amino_acid
 from nightbench.graphs.docking.files import MEND_IT
-from nightbench.graphs.docking.residues import amino_acid
 
 _MAX_LISTED_ATOMS = 10_000
 _MAX_AMINO_ACID_ATOMS = 400

@@ -10,10 +10,9 @@ import numpy as np
 
 from nightbench.errors import InputError
 from nightbench.formats.text import read_text
-from nightbench.graphs.docking.features import feature_matrix
+from nightbench.graphs.docking.features import amino_acid, feature_matrix, residue_features
 from nightbench.graphs.docking.files import MEND_IT
-from nightbench.graphs.docking.residues import amino_acid, residue_features
-from nightbench.graphs.store.plain import Array
+from nightbench.graphs.store.layout import Array
 
 MAX_PROTEIN_CHARACTERS = 2**28
 MAX_COORDINATE = 1e5

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from nightbench.formats.atomic import write_text
 from nightbench.graphs.docking.features import AMINO_ACIDS
-from nightbench.graphs.store.plain import Array
+from nightbench.graphs.store.layout import Array
 
 _DRUGS = (
     "CC(C)Cc1ccc(cc1)[C@H](C)C(=O)[O-]",  # ibuprofen

@@ -1,24 +1,30 @@
-"""Turns graphs into the blocks that a shard holds."""
+"""Encodes graphs as the blocks that a shard holds.
+
+The first graph of a system becomes a template. Each plane of a graph is then stored as pieces:
+copies from the template, runs of one byte, and literal bytes. Matching bytes rather than atoms
+finds what poses share, whatever the order of their nodes and edges.
+"""
 
 from collections import OrderedDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nightbench.errors import InputError
-from nightbench.graphs.store.decoding import StoredGraph
-from nightbench.graphs.store.layout import Field, pack_layout, unpack_layout
-from nightbench.graphs.store.pieces import Piece, Speller, Template
-from nightbench.graphs.store.plain import (
+from nightbench.graphs.store.layout import (
     Array,
+    Field,
     PlainGraph,
     PlainTensor,
+    StoredGraph,
     SystemId,
     holds_node_numbers,
+    pack_layout,
+    pack_value,
+    unpack_layout,
 )
-from nightbench.graphs.store.values import pack_value
 
 MAX_GRAPH_BYTES = 2**30
 """After packing. Places in a graph and its template must fit 31 bits together."""
@@ -30,7 +36,18 @@ _MIN_SHARE_OF_TEMPLATE = 0.1
 _MAX_UNNAMED_DIFFERENCE = 0.4
 # Runs inside wider rows would cut a plane into a piece for each row.
 _MAX_ROW_BYTES_FOR_RUNS = 8
-_NO_TEMPLATE = Template(b"", {})
+
+Piece = tuple[int, int]
+"""A start and a length. A negative start stands for a run of the byte ``~start``."""
+
+_WORD = 8
+_WINDOW = 3 * _WORD
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+# A piece costs 8 bytes and some time at every read, so a short one is not worth having.
+_MIN_MATCH = 48
+_MIN_RUN = 48
+_FIRST_STRETCH = 512
+_MAX_STRETCH = 2**20
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,89 @@ class EncodedGraph:
 class _Plane:
     parts: list[bytes]
     find_runs: bool = False
+
+
+class Template:
+    """Bytes that other graphs may refer to, with an index of the places that are unmistakable."""
+
+    def __init__(self, content: bytes, spelled: dict[bytes, list[Piece]]) -> None:
+        self.content = content
+        self.spelled = spelled
+        self._bytes = np.frombuffer(content, np.uint8)
+        keys, first, counts = np.unique(
+            _window_keys(self._bytes, _WORD), return_index=True, return_counts=True
+        )
+        self._keys, self._places = keys[counts == 1], first[counts == 1] * _WORD
+
+    def matches(self, data: Array) -> Iterator[tuple[int, int, int]]:
+        """Stretches that we also hold, in order: start in ``data``, start here, and length."""
+        matched_to = searched_to = 0
+        stretch = _FIRST_STRETCH
+        while len(self._keys) and searched_to + _WINDOW <= len(data):
+            keys = _window_keys(data[searched_to : searched_to + stretch + _WINDOW - 1], 1)
+            slots = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
+            hits = np.flatnonzero(self._keys[slots] == keys)
+            places = self._places[slots[hits]].tolist()
+            tried_to = matched_to
+            for theirs, ours in zip((hits + searched_to).tolist(), places, strict=True):
+                if theirs < tried_to:
+                    continue
+                after = _common_length(data[theirs:], self._bytes[ours:])
+                before = _common_length(data[matched_to:theirs][::-1], self._bytes[:ours][::-1])
+                tried_to = theirs + after
+                if before + after >= _MIN_MATCH:
+                    yield theirs - before, ours - before, before + after
+                    matched_to = tried_to
+            searched_to += stretch
+            stretch = _FIRST_STRETCH if matched_to > searched_to else min(2 * stretch, _MAX_STRETCH)
+            searched_to = max(searched_to, matched_to)
+
+
+class Speller:
+    """Spells the planes of one graph. Pieces point into the template followed by ``own``."""
+
+    def __init__(self, template: Template, start: int | None = None) -> None:
+        """``start`` is where ``own`` will lie, if not right after the template."""
+        self._start = len(template.content) if start is None else start
+        self.own = bytearray()
+        self.spelled: dict[bytes, list[Piece]] = {}
+        self._template = template
+
+    def spell(self, content: bytes, *, find_runs: bool) -> list[Piece]:
+        pieces = self.spelled.get(content) or self._template.spelled.get(content)
+        if pieces is None:
+            pieces = list(self._pieces(np.frombuffer(content, np.uint8), find_runs))
+        self.spelled[content] = pieces
+        return pieces
+
+    def merged(self) -> Template:
+        """The template, extended by all that was spelled."""
+        return Template(self._template.content + self.own, self._template.spelled | self.spelled)
+
+    def _pieces(self, data: Array, find_runs: bool) -> Iterator[Piece]:
+        done = 0
+        for start, place, length in self._template.matches(data):
+            yield from self._unmatched(data[done:start], find_runs)
+            yield place, length
+            done = start + length
+        yield from self._unmatched(data[done:], find_runs)
+
+    def _unmatched(self, data: Array, find_runs: bool) -> Iterator[Piece]:
+        done = 0
+        if find_runs and len(data) >= _MIN_RUN:
+            starts = np.flatnonzero(np.concatenate([[True], data[1:] != data[:-1], [True]]))
+            for run in np.flatnonzero(np.diff(starts) >= _MIN_RUN):
+                start, stop = starts[run : run + 2].tolist()
+                yield from self._literal(data[done:start])
+                yield ~int(data[start]), stop - start
+                done = stop
+        yield from self._literal(data[done:])
+
+    def _literal(self, data: Array) -> Iterator[Piece]:
+        if len(data):
+            start = self._start + len(self.own)
+            self.own += data.data
+            yield start, len(data)
 
 
 class Encoder:
@@ -137,7 +237,7 @@ def with_values(
     counts_start = 1 + len(layout.fields)
     pieces_start = counts_start + layout.first_planes[-1]
     own = graph.own[: -len(_packed(directory))]
-    speller = Speller(_NO_TEMPLATE, start=len(graph.template) + len(own))
+    speller = Speller(Template(b"", {}), start=len(graph.template) + len(own))
     fields, planes = [], []
     for name, value in values.items():
         if isinstance(value, str):
@@ -225,7 +325,7 @@ def _spell_planes(template: Template, planes: list[_Plane]) -> tuple[bytes, list
 
 def _make_template(planes: list[_Plane]) -> Template:
     """Grown plane by plane, so that fields share too, as the three kinds of coordinates do."""
-    template = _NO_TEMPLATE
+    template = Template(b"", {})
     for plane in planes:
         speller = Speller(template)
         for part in plane.parts:
@@ -242,3 +342,26 @@ def _suits(template: Template, own: bytes, pieces: list[list[Piece]], system_id:
         return False
     used = {piece for plane in pieces for piece in plane if 0 <= piece[0] < size}
     return sum(length for _, length in used) >= _MIN_SHARE_OF_TEMPLATE * size
+
+
+def _window_keys(data: Array, step: int) -> Array:
+    """A hash of the window of bytes at every ``step``-th place."""
+    count = max(0, (len(data) - _WINDOW) // step + 1)
+    keys = np.zeros(count, np.uint64)
+    for offset in range(0, _WINDOW if count else 0, _WORD):
+        keys ^= keys >> np.uint64(29)
+        keys += np.ndarray((count,), np.uint64, data, offset, (step,))
+        keys *= _MULTIPLIER
+    return keys
+
+
+def _common_length(first: Array, second: Array) -> int:
+    limit = min(len(first), len(second))
+    done, stretch = 0, _FIRST_STRETCH
+    while done < limit:
+        stop = min(limit, done + stretch)
+        differs = first[done:stop] != second[done:stop]
+        if differs[place := int(differs.argmax())]:
+            return done + place
+        done, stretch = stop, 8 * stretch
+    return limit

@@ -1,15 +1,59 @@
-"""How each field of a graph is split into planes: strings of bytes with one entry for each row."""
+"""How a graph is stored, and how one stored graph is decoded into arrays.
 
+Each field is split into planes, which are byte strings with one entry for each row. Attributes that
+are not tables of numbers are stored as JSON. The loader decodes whole batches with its own kernels.
+"""
+
+import base64
 import json
 import math
-from dataclasses import asdict, dataclass
+import struct
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nightbench.graphs.store.plain import numpy_dtype
+from nightbench.errors import InputError, NightbenchError
+
+Array = NDArray[Any]
+SystemId = str | int | None
+
+MAX_NESTING = 32
+
+_MAX_LOOKUP_WIDTH = 8
+_SINGLE_BYTES = [bytes([value]) for value in range(256)]
+
+
+@dataclass(frozen=True)
+class PlainTensor:
+    values: Array
+    dtype: str
+    """As torch names it. A type that NumPy lacks is held as integers of the same size."""
+
+
+@dataclass(frozen=True)
+class PlainGraph:
+    fields: dict[str, Any]
+    num_nodes: int | None
+    system_id: SystemId
+    source_index: int
+    scores: dict[str, float] = field(default_factory=dict)
+    """By name. They become a field once the names in all of a dataset are known."""
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    if dtype == "bfloat16":
+        return np.dtype(np.uint16)
+    return np.dtype(np.uint8 if dtype.startswith("float8") else dtype)
+
+
+def holds_node_numbers(name: str) -> bool:
+    """PyG joins such a field along its last axis, and shifts it by the nodes before it."""
+    return "index" in name or name == "face"
 
 
 @dataclass(frozen=True)
@@ -91,3 +135,167 @@ def pack_layout(fields: tuple[Field, ...]) -> bytes:
 def unpack_layout(packed: bytes) -> Layout:
     entries = json.loads(packed)
     return Layout(tuple(Field(**{**entry, "shape": tuple(entry["shape"])}) for entry in entries))
+
+
+OnTensor = Callable[[PlainTensor], Any]
+
+
+def pack_value(value: object) -> bytes:
+    return json.dumps(_tag(value, 0), separators=(",", ":")).encode()
+
+
+def unpack_value(packed: bytes, on_tensor: OnTensor) -> Any:
+    return _untag(json.loads(packed), on_tensor)
+
+
+def _tag(value: object, depth: int) -> object:
+    if depth > MAX_NESTING:
+        raise InputError(f"it is nested more than {MAX_NESTING} deep")
+    if isinstance(value, PlainTensor):
+        return ["tensor", [value.dtype, _tag_array(value.values)]]
+    if isinstance(value, np.ndarray | np.generic):
+        kind = "array" if isinstance(value, np.ndarray) else "scalar"
+        return [kind, _tag_array(np.asarray(value))]
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return ["float", struct.pack("<d", value).hex()]
+    if isinstance(value, bytes):
+        return ["bytes", base64.b64encode(value).decode()]
+    if isinstance(value, list | tuple):
+        kind = "list" if isinstance(value, list) else "tuple"
+        return [kind, [_tag(item, depth + 1) for item in value]]
+    if isinstance(value, dict):
+        return ["dict", [_tag(item, depth + 1) for item in value.items()]]
+    raise InputError(f"a {type(value).__name__} cannot be stored without pickling")
+
+
+def _tag_array(array: Array) -> list[object]:
+    if array.dtype.kind in "OVT":
+        raise InputError(f"an array of type {array.dtype} cannot be stored without pickling")
+    return [array.dtype.str, array.shape, base64.b64encode(array.tobytes()).decode()]
+
+
+def _untag(tagged: Any, on_tensor: OnTensor) -> Any:
+    match tagged:
+        case ["tensor", [dtype, array]]:
+            return on_tensor(PlainTensor(_untag_array(*array), dtype))
+        case ["array", array]:
+            return _untag_array(*array)
+        case ["scalar", array]:
+            return _untag_array(*array)[()]
+        case ["float", digits]:
+            return struct.unpack("<d", bytes.fromhex(digits))[0]
+        case ["bytes", text]:
+            return base64.b64decode(text)
+        case [kind, items]:
+            container = {"list": list, "tuple": tuple, "dict": dict}[kind]
+            return container(_untag(item, on_tensor) for item in items)
+    return tagged
+
+
+def _untag_array(dtype: str, shape: list[int], text: str) -> Array:
+    return np.frombuffer(bytearray(base64.b64decode(text)), dtype).reshape(shape)
+
+
+class BrokenInvariantError(NightbenchError):
+    """A graph is not what its dataset promises. The reader adds the file and the place."""
+
+
+class StoredGraph:
+    """A graph as it was read: its planes are still in pieces."""
+
+    def __init__(self, layout: Layout, buffer: bytes | bytearray, start: int, stop: int) -> None:
+        """The template and then the graph's own block lie in ``buffer``, which graphs may share."""
+        self.layout = layout
+        self.buffer, self.start, self.stop = buffer, start, stop
+
+    @cached_property
+    def directory(self) -> tuple[int, ...]:
+        """The nodes, each field's rows, each plane's number of pieces, and then the pieces."""
+        (length,) = struct.unpack_from("<i", self.buffer, self.stop - 4)
+        return struct.unpack_from(f"<{length}i", self.buffer, self.stop - 4 * (length + 1))
+
+    @property
+    def num_nodes(self) -> int:
+        """Negative where PyG cannot tell."""
+        return self.directory[0]
+
+    def packed_value(self, position: int) -> bytes:
+        return self._plane(position, 0)
+
+    def fields(self, on_tensor: OnTensor, *, strict: bool) -> dict[str, Any]:
+        return {
+            field.name: self.field(position, on_tensor, strict=strict)
+            for position, field in enumerate(self.layout.fields)
+        }
+
+    def field(self, position: int, on_tensor: OnTensor, *, strict: bool) -> Any:
+        field, rows = self.layout.fields[position], self.directory[1 + position]
+        if field.kind == "value":
+            return unpack_value(self.packed_value(position), on_tensor)
+        out = np.empty(field.full_shape(rows), field.numpy_dtype)
+        if field.kind == "index":
+            self._expand_index(position, np.atleast_2d(out), strict)
+        else:
+            self._expand_table(position, out.reshape(rows, field.width), strict)
+        return on_tensor(PlainTensor(out, field.dtype))
+
+    @cached_property
+    def _first_pieces(self) -> list[int]:
+        """Where in the directory each plane's pieces start."""
+        counts_start = 1 + len(self.layout.fields)
+        pieces_start = counts_start + self.layout.first_planes[-1]
+        counts = self.directory[counts_start:pieces_start]
+        return list(accumulate((2 * count for count in counts), initial=pieces_start))
+
+    def _plane(self, position: int, number: int) -> bytes:
+        plane = self.layout.first_planes[position] + number
+        numbers = self.directory[self._first_pieces[plane] : self._first_pieces[plane + 1]]
+        source = memoryview(self.buffer)[self.start : self.stop]
+        return b"".join(
+            source[start : start + size] if start >= 0 else _SINGLE_BYTES[~start] * size
+            for start, size in zip(numbers[::2], numbers[1::2], strict=True)
+        )
+
+    def _expand_index(self, position: int, out: Array, strict: bool) -> None:
+        field = self.layout.fields[position]
+        for number, line in enumerate(out if out.size else ()):
+            stored = np.frombuffer(self._plane(position, number), field.stored)
+            if strict and field.name == "edge_index" and stored.max() >= self.num_nodes:
+                raise BrokenInvariantError("edge_index names a node that the graph does not have")
+            line[...] = stored
+
+    def _expand_table(self, position: int, out: Array, strict: bool) -> None:
+        field = self.layout.fields[position]
+        if field.bit_columns:
+            bits = np.frombuffer(self._plane(position, 0), np.uint8)
+            _expand_bits(field, bits.reshape(len(out), field.bit_bytes), out)
+        if field.bit_columns < field.width:
+            rest = np.frombuffer(self._plane(position, field.plane_count - 1), field.stored)
+            rest = rest.reshape(len(out), field.width - field.bit_columns)
+            if strict and field.finite and not np.isfinite(rest).all():
+                raise BrokenInvariantError(f"{field.name} holds a value that is not finite")
+            for is_bits, columns, in_plane in field.column_runs:
+                if not is_bits:
+                    out[:, columns] = rest[:, in_plane]
+
+
+def _expand_bits(field: Field, bits: Array, out: Array) -> None:
+    if field.width <= _MAX_LOOKUP_WIDTH:
+        # Any mode but the default writes straight into `out`.
+        rows_by_byte(field.binary, field.numpy_dtype).take(bits[:, 0], axis=0, out=out, mode="wrap")
+        return
+    unpacked = np.unpackbits(bits.reshape(-1)).reshape(len(bits), 8 * field.bit_bytes)
+    for is_bits, columns, in_plane in field.column_runs:
+        if is_bits:
+            out[:, columns] = unpacked[:, in_plane]
+
+
+@lru_cache(maxsize=256)
+def rows_by_byte(binary: str, dtype: np.dtype[Any], first_bit: int = 0) -> Array:
+    """What each byte of a plane of bits makes of these few columns. The others are left 0."""
+    unpacked = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+    rows = np.zeros((256, len(binary)), dtype)
+    rows[:, [flag == "1" for flag in binary]] = unpacked[:, first_bit:][:, : binary.count("1")]
+    return rows

@@ -1,5 +1,6 @@
-"""Finds graphs in a dataset's shards, of which only a few are mapped at a time."""
+"""Reads and verifies a dataset, with only a few of its shards mapped at a time."""
 
+import os
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -9,12 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.errors import InputError
+from nightbench.formats.hashing import file_sha256
 from nightbench.formats.messages import count
-from nightbench.graphs.store.decoding import BrokenInvariantError, StoredGraph
-from nightbench.graphs.store.invariants import check_layout
-from nightbench.graphs.store.layout import Layout
-from nightbench.graphs.store.manifest import read_manifest
+from nightbench.graphs.store.layout import BrokenInvariantError, Layout, StoredGraph
+from nightbench.graphs.store.manifest import (
+    MANIFEST,
+    Manifest,
+    check_layout,
+    check_pose_edges,
+    check_pose_nodes,
+    read_manifest,
+)
 from nightbench.graphs.store.shard import Shard, damaged
+from nightbench.graphs.store.writer import SystemCounter
+from nightbench.progress import OnProgress, ignore_progress
 
 _REMEMBERED_LAYOUTS = 256
 
@@ -96,3 +105,34 @@ class Reader:
         if len(self._checked_layouts) >= _REMEMBERED_LAYOUTS:
             self._checked_layouts.clear()
         self._checked_layouts.add(layout)
+
+
+def verify_dataset(
+    path: str | os.PathLike[str], on_progress: OnProgress = ignore_progress
+) -> Manifest:
+    """Raise an error that names the first damaged file, or return the manifest."""
+    reader = Reader(Path(path), max_cached_shards=1, strict=True)
+    manifest = reader.manifest
+    systems = SystemCounter()
+    for number, record in enumerate(manifest.shards):
+        shard = reader.shard(number)
+        if (file_sha256(shard.path), shard.path.stat().st_size) != (record.sha256, record.size):
+            raise damaged("the shard does not match its checksum in the manifest", shard.path)
+        for system in shard.system_numbers().tolist():
+            systems.add(shard.system_ids[system])
+        for index in range(*reader.starts[number : number + 2]):
+            _check_graph(reader, index)
+            on_progress(index + 1, manifest.n_graphs)
+    size = sum(record.size for record in manifest.shards)
+    if (systems.count, size) != (manifest.n_systems, manifest.size):
+        raise damaged("n_systems or size does not match the shards", reader.folder / MANIFEST)
+    return manifest
+
+
+def _check_graph(reader: Reader, index: int) -> None:
+    (graph,) = reader.graphs([index])
+    with reader.blaming(index):
+        arrays = graph.fields(lambda tensor: tensor.values, strict=True)
+        if reader.manifest.docking:
+            check_pose_nodes(arrays)
+            check_pose_edges(arrays, reader.manifest.docking)

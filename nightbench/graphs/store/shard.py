@@ -13,10 +13,8 @@ import numpy as np
 import xxhash
 
 from nightbench.errors import NightbenchError
-from nightbench.graphs.store.decoding import StoredGraph
 from nightbench.graphs.store.encoding import EncodedGraph
-from nightbench.graphs.store.layout import unpack_layout
-from nightbench.graphs.store.plain import Array, SystemId
+from nightbench.graphs.store.layout import Array, StoredGraph, SystemId, unpack_layout
 
 FORMAT_VERSION = 1
 _MAGIC = b"NBGRAPHS"

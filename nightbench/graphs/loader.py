@@ -1,24 +1,33 @@
-"""Builds a PyG ``Batch`` from stored graphs, without a ``Data`` for each of them."""
+"""A data loader that builds each PyG ``Batch`` from the shards, with no ``Data`` per graph."""
 
 import copy
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Subset, get_worker_info
 from torch_geometric.data import Batch
 
-from nightbench.graphs.loading import kernels
-from nightbench.graphs.loading.expansion import PackedBatch
-from nightbench.graphs.store.decoding import StoredGraph
-from nightbench.graphs.store.layout import Field
-from nightbench.graphs.store.plain import Array, PlainTensor
-from nightbench.graphs.store.values import unpack_value
-from nightbench.graphs.tensors import to_data, to_tensor
+from nightbench.errors import InputError, NightbenchError
+from nightbench.graphs import kernels
+from nightbench.graphs.dataset import CompactGraphDataset
+from nightbench.graphs.kernels import PackedBatch, check_poses
+from nightbench.graphs.pyg import to_data, to_tensor
+from nightbench.graphs.store.layout import (
+    Array,
+    BrokenInvariantError,
+    Field,
+    PlainTensor,
+    StoredGraph,
+    unpack_value,
+)
+from nightbench.graphs.store.manifest import POSE_FIELDS
 
 # Calling Batch() defines a class and inspects a signature, every time.
 _EMPTY_BATCH = Batch()
@@ -31,34 +40,48 @@ _SPARES = 2
 _HEADROOM = 1.25
 
 
-class BufferPool:
-    """Fresh pages are slow to fault in, so those of dead batches are used again."""
+class CompactLoader(DataLoader[Any]):
+    """Gives the batches that PyG's ``DataLoader`` would, faster.
 
-    def __init__(self) -> None:
-        self._spares: defaultdict[str, deque[Array]] = defaultdict(lambda: deque(maxlen=_SPARES))
+    ``dataset`` is a ``CompactGraphDataset``, a slice of one or a ``Subset``. Further options are
+    those of torch's ``DataLoader``.
+    """
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, ()
+    def __init__(
+        self,
+        dataset: CompactGraphDataset | Subset[Any],
+        batch_size: int = 32,
+        shuffle: bool = False,
+        num_workers: int = 0,
+        *,
+        follow_batch: Sequence[str] | None = None,
+        exclude_keys: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        if "collate_fn" in options:
+            raise InputError(
+                "CompactLoader takes no collate_fn", remedy="Give the dataset a transform instead."
+            )
+        self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
+        if options.get("batch_sampler") is None:
+            options |= {"batch_size": batch_size, "shuffle": shuffle}
+        # Torch samples the positions only, so that no graph is expanded on its own.
+        positions: Any = range(len(dataset))
+        collate = _Collator(_unwrapped(dataset), list(follow_batch or ()), list(exclude_keys or ()))
+        if num_workers and positions:
+            collate.load_kernels()
+        super().__init__(positions, num_workers=num_workers, collate_fn=collate, **options)
 
-    def empty(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """An array whose memory returns to the pool when it dies.
 
-        A tensor made from it keeps it alive, and so do that tensor's views. NumPy's own views of
-        it do not, so none of them may outlive it.
-        """
-        size = math.prod(shape) * dtype.itemsize
-        if size < _SMALLEST_POOLED_BYTES:
-            return np.empty(shape, dtype)
-        spares = self._spares[name]
-        try:
-            buffer = spares.pop()
-        except IndexError:
-            buffer = None
-        if buffer is None or len(buffer) < size:
-            buffer = np.empty(int(size * _HEADROOM), np.uint8)
-        array = np.ndarray(shape, dtype, buffer)
-        weakref.finalize(array, spares.append, buffer)
-        return array
+def _unwrapped(dataset: Any) -> CompactGraphDataset:
+    if isinstance(dataset, Subset):
+        dataset = _unwrapped(dataset.dataset).index_select(list(map(int, dataset.indices)))
+    if not isinstance(dataset, CompactGraphDataset):
+        raise InputError(
+            f"CompactLoader cannot read a {type(dataset).__name__}",
+            remedy="Give it a CompactGraphDataset, or use PyG's DataLoader.",
+        )
+    return dataset
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,83 @@ class SharedBatch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _receive, (self.plan, self.buffer)
+
+
+class _Collator:
+    def __init__(
+        self, dataset: CompactGraphDataset, follow_batch: list[str], exclude_keys: list[str]
+    ) -> None:
+        self._dataset = dataset
+        self._follow_batch = follow_batch
+        self._exclude_keys = exclude_keys
+        self._pool = BufferPool()
+
+    def __call__(self, positions: list[int]) -> Batch | SharedBatch:
+        try:
+            batch = None if self._needs_each_graph() else self._expand(positions)
+        except BrokenInvariantError:
+            batch = None  # Reading one graph at a time finds the culprit, and names its file.
+        if batch is not None:
+            return batch
+        graphs = [self._dataset[position] for position in positions]
+        return Batch.from_data_list(graphs, self._follow_batch, self._exclude_keys)
+
+    def load_kernels(self) -> None:
+        """Before workers fork, or each would load them anew in every epoch."""
+        with suppress(NightbenchError):  # The batch that holds the graph will report it.
+            self._expand([0])
+
+    def _needs_each_graph(self) -> bool:
+        kind, base = type(self._dataset), CompactGraphDataset
+        changes_graphs = kind.get is not base.get or kind.__getitem__ is not base.__getitem__
+        return changes_graphs or self._dataset.transform is not None or bool(self._follow_batch)
+
+    def _expand(self, positions: list[int]) -> Batch | SharedBatch | None:
+        reader, indices = self._dataset._reader, self._dataset.indices()
+        graphs = reader.graphs([int(indices[position]) for position in positions])
+        if not suits_kernels(graphs, self._exclude_keys):
+            return None
+        packed = PackedBatch(graphs)
+        plan = plan_batch(graphs, packed, self._exclude_keys)
+        if get_worker_info() is None:
+            shared, arrays = None, private_arrays(plan, self._pool)
+        else:
+            shared, arrays = shared_arrays(plan)
+        for position, field in plan.fields.items():
+            packed.expand(position, arrays[field.name], strict=reader.strict)
+        if reader.strict and reader.manifest.docking and arrays.keys() >= set(POSE_FIELDS):
+            check_poses(arrays)
+        return shared or assemble(plan, arrays)
+
+
+class BufferPool:
+    """Fresh pages are slow to fault in, so those of dead batches are used again."""
+
+    def __init__(self) -> None:
+        self._spares: defaultdict[str, deque[Array]] = defaultdict(lambda: deque(maxlen=_SPARES))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, ()
+
+    def empty(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """An array whose memory returns to the pool when it dies.
+
+        A tensor made from it keeps it alive, and so do that tensor's views. NumPy's own views of
+        it do not, so none of them may outlive it.
+        """
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST_POOLED_BYTES:
+            return np.empty(shape, dtype)
+        spares = self._spares[name]
+        try:
+            buffer = spares.pop()
+        except IndexError:
+            buffer = None
+        if buffer is None or len(buffer) < size:
+            buffer = np.empty(int(size * _HEADROOM), np.uint8)
+        array = np.ndarray(shape, dtype, buffer)
+        weakref.finalize(array, spares.append, buffer)
+        return array
 
 
 def suits_kernels(graphs: list[StoredGraph], exclude_keys: Collection[str]) -> bool:

@@ -1,5 +1,9 @@
-"""The Spark engine, and a Spark on this machine that leaves nothing behind."""
+"""The engines that run the recipe's tasks: Spark, or a pool of processes on this machine.
 
+Spark's executors import this module, so at import it must need only the standard library.
+"""
+
+import gc
 import logging
 import os
 import re
@@ -10,20 +14,21 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal, Protocol, Self, TypeVar, get_args
 
-from nightbench.cells.engines.tasks import (
-    ONE_THREAD,
-    Result,
-    Task,
-    attempt,
-    check_cores,
-    results_of,
-)
+from nightbench.cores import usable_cores
 from nightbench.errors import InputError, NightbenchError, describe
+
+EngineName = Literal["auto", "spark", "processes"]
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+MAX_CORES = 100_000
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+"""The environment of a worker on this machine."""
 
 StartSession = Callable[[dict[str, str]], Any]
 """Makes a SparkSession from its config."""
@@ -44,8 +49,90 @@ _LOCAL_CONFIG = {
     "spark.python.unix.domain.socket.enabled": "true",
     # Keeps the current folder, whose files may be named like modules, off the workers' path.
     "spark.executorEnv.PYTHONSAFEPATH": "1",
-    **{f"spark.executorEnv.{name}": value for name, value in ONE_THREAD.items()},
+    **{f"spark.executorEnv.{name}": value for name, value in _ONE_THREAD.items()},
 }
+
+OpenSession = Callable[[int], AbstractContextManager[Any]]
+"""Gives a SparkSession of so many cores."""
+
+
+class Engine(Protocol):
+    """A plain map over other processes, which need not share a disk."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cores(self) -> int: ...
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """The results, in the order of the tasks."""
+
+    def warm_up(self) -> None:
+        """Start the workers and load the kernels, which the first task would otherwise do."""
+
+
+def _check_cores(cores: int) -> int:
+    if not 1 <= cores <= MAX_CORES:
+        raise InputError(f"cores is {cores}", remedy=f"Ask for 1 to {MAX_CORES:,}.")
+    return cores
+
+
+def _run_task(function: Callable[[Task], Result], task: Task) -> Result:
+    _prepare_worker()
+    return function(task)
+
+
+def _run_spark_task(function: Callable[[Task], Result], task: Task) -> Result | NightbenchError:
+    """Run a task on Spark. An error that a retry would not mend comes back as a value."""
+    try:
+        return _run_task(function, task)
+    except InputError as error:
+        return error
+    except (OSError, MemoryError) as error:
+        return NightbenchError(describe(error))
+
+
+@cache
+def _prepare_worker() -> None:
+    import numpy as np
+    from numcodecs import blosc
+
+    from nightbench.cells import kernels
+
+    # Each worker has one core.
+    blosc.use_threads = False
+    # Numba loads most of itself on its first call.
+    kernels.inspect_values(np.zeros(1, np.float32))
+    # Spark collects garbage after every task, which takes long with numba's many objects.
+    gc.freeze()
+
+
+class ProcessEngine:
+    """Use it in a ``with`` block. Its workers stay warm from one recipe to the next."""
+
+    name = "processes"
+
+    def __init__(self, cores: int | None = None) -> None:
+        from nightbench.runtime.worker import WorkerPool  # A cluster lacks its dependencies.
+
+        self.cores = usable_cores() if cores is None else _check_cores(cores)
+        self._pool = WorkerPool(self.cores, env=os.environ | _ONE_THREAD)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def warm_up(self) -> None:
+        self.map(abs, range(self.cores))
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        return list(self._pool.map(partial(_run_task, function), tasks))
 
 
 class SparkEngine:
@@ -57,16 +144,16 @@ class SparkEngine:
     name = "spark"
 
     def __init__(self, spark: Any, cores: int | None = None) -> None:
-        self._context = getattr(spark, "sparkContext", spark)
-        self.cores = check_cores(self._context.defaultParallelism if cores is None else cores)
+        self.context = getattr(spark, "sparkContext", spark)
+        self.cores = _check_cores(self.context.defaultParallelism if cores is None else cores)
 
     def warm_up(self) -> None:
         self.map(abs, range(self.cores))
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         try:
-            shares = self._context.parallelize(list(tasks), len(tasks))
-            attempts = shares.map(partial(attempt, function)).collect()
+            partitions = self.context.parallelize(list(tasks), len(tasks))
+            results = partitions.map(partial(_run_spark_task, function)).collect()
         except ConnectionError as error:
             raise NightbenchError(
                 "Spark's JVM has ended",
@@ -74,7 +161,10 @@ class SparkEngine:
             ) from error
         except Exception as error:  # Py4J's or PySpark's, by the version and the kind of session.
             raise NightbenchError(f"Spark failed: {_cause(describe(error))}") from error
-        return results_of(attempts)
+        for result in results:
+            if isinstance(result, NightbenchError):
+                raise result
+        return list(results)
 
 
 def java_command() -> str:
@@ -101,7 +191,7 @@ def local_spark(
         raise InputError(
             "Spark already runs in this process", remedy="Pass engine=SparkEngine(spark) to use it."
         )
-    config = {"spark.master": f"local[{check_cores(cores)}]", **_LOCAL_CONFIG, **(config or {})}
+    config = {"spark.master": f"local[{_check_cores(cores)}]", **_LOCAL_CONFIG, **(config or {})}
     session = None
     with _quiet_py4j(), tempfile.TemporaryFile() as log:
         try:
@@ -191,3 +281,31 @@ def _cause(text: str) -> str:
     """The last line that names an exception, out of pages of Java and Python stack."""
     causes = re.findall(r"[\w.]+(?:Error|Exception): .+", text)
     return str(causes[-1]) if causes else text.strip().partition("\n")[0]
+
+
+@contextmanager
+def start_engine(
+    name: EngineName,
+    cores: int | None,
+    on_warning: Callable[[str], None],
+    open_session: OpenSession = local_spark,
+) -> Iterator[Engine]:
+    """``auto`` is Spark where that starts, and processes with a warning where it does not."""
+    if name not in get_args(EngineName):
+        raise InputError(f"there is no engine {name!r}", remedy="Use auto, spark or processes.")
+    available = usable_cores()
+    cores = available if cores is None else _check_cores(cores)
+    if cores > available:
+        on_warning(f"{cores:,} cores were asked for, but this machine has only {available}.")
+        cores = available
+    with ExitStack() as stack:
+        engine: Engine | None = None
+        if name != "processes":
+            try:
+                session = stack.enter_context(open_session(cores))
+                engine = SparkEngine(session, cores)
+            except NightbenchError as error:
+                if name == "spark":
+                    raise
+                on_warning(f"The recipe ran in processes, without Spark. {error}")
+        yield engine or stack.enter_context(ProcessEngine(cores))

@@ -1,21 +1,51 @@
-"""Runs the smoke test and writes its report, whatever happens."""
+"""Runs the smoke test, which reads a sample of a dataset as training would, and writes its report.
+
+A compute node runs it as ``python -m nightbench.graphs.smoke FOLDER``.
+"""
 
 import os
 import platform
+import sys
 import time
 import traceback
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from nightbench.errors import describe
-from nightbench.formats.atomic import write_json
-from nightbench.graphs.smoke.counters import snapshot
-from nightbench.graphs.smoke.options import SmokeOptions
+from nightbench.formats.atomic import write_json, write_text
+from nightbench.graphs.counters import snapshot
+from nightbench.graphs.settings import SmokeOptions
 from nightbench.redaction import redact
+from nightbench.runtime.locks import measurement_lock
+from nightbench.runtime.machine import Machine, this_machine
 
 REPORT_VERSION = 1
 _SLURM_VARIABLES = ("JOB_ID", "ARRAY_JOB_ID", "ARRAY_TASK_ID", "CPUS_PER_TASK")
+
+PURPOSE = "the smoke test of a compact dataset"
+REQUEST = "request.json"
+REPORT = "smoke_report.json"
+MACHINE = "machine.json"
+
+
+def default_report(compact: Path) -> Path:
+    """In the dataset, or in the current folder if the dataset is missing or read-only."""
+    name = f"smoke_report_{os.environ.get('SLURM_JOB_ID') or os.getpid()}.json"
+    return compact / name if compact.is_dir() and os.access(compact, os.W_OK) else Path(name)
+
+
+@dataclass(frozen=True)
+class SmokeRun:
+    report: dict[str, Any]
+    machine: Machine | None = None
+    """Set if the test ran elsewhere."""
+    other_cpu_share: float | None = None
+    slurm: dict[str, str] = field(default_factory=dict)
+    """The job, its node, and its accounting where the cluster keeps any."""
 
 
 def run_smoke_test(compact: Path, path: Path, options: SmokeOptions) -> dict[str, Any]:
@@ -31,7 +61,7 @@ def run_smoke_test(compact: Path, path: Path, options: SmokeOptions) -> dict[str
         "environment": _environment(),
     }
     try:
-        from nightbench.graphs.smoke.probes import probe_dataset
+        from nightbench.graphs.probes import probe_dataset
 
         # Taken once torch is loaded, so that what follows is the dataset's own.
         report["resources_at_start"] = snapshot()
@@ -75,3 +105,22 @@ def _environment() -> dict[str, Any]:
         "torch_geometric": version("torch-geometric"),
         **{f"slurm_{name.lower()}": os.environ.get(f"SLURM_{name}") for name in _SLURM_VARIABLES},
     }
+
+
+class Request(BaseModel):
+    compact: Path
+    options: dict[str, bool | int | float]
+    """Only those that were set, since the node has its own default for the threads."""
+
+
+def run_job(folder: Path) -> None:
+    request = Request.model_validate_json((folder / REQUEST).read_bytes())
+    with measurement_lock(PURPOSE):
+        run_smoke_test(
+            request.compact, folder / REPORT, SmokeOptions.model_validate(request.options)
+        )
+    write_text(folder / MACHINE, this_machine().model_dump_json())
+
+
+if __name__ == "__main__":
+    run_job(Path(sys.argv[1]))

@@ -1,11 +1,19 @@
-"""A smoke report as an asset shows it and the history keeps it."""
+"""The tables, charts and measurements that the graphs assets report."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from nightbench.figures import Chart, Table, Trace
-from nightbench.graphs.smoke.launch import SmokeRun
+import numpy as np
+
+from nightbench.figures import Cell, Chart, Table, Trace
+from nightbench.graphs.smoke import SmokeRun
+from nightbench.graphs.store.reader import Reader
 from nightbench.model import Measurement, Parameters
 from nightbench.steps import Check, Outcome
+
+_SAMPLED_GRAPHS = 1000
+_LAST_RMSD_BIN = 10
 
 _CHECK = "smoke_test_passes"
 _MIB = 2**20
@@ -17,6 +25,49 @@ _STAGES = {
     "multiworker_dataloader": "workers",
 }
 _PARAMETERS = ("num_random", "max_shards", "max_cached_shards", "strict")
+
+
+@dataclass(frozen=True)
+class GraphSample:
+    rows: list[dict[str, Cell]]
+    expanded_bytes_per_graph: float
+    rmsds: list[float]
+
+
+def sample_graphs(folder: Path) -> GraphSample:
+    """Evenly spaced graphs, or all of a small dataset."""
+    reader = Reader(folder, max_cached_shards=1, strict=False)
+    count = reader.manifest.n_graphs
+    rows, sizes, rmsds = [], [], []
+    for index in map(round, np.linspace(0, count - 1, min(count, _SAMPLED_GRAPHS))):
+        (graph,) = reader.graphs([index])
+        fields = graph.fields(lambda tensor: tensor.values, strict=False)
+        shard, number = reader.locate(index)
+        row: dict[str, Cell] = {
+            "graph": index,
+            "system": reader.shard(shard).origin(number)[0],
+            "shard": shard,
+            "nodes": graph.num_nodes,
+            "edges": np.size(fields.get("edge_index", ())) // 2,
+        }
+        if reader.manifest.docking and "rmsd" in fields:
+            rmsds.append(float(fields["rmsd"][0]))
+            row["rmsd"] = rmsds[-1]
+        rows.append(row)
+        sizes.append(sum(getattr(value, "nbytes", 0) for value in fields.values()))
+    return GraphSample(rows, float(np.mean(sizes)), rmsds)
+
+
+def rmsd_chart(rmsds: list[float]) -> Chart:
+    counts = np.bincount(np.minimum(rmsds, _LAST_RMSD_BIN).astype(int))
+    bins = [f"{low}-{low + 1}" for low in range(_LAST_RMSD_BIN)] + [f"{_LAST_RMSD_BIN}+"]
+    trace = Trace(label="poses", x=bins[: len(counts)], y=counts.tolist(), style="bars")
+    return Chart(
+        title="How far the poses are from the crystal",
+        x_label="RMSD (Å)",
+        y_label="poses",
+        traces=[trace],
+    )
 
 
 def smoke_outcome(run: SmokeRun, built_with: Parameters) -> Outcome:

@@ -1,1 +1,0 @@
-"""What runs the recipe's tasks: Spark, or processes of this machine."""

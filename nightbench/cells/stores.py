@@ -1,0 +1,326 @@
+"""Writes AnnData stores and ``.h5ad`` files, and reads and writes their ``obs`` and ``var``.
+
+An output appears whole or not at all, and replaces nothing but an earlier output.
+"""
+
+import json
+import secrets
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import zarr
+
+from nightbench.cells.locations import Place
+from nightbench.cells.matrices import (
+    Array,
+    encoding,
+    write_group,
+    write_json,
+    write_numbers,
+    write_table_group,
+    write_texts,
+)
+from nightbench.errors import InputError, NightbenchError
+from nightbench.formats.atomic import atomic_path, replace_directory
+from nightbench.formats.json_files import refuse_newer
+from nightbench.runtime.staging import staged_folder
+
+FORMAT_VERSION = 1
+Kind = Literal["counts", "preprocessed"]
+
+OUR_KEY = "nightbench"
+_SCRATCH_PREFIX = ".scratch-"
+_OUR_NAMES = {"X", "obs", "var", "raw", ".zattrs", ".zgroup", ".DS_Store"}
+
+_KIND: Kind = "preprocessed"
+
+_INDEX = "_index"
+
+
+class Draft:
+    """A store in the making."""
+
+    def __init__(self, folder: Place, kind: Kind) -> None:
+        self.scratch = folder / f"{_SCRATCH_PREFIX}{secrets.token_hex(4)}"
+        """For files that executors hand each other. It is deleted at the end."""
+        self._folder = folder
+        self._kind = kind
+        self._begun = False
+
+    def begin(self) -> Place:
+        """The empty folder to write into. In Cloud Storage, this deletes the earlier store."""
+        self._begun = True
+        (self._folder / ".zgroup").remove()
+        self._write_label(writer=self.scratch.url)
+        self._clear(keep={".zattrs", self.scratch.path.name})
+        return self._folder
+
+    def finish(self) -> None:
+        if read_label(self._folder).get("writer") != self.scratch.url:
+            raise NightbenchError(
+                "another run wrote here at the same time",
+                path=self._folder.url,
+                remedy="Give each run an output of its own.",
+            )
+        self.scratch.remove()
+        self._write_label()
+        # Without this file the folder is no Zarr group, and no reader opens it.
+        write_json(self._folder / ".zgroup", {"zarr_format": 2})
+
+    def abandon(self) -> None:
+        with suppress(NightbenchError, OSError):
+            self.scratch.remove()
+            if self._begun:
+                # Even if another run has begun here since, whose chunks ours may have replaced.
+                self._write_label()
+                (self._folder / ".zgroup").remove()
+                self._clear(keep={".zattrs"})
+                (self._folder / ".zattrs").remove()
+
+    def _write_label(self, **more: str) -> None:
+        label = {"kind": self._kind, "format_version": FORMAT_VERSION, **more}
+        write_json(self._folder / ".zattrs", {**encoding("anndata", "0.1.0"), OUR_KEY: label})
+
+    def _clear(self, keep: set[str]) -> None:
+        for name in set(self._folder.names()) - keep:
+            (self._folder / name).remove()
+
+
+@contextmanager
+def new_store(output: Place, kind: Kind, source: Place | None = None) -> Iterator[Draft]:
+    """Yield a draft that becomes ``output`` if the block succeeds."""
+    if source is not None:
+        check_apart(source, output)
+    check_replaceable(output, kind)
+    with ExitStack() as stack:
+        folder = stage(stack, output) if output.is_local else output
+        draft = Draft(folder, kind)
+        try:
+            draft.scratch.make_folder()
+            yield draft
+            draft.finish()
+        except BaseException:
+            draft.abandon()
+            raise
+        if output.is_local:
+            check_replaceable(output, kind)
+            replace_directory(folder.path, output.path)
+
+
+def read_label(store: Place) -> dict[str, Any]:
+    """What Nightbench noted in a store that it wrote. It is empty for any other."""
+    try:
+        label = dict(json.loads((store / ".zattrs").read_bytes())[OUR_KEY])
+        version = int(label["format_version"])
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    refuse_newer(version, FORMAT_VERSION, store.url)
+    return label
+
+
+def check_apart(source: Place, output: Place) -> None:
+    is_store = {".zgroup", "zarr.json"}.intersection
+    if output.holds(source) or (source.holds(output) and is_store(source.names())):
+        raise InputError(
+            f"the output would overwrite its input, {source.url}",
+            path=output.url,
+            remedy="Choose another output.",
+        )
+
+
+def check_replaceable(output: Place, kind: Kind) -> None:
+    names = {name for name in output.names() if not name.startswith(_SCRATCH_PREFIX)}
+    if names:
+        is_free = read_label(output).get("kind") == kind and names <= _OUR_NAMES
+    else:
+        is_free = not output.exists() or output.is_folder()
+    if not is_free:
+        raise not_ours(output)
+
+
+def not_ours(output: Place) -> InputError:
+    return InputError(
+        "this exists, and holds something other than an earlier output",
+        path=output.url,
+        remedy="Choose another output, or delete it yourself.",
+    )
+
+
+def stage(stack: ExitStack, output: Place) -> Place:
+    try:
+        return Place(str(stack.enter_context(staged_folder(output.path.parent, output.path.name))))
+    except OSError as error:
+        raise InputError(
+            f"cannot write here ({error.strerror})",
+            path=output.url,
+            remedy="Choose another output.",
+        ) from None
+
+
+def is_h5ad_name(output: Place) -> bool:
+    return output.url.lower().endswith(".h5ad")
+
+
+@contextmanager
+def new_h5ad(output: Place, source: Place) -> Iterator[Draft]:
+    """Yield a draft that becomes the file ``output`` if the block succeeds."""
+    check_apart(source, output)
+    _check_replaceable(output)
+    with ExitStack() as stack:
+        if output.is_local:
+            store = stage(stack, output) / "store"
+        else:
+            store = Place(f"{output.url}.{secrets.token_hex(4)}.partial", output.options)
+            stack.callback(_remove_if_possible, store)
+        with new_store(store, _KIND) as draft:
+            yield draft
+        folder = store.path.parent if output.is_local else stack.enter_context(TemporaryDirectory())
+        with atomic_path(finished := Path(folder, "finished")) as path:
+            _convert(zarr.open_group(store.zarr_store(), mode="r", use_consolidated=False), path)
+        _check_replaceable(output)
+        if output.is_folder():
+            output.remove()
+        output.take(finished)
+
+
+def _remove_if_possible(store: Place) -> None:
+    with suppress(NightbenchError):
+        store.remove()
+
+
+def _check_replaceable(output: Place) -> None:
+    if not output.is_file():
+        check_replaceable(output, _KIND)
+        return
+    try:
+        with output.local_file() as path, open_for_reading(path) as file:
+            label = json.loads(file.attrs[OUR_KEY])
+    except (OSError, KeyError, TypeError, ValueError):
+        raise not_ours(output) from None
+    refuse_newer(label.get("format_version"), FORMAT_VERSION, output.url)
+
+
+def _convert(store: Any, path: Path) -> None:
+    with h5py.File(path, "w", locking=False) as file:
+        label = json.dumps(store.attrs[OUR_KEY])
+        file.attrs.update({**encoding("anndata", "0.1.0"), OUR_KEY: label})
+        _copy(store, file)
+
+
+def _copy(group: Any, target: Any) -> None:
+    """Matrices go a chunk at a time."""
+    for name, member in group.members():
+        if name in ("obs", "var"):
+            with anndata.settings.override(allow_write_nullable_strings=True):
+                anndata.io.write_elem(target, name, read_annotations(group, name, 0))
+            continue
+        if isinstance(member, zarr.Group):
+            _copy(member, target.create_group(name))
+        else:
+            dataset = target.create_dataset(name, member.shape, member.dtype)
+            for start in range(0, member.shape[0], member.chunks[0]):
+                rows = slice(start, start + member.chunks[0])
+                dataset[rows] = member[rows]
+        target[name].attrs.update(member.attrs)
+
+
+def open_for_reading(path: Path, **options: Any) -> Any:
+    """Without a lock, which a read-only network folder may not allow.
+
+    HDF5 insists on one where this process has the file open already, as a backed AnnData does.
+    """
+    try:
+        return h5py.File(path, "r", locking=False, **options)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r", **options)
+
+
+def read_annotations(root: Any, name: str, rows: int) -> pd.DataFrame:
+    """``root`` is the top group of a Zarr store or of an HDF5 file."""
+    if name not in root:
+        return pd.DataFrame(index=np.arange(rows).astype(str))
+    element = root[name]
+    if hasattr(element, "dtype"):
+        return _from_records(element[...], root.get("uns", {}))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", anndata.OldFormatWarning)
+        frame = anndata.io.read_elem(element)
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"{name} is not a table")
+    return frame
+
+
+def write_annotations(folder: Place, frame: pd.DataFrame) -> None:
+    # A slash in a column's name would make a folder of it, and the store unreadable.
+    names = [str(name).replace("/", "_") for name in frame.columns]
+    index_name = str(frame.index.name or _INDEX).replace("/", "_")
+    if index_name in names:
+        index_name = _INDEX
+    write_table_group(folder, index_name, names)
+    write_texts(folder / index_name, map(str, frame.index), len(frame))
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        _write_column(folder / name, column.values)
+
+
+def copy_annotations(source: Place, folder: Place) -> None:
+    """Copy a table without decoding it, which takes no memory however many cells there are."""
+    for key in source.files():
+        _write_below(folder, key, (source / key).read_bytes())
+
+
+def as_text(values: Array) -> Array:
+    texts = [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for value in values.tolist()
+    ]
+    return np.array(texts, dtype=object)
+
+
+def _write_column(folder: Place, values: Any) -> None:
+    """The usual kinds are written here, since AnnData takes longer for them than a pass does."""
+    if isinstance(values, pd.Categorical):
+        write_group(folder, {**encoding("categorical", "0.2.0"), "ordered": bool(values.ordered)})
+        _write_column(folder / "codes", values.codes)
+        _write_column(folder / "categories", values.categories.values)
+    elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        write_numbers(folder, values)
+    elif isinstance(values, np.ndarray) and values.dtype.kind == "O":
+        write_texts(folder, map(str, values), len(values))
+    else:
+        files: dict[str, Any] = {}
+        with anndata.settings.override(allow_write_nullable_strings=True, zarr_write_format=2):
+            anndata.io.write_elem(zarr.open_group(files, mode="w", zarr_format=2), "it", values)
+        for key, content in files.items():
+            if key.startswith("it/"):
+                _write_below(folder, key.removeprefix("it/"), content.to_bytes())
+
+
+def _write_below(folder: Place, key: str, content: bytes) -> None:
+    (folder / key.rpartition("/")[0]).make_folder()
+    (folder / key).write_bytes(content)
+
+
+def _from_records(records: Array, unstructured: Any) -> pd.DataFrame:
+    """Before AnnData 0.7, a table was one array of records, with its categories in ``uns``."""
+    if not records.dtype.names:
+        raise ValueError("obs or var is not a table")
+    index, *names = records.dtype.names
+    columns: dict[str, Any] = {}
+    for name in names:
+        values = records[name]
+        if f"{name}_categories" in unstructured:
+            categories = as_text(np.atleast_1d(unstructured[f"{name}_categories"][...]))
+            columns[name] = pd.Categorical.from_codes(values.tolist(), pd.Index(categories))
+        else:
+            columns[name] = as_text(values) if values.dtype.kind in "SUO" else values
+    return pd.DataFrame(columns, index=as_text(records[index]))

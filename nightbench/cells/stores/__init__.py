@@ -1,1 +1,0 @@
-"""Count matrices in Zarr, here or in Cloud Storage."""

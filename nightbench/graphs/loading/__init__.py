@@ -1,1 +1,0 @@
-"""Whole batches, straight from the shards."""
