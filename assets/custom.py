@@ -8,7 +8,7 @@ from pydantic import Field
 
 from assets.tags import TIMED
 from nightbench.benchmarks.declared import declared_benchmarks
-from nightbench.benchmarks.steps import COMPLETE_CHECK, run_benchmark
+from nightbench.benchmarks.steps import COMPLETE_CHECK, record_comparison, run_benchmark
 from nightbench.compare.night.following import REF_TAG, at_followed_ref
 from nightbench.formats import markdown
 from nightbench.model import OWN_WORKLOAD, Benchmark
@@ -61,7 +61,9 @@ def _build_asset(benchmark: Benchmark) -> dg.AssetsDefinition:
             slurm=slurm.cluster(),
             overrides=config.model_dump(exclude_none=True, exclude={"only"}),
         )
-        if REF_TAG in (run := steps.history.current_run(context)).tags:
+        if saved := steps.history.saved_gate(context):
+            work = partial(record_comparison, benchmark, *saved.measured(benchmark))
+        elif REF_TAG in (run := steps.history.current_run(context)).tags:
             work = partial(at_followed_ref, work=work, benchmark=chosen, run=run)
         yield from steps.run(context, work, fresh_process=False)
 

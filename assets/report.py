@@ -2,14 +2,11 @@
 
 import atexit
 import sys
-from functools import partial
 from pathlib import Path
 
 import dagster as dg
 
 from nightbench.runs import GATE_JOB, HISTORY_GROUP
-from nightbench.runtime.worker import run_in_child
-from nightbench.settings.loading import Settings
 from nightbench.settings.tables import ReportSettings
 from resources.history import HistoryResource
 from resources.section import Resource
@@ -18,7 +15,7 @@ from resources.steps import AssetEvents
 GATE_CHECK = "ci_gate_passes"
 
 
-def build_report_asset(settings: Settings) -> dg.AssetsDefinition:
+def build_report_asset() -> dg.AssetsDefinition:
     @dg.asset(
         group_name=HISTORY_GROUP,
         kinds={"html"},
@@ -43,7 +40,7 @@ def build_report_asset(settings: Settings) -> dg.AssetsDefinition:
 
         home = Path(history.home)
         if context.job_name == GATE_JOB:
-            check = _judge(context, history, settings)
+            check = _judge(context, history)
         else:
             why = f"Only the job {GATE_JOB} can fail this check."
             check = dg.AssetCheckResult(check_name=GATE_CHECK, passed=True, description=why)
@@ -62,32 +59,23 @@ def build_report_asset(settings: Settings) -> dg.AssetsDefinition:
     return benchmark_report
 
 
-def _judge(
-    context: dg.AssetExecutionContext, history: HistoryResource, settings: Settings
-) -> dg.AssetCheckResult:
-    from nightbench.compare.profiles.explain import explain
-    from nightbench.comparison.gate_job import Paired, joined, judge_own_benchmarks
-    from nightbench.history.review.gate import write_summary
-    from nightbench.render.report.explained import write_explained
+def _judge(context: dg.AssetExecutionContext, history: HistoryResource) -> dg.AssetCheckResult:
+    from nightbench.compare.ci_gate import comparison_of_run
+    from nightbench.render.comparison import headline
+    from nightbench.render.gate import summary_file, write_gate_files
 
-    home, run_id = Path(history.home), context.run.run_id
-    settings = settings.model_copy(update={"history": history.settings()})  # The Launchpad's.
-    judge = partial(judge_own_benchmarks, settings, home, run_id, explain)
-    own = run_in_child(judge, on_log=context.log.log) if settings.benchmarks else None
-    compared = own.record.compared if isinstance(own, Paired) else []
-    whole = joined(own, history.examine_gate(context, compared), run_id)
-    verdict, headline = whole.record.verdict, whole.record.headline
-    passed = verdict == "passed" or (verdict != "failed" and settings.gate.inconclusive == "pass")
-    if not passed:
-        history.fail_run(context)
-    whole.record.save(home)
-    write_explained(whole.explained, home / "gate")
-    _say_last(f"The gate's summary is in {write_summary(whole.markdown, home)}\n{headline}")
+    home, run = Path(history.home), history.current_run(context)
+    with history.open() as store:
+        comparison = comparison_of_run(store, run.id, history.rules())
+        if not comparison.passed:
+            store.merge(run.model_copy(update={"status": "failed"}))
+    markdown, _ = write_gate_files(comparison, home)
+    _say_last(f"The gate's summary is in {summary_file(home)}\n{headline(comparison)}")
     return dg.AssetCheckResult(
         check_name=GATE_CHECK,
-        passed=passed,
-        description=headline,
-        metadata={"verdict": verdict, "summary": dg.MetadataValue.md(whole.markdown)},
+        passed=comparison.passed,
+        description=headline(comparison),
+        metadata={"verdict": comparison.verdict, "summary": dg.MetadataValue.md(markdown)},
     )
 
 

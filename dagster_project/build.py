@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from assets.declared import build_declared_assets
+from assets.gate import build_gate_asset
 from assets.history import build_history_assets
 from assets.investigations import build_investigations_asset
 from assets.report import build_report_asset
@@ -46,7 +47,8 @@ def build_definitions(
         *workloads,
         *build_history_assets(workloads),
         investigations,
-        build_report_asset(settings),
+        build_report_asset(),
+        build_gate_asset(settings),
     ]
     return dg.Definitions(
         assets=expect_nightly(assets, settings),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import dagster as dg
 
+from assets.gate import GATE_ASSET
 from jobs.benchmarks import AssetJob
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.errors import InputError
@@ -18,7 +19,9 @@ def build_gate_job(settings: Settings, assets: Sequence[dg.AssetsDefinition]) ->
     chosen = settings.gate.benchmarks or (
         ["custom"] if settings.benchmarks else installed_workloads()
     )
-    selection: dg.AssetSelection = dg.AssetSelection.groups(HISTORY_GROUP)
+    selection: dg.AssetSelection = dg.AssetSelection.groups(
+        HISTORY_GROUP
+    ) | dg.AssetSelection.assets(GATE_ASSET)
     for name in chosen:
         if name in known_workloads():
             known_workloads()[name].require_installed()

@@ -5,17 +5,19 @@ compared, between two revisions in a ``Comparison``, or from night to night.
 """
 
 import itertools
+import math
 import re
 import statistics
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat
 
 from nightbench.errors import InputError
+from nightbench.explanations import Explanation
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.units import base_unit
 from nightbench.metrics import known_direction
@@ -29,6 +31,7 @@ OWN_WORKLOAD = "custom"
 """The workload that holds the benchmarks which a team declares in its settings."""
 OWN_PREFIX = f"{OWN_WORKLOAD}."
 _LONGEST_SLUG = 60
+_LARGEST_LOG = 700.0  # Past this, math.exp overflows.
 
 
 @dataclass(frozen=True)
@@ -240,6 +243,12 @@ class Series(BaseModel, frozen=True):
         fields = measurement.model_dump(include={"metric", "unit", "lower_is_better", "parameters"})
         return cls(name=measurement.benchmark, input_hash="", sample=False, testbed="", **fields)
 
+    @classmethod
+    def named(cls, name: str, parameters: Parameters | None = None) -> Self:
+        """Return a series with no metric, which stands for a benchmark that gave no value."""
+        blank = Measurement(benchmark=name, metric="", unit="", samples=[0])
+        return cls.of(blank.model_copy(update={"parameters": parameters or {}}))
+
     @property
     def id(self) -> str:
         return self.first_id or hash_value(self.model_dump())
@@ -266,3 +275,153 @@ class Series(BaseModel, frozen=True):
         if self.lower_is_better is None:
             return value != than
         return value > than if self.lower_is_better else value < than
+
+
+class VersionChange(BaseModel, frozen=True):
+    name: str
+    before: str | None
+    after: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.before or 'absent'} → {self.after or 'absent'}"
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """Someone's word that a slowdown is intended: a commit's trailer, a label or a decision."""
+
+    name: str
+    """The pattern of the series that it covers."""
+    reason: str
+    commit: str
+    """The commit whose slowdown it accepts. Empty if it accepts any size."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The logarithm of a ratio, with its confidence interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+    @property
+    def margin(self) -> float:
+        return (self.high - self.low) / 2
+
+    def reversed(self) -> "Interval":
+        return Interval(-self.estimate, -self.high, -self.low)
+
+
+Verdict = Literal[
+    "slower",
+    "faster",
+    "no difference shown",
+    "inconclusive",
+    "unaffected",
+    "new",
+    "removed",
+    "skipped",
+    "failed",
+]
+"""What a comparison found for one series. "Slower" means worse, whatever the metric.
+
+``no difference shown`` rules out a slowdown, and ``inconclusive`` does not. ``unaffected`` was not
+measured, since the change cannot reach it. ``new`` ran only at the head. ``removed`` is gone or
+skipped at the head alone, and ``skipped`` at both. ``failed`` crashed, or broke a floor or ceiling.
+"""
+
+
+class Result(BaseModel, frozen=True, ser_json_inf_nan="constants"):
+    """One series in a comparison: its values at the base and at the head, and its verdict."""
+
+    benchmark: str
+    """The name of the benchmark, or of the suite's member."""
+    series: Series
+    verdict: Verdict
+    threshold: float = 0.0
+    base: list[float] = []
+    head: list[float] = []
+    """One value for each round."""
+    change: Interval | None = None
+    """The head's value over the base's, whichever way is better."""
+    method: str = ""
+    message: str = ""
+    """Why there is no ratio, or what failed."""
+    notes: list[str] = []
+    instruction_ratio: float | None = None
+    """Further evidence, where timing was inconclusive."""
+    packages: list[VersionChange] = []
+    """The packages that differ between the two revisions."""
+    last_good_commit: str | None = None
+    """For a comparison with the history, the latest commit that was within the limit."""
+    explanation: Explanation | None = None
+    accepted: Acceptance | None = None
+    """With this, the result does not count against the comparison."""
+
+    @property
+    def label(self) -> str:
+        return label(self.series.name.removeprefix(OWN_PREFIX), self.series.parameters)
+
+    @property
+    def medians(self) -> tuple[float | None, float | None]:
+        base, head = (statistics.median(side) if side else None for side in (self.base, self.head))
+        return base, head
+
+    @property
+    def ratio(self) -> tuple[float, float, float] | None:
+        """The low end, the estimate and the high end. None for zero or negative values."""
+        if self.change is None or min([*self.base, *self.head]) <= 0:
+            return None
+        logs = (self.change.low, self.change.estimate, self.change.high)
+        low, estimate, high = (math.exp(min(log, _LARGEST_LOG)) for log in logs)
+        return low, estimate, high
+
+    @property
+    def slowdown(self) -> Interval:
+        """The change, turned so that above zero is worse. Without a direction, any change is."""
+        assert self.change
+        lower_is_better = self.series.lower_is_better
+        more_is_worse = self.change.estimate >= 0 if lower_is_better is None else lower_is_better
+        return self.change if more_is_worse else self.change.reversed()
+
+
+class Comparison(BaseModel, frozen=True, ser_json_inf_nan="constants"):
+    """The results of a head against a base. The overall verdict is computed here and only here."""
+
+    base: Commit | None = None
+    """None if the results were compared with the history, or if no base was found."""
+    head: Commit | None = None
+    base_name: str = "base"
+    head_name: str = "head"
+    """What the reader calls the two, such as "main" and "this change"."""
+    results: list[Result] = []
+    cautions: list[str] = []
+    """What a reader should know that belongs to no one result."""
+    inconclusive_passes: bool = False
+    accept_with: Literal["any", "label"] | None = None
+    """How a slowdown may be accepted. None outside the gate, where nothing accepts one."""
+    shard: tuple[int, int] | None = None
+    """This part's number and the number of parts, if it holds only some of the benchmarks."""
+
+    def having(self, *verdicts: Verdict) -> list[Result]:
+        return [result for result in self.results if result.verdict in verdicts]
+
+    def unaccepted(self, *verdicts: Verdict) -> list[Result]:
+        return [result for result in self.having(*verdicts) if not result.accepted]
+
+    @property
+    def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
+        if self.unaccepted("slower", "failed", "removed"):
+            return "failed"
+        compared_nothing = len(self.having("new", "skipped")) == len(self.results)
+        if self.unaccepted("inconclusive") or (compared_nothing and not self.shard):
+            return "inconclusive"
+        return "passed"
+
+    @property
+    def passed(self) -> bool:
+        """True if the command should exit with 0."""
+        if self.verdict == "inconclusive":
+            return self.inconclusive_passes
+        return self.verdict == "passed"

@@ -1,7 +1,6 @@
 """The history of results."""
 
 import uuid
-from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -14,14 +13,14 @@ from nightbench.history.records import Entry, Run
 from nightbench.history.review.honouring import honour_trailers
 from nightbench.history.rules import Rules, rules_of
 from nightbench.history.store.history import History
-from nightbench.model import OWN_WORKLOAD
+from nightbench.model import OWN_WORKLOAD, Series
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings, keep_out_of_git
 from nightbench.settings.tables import HistorySettings, MetricSettings
 from resources.section import Resource
 
 if TYPE_CHECKING:
-    from nightbench.history.review.gate import Finding, Verdict
+    from nightbench.compare.ci_gate import SavedGate
 
 HISTORY_ASSET = "benchmark_history"
 TIMED_TAG = "nightbench/timed"
@@ -124,42 +123,33 @@ class HistoryResource(Resource, HistorySettings):
             if is_last:
                 history.conclude(run)
 
-    def suspects(self, context: dg.AssetExecutionContext) -> list["Finding"]:
-        """What the running asset must measure again: in the gate, or at night if it is built in."""
+    def suspects(self, context: dg.AssetExecutionContext) -> list[Series]:
+        """Return the series that the running asset must measure again, since they seem worse.
+
+        That is so in the gate, unless it has compared them with a base, and for a built-in
+        workload at night.
+        """
         spec = context.assets_def.get_asset_spec(context.asset_key)
         is_own = spec.group_name == OWN_WORKLOAD
         if context.job_name != GATE_JOB and (
             is_own or not self.remeasure or not self.current_run(context).feeds_baseline
         ):
             return []
-        from nightbench.history.review.gate import examine  # It loads numpy.
+        from nightbench.compare.limits import suspects  # It loads numpy.
 
+        if is_own and self.saved_gate(context):
+            return []
         with self.open() as history:
-            asset = context.asset_key.to_user_string()
-            findings = examine(history, context.run.run_id, self.rules(), [asset])
-        suspects = [each for each in findings if each.result == "suspect"]
-        if suspects and is_own and "slurm" not in spec.kinds:
-            from nightbench.comparison.gate import has_base  # Slow to import.
+            return suspects(history, context.run.run_id, self.rules(), spec.key.to_user_string())
 
-            # The comparison with the base will judge it, and a repeat would change nothing.
-            if has_base(Path(self.checkout), Settings(history=self.settings())):
-                return []
-        return suspects
+    def saved_gate(self, context: dg.AssetExecutionContext) -> "SavedGate | None":
+        """Return this run's comparison with its base, if that covers the running asset."""
+        if context.job_name != GATE_JOB:
+            return None
+        from nightbench.compare.ci_gate import SavedGate  # It loads numpy.
 
-    def examine_gate(
-        self, context: dg.AssetExecutionContext, compared: Collection[str] = ()
-    ) -> "Verdict":
-        """The history's verdict on the run, without the series of the assets in ``compared``."""
-        from nightbench.history.review.gate import judge  # It loads numpy.
-
-        run = self.current_run(context)
-        with self.open() as history:
-            return judge(history, run.id, self.rules(), compared)
-
-    def fail_run(self, context: dg.AssetExecutionContext) -> None:
-        run = self.current_run(context)
-        with self.open() as history:
-            history.merge(run.model_copy(update={"status": "failed"}))
+        saved = SavedGate.of_run(Path(self.home), context.run.run_id)
+        return saved if saved and context.asset_key.to_user_string() in saved.assets else None
 
 
 def planned_steps(context: Context) -> set[str]:

@@ -60,7 +60,7 @@ class StepsResource(Resource):
         produce = partial(self._produce, context, lambda step: in_worker(partial(work, step)))
         outcome, folder = self._recorded(context, produce, repeat=False)
         if suspects := self.history.suspects(context):
-            names = ", ".join(dict.fromkeys(finding.series.name for finding in suspects))
+            names = ", ".join(dict.fromkeys(series.name for series in suspects))
             _log(context, logging.INFO, f"{names} may be slower: measuring again")
             outcome, folder = self._recorded(context, produce, repeat=True)
         outcome = Scrubber()(outcome)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nightbench.benchmarks.environment import interpreter_of
 from nightbench.benchmarks.sampling.case import Case
+from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError
-from nightbench.revisions.revisions import Revision
 from nightbench.runtime.git import git_or_none, records
 from nightbench.runtime.plugin import Plugin
 

@@ -45,6 +45,22 @@ def run_benchmark(
     return outcome
 
 
+def record_comparison(
+    benchmark: Benchmark, measurements: list[Measurement], failures: list[Failure], step: Step
+) -> Outcome:
+    """Return what the gate has measured at the head. The gate's own check judges it."""
+    passed = Check(name=COMPLETE_CHECK, passed=True, detail="The gate compared it with its base.")
+    return Outcome(
+        source=_source(benchmark),
+        # The gate leaves out what the change cannot affect, and those series must not retire.
+        facts={"benchmark": benchmark.name, "only": "what the gate measured"},
+        tables=[_table(measurements)] if measurements else [],
+        checks=[passed],
+        measurements=measurements,
+        failures=failures,
+    )
+
+
 def outcome_of(benchmark: Benchmark, measured: Measured, source: Source | None = None) -> Outcome:
     if not measured.measurements:
         why = _describe_failures(measured) or f"everything was skipped: {_listed(measured.skipped)}"

@@ -1,21 +1,22 @@
-"""``nightbench compare``."""
+"""``nightbench gate`` and ``nightbench compare``, which share their options and their output."""
 
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from nightbench.errors import InputError
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.terminal import show, show_json, show_table
+from nightbench.render.terminal import show, show_document, show_json
+from nightbench.settings.benchmarks import Method
 
 if TYPE_CHECKING:
-    from nightbench.compare.night.bisecting import Bisection
-
-MIN_ROUNDS = 3
-MAX_ROUNDS = 10_000
+    from nightbench.render.document import Document
 
 app = typer.Typer()
+
+Format = Literal["text", "markdown", "json"]
 
 
 def _finite(threshold: float | None) -> float | None:
@@ -24,27 +25,88 @@ def _finite(threshold: float | None) -> float | None:
     return threshold
 
 
-BenchmarkOption = Annotated[
+_Benchmark = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Only this benchmark or series. May be repeated."),
 ]
-MethodOption = Annotated[
-    Literal["auto", "together", "turns", "instructions"] | None,
-    typer.Option(help="How to measure, in place of the settings'."),
-]
-ThresholdOption = Annotated[
+_Method = Annotated[Method | None, typer.Option(help="How to measure, in place of the settings'.")]
+_Threshold = Annotated[
     float | None,
     typer.Option(
         min=0, callback=_finite, help="The least difference that counts, in place of the settings'."
     ),
 ]
+_All = Annotated[bool, typer.Option("--all", help="Also measure what the change cannot affect.")]
+_Format = Annotated[Format, typer.Option("--format", help="What to print.")]
+
+
+@app.command()
+def gate(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="The shards for --merge.")
+    ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REF", help="Default: the pull request's target, or the default branch."
+        ),
+    ] = None,
+    benchmark: _Benchmark = None,
+    method: _Method = None,
+    threshold: _Threshold = None,
+    measure_all: _All = False,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Measure only part I of N, for --merge.")
+    ] = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Measure nothing, and give one verdict for the FILEs.")
+    ] = False,
+    output: _Format = "text",
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fail if your changes made one of your own benchmarks slower.
+
+    The working tree is compared with the commit at which it left the base. Exits with 1 unless
+    every benchmark is cleared, unaffected or accepted.
+    """
+    from nightbench.compare.comparison import Options
+    from nightbench.compare.gate import run_gate
+    from nightbench.compare.shards import merge_shards, parse_shard
+    from nightbench.render.comparison import comparison_document, comparison_json
+    from nightbench.render.gate import summary_file, write_gate_files
+    from nightbench.settings.loading import home_folder, keep_out_of_git, load_settings
+
+    if merge != bool(files) or (merge and shard):
+        raise InputError(
+            "--merge takes the shards' files, and no --shard",
+            remedy="Write nightbench gate --merge FILE..., or name a base with --base.",
+        )
+    home = home_folder()
+    summary_file(home).unlink(missing_ok=True)  # An earlier run's must not pass for this one's.
+    if files:
+        comparison = merge_shards(files)
+    else:
+        options = Options(
+            method=method,
+            threshold=threshold,
+            measure_all=measure_all,
+            explain=True,
+            shard=parse_shard(shard) if shard else None,
+        )
+        comparison = run_gate(load_settings(config), home, options, base, benchmark or [])
+    _, page = write_gate_files(comparison, home)
+    keep_out_of_git(home)
+    document = comparison_document(comparison, flame_graph=page)
+    _show("json" if as_json else output, document, comparison_json(comparison))
+    raise typer.Exit(0 if comparison.passed else 1)
 
 
 @app.command()
 def compare(
-    ref_a: Annotated[str, typer.Argument(help="The revision to compare with, such as main.")],
-    ref_b: Annotated[str, typer.Argument(help="The revision under test, such as HEAD.")],
-    benchmark: BenchmarkOption = None,
+    base: Annotated[str, typer.Argument(help="The revision to compare with, such as main.")],
+    head: Annotated[str, typer.Argument(help="The revision under test, such as HEAD.")],
+    benchmark: _Benchmark = None,
     bisect: Annotated[
         str | None,
         typer.Option(metavar="BENCHMARK", help="Find the first commit at which this is slow."),
@@ -53,28 +115,32 @@ def compare(
         str | None,
         typer.Option(metavar="NAME", help="Default: wall_time, or all that a result file holds."),
     ] = None,
-    method: MethodOption = None,
-    threshold: ThresholdOption = None,
+    method: _Method = None,
+    threshold: _Threshold = None,
     rounds: Annotated[
-        int | None,
-        typer.Option(min=MIN_ROUNDS, max=MAX_ROUNDS, help="Default: as many as it takes."),
+        int | None, typer.Option(min=3, max=10_000, help="Default: as many as it takes.")
     ] = None,
+    measure_all: _All = False,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Profile what is slower, and name the functions.")
+        bool, typer.Option("--explain", help="Profile what changed, and name the functions.")
     ] = False,
+    output: _Format = "text",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare two git revisions on your own benchmarks.
 
     Both are checked out into temporary folders and measured on this machine. Exits with 1 if
-    REF_B is slower or fails.
+    HEAD is slower or fails, or if that is not ruled out.
     """
-    from nightbench.compare.night import bisecting, bisection_wording
-    from nightbench.compare.profiles.explain import explain as explain_result
-    from nightbench.comparison import comparing, planning, wording
-    from nightbench.render.report.explained import write_explained
+    from nightbench.compare import plan
+    from nightbench.compare.comparison import Options
+    from nightbench.compare.comparison import compare as compare_commits
+    from nightbench.history.rules import rules_of
+    from nightbench.render.comparison import comparison_document, comparison_json
+    from nightbench.render.gate import write_profiles
     from nightbench.revisions.repository import Repository
+    from nightbench.revisions.revisions import Checkouts
     from nightbench.settings.loading import home_folder, load_settings
 
     if bisect is not None and set(benchmark or []) - {bisect}:
@@ -82,46 +148,45 @@ def compare(
             "--bisect and --benchmark name different benchmarks", remedy="Leave --benchmark out."
         )
     settings = load_settings(config)
-    names = (benchmark or []) if bisect is None else [bisect]
-    contests = planning.plan_contests(
-        settings, names, metric=metric, threshold=threshold, rounds=rounds, method=method
+    benchmarks, wanted = plan.choose(settings, (benchmark or []) if bisect is None else [bisect])
+    options = Options(
+        metric=metric,
+        only_time=True,
+        method=method,
+        threshold=threshold,
+        rounds=rounds,
+        measure_all=measure_all,
+        explain=explain or bisect is not None,
+        at_base=[found for found in benchmarks if found.settings.suite_path],
+        wanted=wanted,
     )
-    repository = Repository.around(settings.folder)
-    first, second = repository.commit(ref_a), repository.commit(ref_b)
-
-    explains = explain or bisect is not None
-    comparison = comparing.compare_commits(
-        repository, first, second, contests, explain_result if explains else None
+    repository, rules = Repository.around(settings.folder), rules_of(settings)
+    commits = repository.commit(base), repository.commit(head)
+    with Checkouts(repository, benchmarks) as checkouts:
+        comparison = compare_commits(checkouts, *commits, benchmarks, rules, options)
+    cautions = list(comparison.cautions)
+    if repository.has_uncommitted_changes():
+        cautions.append("The checkout has uncommitted changes. Only commits were measured.")
+    comparison = comparison.model_copy(
+        update={
+            "base_name": commits[0].short if base == commits[0].id else base,
+            "head_name": commits[1].short if head == commits[1].id else head,
+            "cautions": cautions,
+            "inconclusive_passes": settings.gate.inconclusive == "pass",
+        }
     )
-    if not as_json:
-        if comparison.differences:
-            show_table(wording.comparison_table(comparison))
-        for line in [*wording.explanation_lines(comparison), *wording.remarks(comparison)]:
-            show(line)
-        show(wording.comparison_summary(comparison))
-
-    answer, explained = wording.as_json(comparison), comparison.slower
-    if bisect is not None and comparison.slower:
-        bisection = bisecting.bisect(repository, comparison)
-        answer["bisect"] = bisection_wording.bisection_json(bisection)
-        explained = [each.from_parent for each in bisection.culprits] or explained
-        if not as_json:
-            _show_bisection(bisection)
-    elif bisect is not None and not as_json:
-        show("There is no slowdown to bisect.")
-    folder = home_folder() / "compare"
-    page = write_explained(wording.explanations(explained), folder) if explains else None
-    if as_json:
-        show_json(answer)
-    elif page:
-        show(f"The edited lines and a flame graph are in {page}")
+    page = write_profiles(comparison, home_folder() / "compare") if options.explain else None
+    document = comparison_document(comparison, "The comparison", page)
+    _show("json" if as_json else output, document, comparison_json(comparison))
     raise typer.Exit(0 if comparison.passed else 1)
 
 
-def _show_bisection(bisection: "Bisection") -> None:
-    from nightbench.compare.night.bisection_wording import bisection_summary, bisection_table
+def _show(output: Format, document: "Document", as_json: object) -> None:
+    from nightbench.render.markdown import to_markdown
 
-    show()
-    if bisection.probes:
-        show_table(bisection_table(bisection))
-    show(bisection_summary(bisection))
+    if output == "json":
+        show_json(as_json)
+    elif output == "markdown":
+        show(to_markdown(document).rstrip())
+    else:
+        show_document(document)

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from nightbench.comparison.revisions import Revision
 from nightbench.formats.messages import first_few
 from nightbench.model import Benchmark
-from nightbench.revisions.revisions import Revision
 
 _MOST_NAMED = 3
 _PACKAGE_LISTS = (

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from nightbench.comparison.blind_spots import edited_suites, removed_members, unseen_changes
 from nightbench.comparison.contests import Contest, Difference, Findings, Problem
+from nightbench.comparison.revisions import Revision, checked_out
 from nightbench.comparison.rounds import run_rounds
 from nightbench.errors import InputError
 from nightbench.explanations import Explanation
 from nightbench.model import Benchmark, Commit, Measurement
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Revision, checked_out
 
 Explain = Callable[[Difference, Revision, Revision], Explanation]
 

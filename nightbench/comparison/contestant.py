@@ -9,9 +9,9 @@ from typing import TypeVar
 from nightbench.benchmarks.results import Measured, SeriesKey, series_key
 from nightbench.benchmarks.sampling.case import Case
 from nightbench.comparison.contests import Contest, Problem
+from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError
 from nightbench.model import Measurement, label
-from nightbench.revisions.revisions import Revision
 from nightbench.revisions.untracked import shared_build
 from nightbench.runtime.plugin import Skipped
 from nightbench.steps import Failure

@@ -15,9 +15,9 @@ from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Contest, Difference, Findings
 from nightbench.comparison.methods import UnsoundError, WatchedTurns
 from nightbench.comparison.ratios import Looks, estimate_slowdown
+from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError
 from nightbench.progress import log_progress
-from nightbench.revisions.revisions import Revision
 from nightbench.runtime.locks import measurement_lock
 
 IsSettled = Callable[[Difference], bool]

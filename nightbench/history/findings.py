@@ -7,6 +7,7 @@ from pydantic import BaseModel, FiniteFloat
 from nightbench.explanations import Explanation
 from nightbench.formats.messages import first_few
 from nightbench.history.records import UtcTime
+from nightbench.model import VersionChange
 
 Cause = Literal["commit", "library", "machine", "unknown"]
 _MOST_NAMED = 5
@@ -47,15 +48,6 @@ class NamedCommit(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.id[:10]} ({self.subject})"
-
-
-class VersionChange(BaseModel, frozen=True):
-    name: str
-    before: str | None
-    after: str | None
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.before or 'absent'} → {self.after or 'absent'}"
 
 
 class Finding(BaseModel, frozen=True):

@@ -7,7 +7,8 @@ from pathlib import Path
 from nightbench.errors import NightbenchError
 from nightbench.history.records import IMPORT_JOB, UNCOMMITTED_TAG, Run
 from nightbench.history.rules import is_baseline_branch
-from nightbench.history.trailers import TRAILER_LOG, Acceptance, acceptances_in
+from nightbench.history.trailers import TRAILER_LOG, acceptances_in
+from nightbench.model import Acceptance
 from nightbench.runs import GATE_JOB
 from nightbench.runtime.git import TRACKED_CHANGES, git
 from nightbench.runtime.machine import this_machine

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, FiniteFloat
 
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.rows import in_utc
-from nightbench.history.trailers import Acceptance
 from nightbench.metrics import known_direction
-from nightbench.model import Measurement, Parameters, Series
+from nightbench.model import Acceptance, Measurement, Parameters, Series
 from nightbench.runtime.machine import Machine
 from nightbench.steps import Check, Outcome
 
@@ -164,6 +163,11 @@ class Decision(BaseModel, frozen=True):
     commit: str | None = None
     """The commit whose ``Nightbench-Accept`` trailer made this decision."""
     undone: UtcTime | None = None
+
+    @property
+    def mutes_now(self) -> bool:
+        is_current = self.until is not None and self.until > datetime.now(UTC)
+        return self.kind == "mute" and is_current and not self.undone
 
 
 @dataclass(frozen=True)

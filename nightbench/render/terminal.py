@@ -16,6 +16,7 @@ from nightbench.figures import Table
 from nightbench.formats.units import format_cell
 from nightbench.progress import OnProgress, log_progress
 from nightbench.redaction import redact
+from nightbench.render.document import Block, Bullets, Code, Details, Document, Link
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Wide enough that a table in a CI log or a pipe is never wrapped.
@@ -31,6 +32,31 @@ def show_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def show_document(document: Document) -> None:
+    """Print the details first, so that what matters most is what stays on the screen."""
+    details = [block for block in document.blocks if isinstance(block, Details)]
+    others = [block for block in document.blocks if not isinstance(block, Details)]
+    for block in [*reversed(details), *others, document.headline]:
+        _show_block(block)
+
+
+def _show_block(block: Block) -> None:
+    match block:
+        case Table():
+            show_table(block)
+        case Bullets():
+            show("".join(f"{redact(item)}\n" for item in block.items))
+        case Link():
+            show(f"{block.text}: {block.target}")
+        case Code():
+            show(redact(f"{block.introduction} {block.line}"))
+        case Details():
+            for inner in block.blocks:
+                _show_block(inner)
+        case _:
+            show(redact(block))
+
+
 def show_table(table: Table) -> None:
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for number, column in enumerate(table.columns):
@@ -43,7 +69,8 @@ def show_table(table: Table) -> None:
     width = None if sys.stdout.isatty() else _WIDTH_WITHOUT_TERMINAL
     console = Console(markup=False, highlight=False, emoji=False, width=width)
     with console.capture() as captured:
-        console.print(_printable(table.title), style="bold")
+        if table.title:
+            console.print(_printable(table.title), style="bold")
         console.print(drawn)
     print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n", flush=True)
 

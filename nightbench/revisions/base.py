@@ -24,8 +24,11 @@ class NoBaseError(InputError):
 @contextmanager
 def base_of(
     repository: Repository, settings: Settings, named: str | None = None
-) -> Iterator[tuple[Repository, Commit]]:
-    """The base, and a repository that has it. What a clone lacks is fetched to a temporary one."""
+) -> Iterator[tuple[Repository, Commit, str]]:
+    """Yield a repository that has the base, the base, and its branch's name.
+
+    What a clone lacks is fetched to a temporary one.
+    """
     if git_or_none(repository.root, "rev-parse", "--verify", "HEAD") is None:
         raise NoBaseError("there is no commit yet", path=repository.root, remedy="Commit first.")
     named = named or settings.gate.base
@@ -33,14 +36,14 @@ def base_of(
     names = [name] if (name := named or implied) else list(USUAL_BASELINE_BRANCHES)
     search = _Search(repository, names)
     if base := search.base_in(repository):
-        yield repository, base
+        yield repository, base, search.name
         return
     with scratch_folder() as scratch:
         deepened = replace(repository, deepened=scratch / "deepened")
         base = search.fetch_into(deepened)
         if base is None:
             raise search.error(InputError if named else NoBaseError)
-        yield deepened, base
+        yield deepened, base, search.name
 
 
 class _Search:
@@ -56,6 +59,10 @@ class _Search:
         self._tips = self._find_tips(self._names[0])
         self._fetch_error = ""
         self._lacks_parent = False
+
+    @property
+    def name(self) -> str:
+        return self._on_remote(self._names[0])
 
     def base_in(self, repository: Repository) -> Commit | None:
         if not self._tips:

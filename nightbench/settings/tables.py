@@ -18,8 +18,10 @@ class GateSettings(Section):
     """Workloads, assets or your own benchmarks. Default: your own, or without any, everything."""
     base: str | None = None
     """What a change is compared with. Default: the pull request's target or the baseline branch."""
-    inconclusive: Literal["pass", "fail"] = "pass"
+    inconclusive: Literal["pass", "fail"] = "fail"
     """What happens when a slowdown was neither shown nor ruled out."""
+    accept: Literal["any", "label"] = "any"
+    """With "label", only the pull request's label nightbench-accept accepts a slowdown."""
 
 
 BASELINE_RUNS = 5
@@ -35,7 +37,7 @@ class HistorySettings(Section):
     threshold: float = Field(0.05, ge=0, allow_inf_nan=False)
     """The least change for the worse that counts as a regression, as a fraction."""
     thresholds: dict[str, float] = {}
-    """Thresholds by NAME or NAME:METRIC, where * is any text. The longest pattern wins."""
+    """Thresholds by NAME or NAME:METRIC, where * is any text. The most specific wins."""
     baseline_runs: int = Field(BASELINE_RUNS, ge=3, le=60)
     """How many runs make a baseline."""
     require_baseline: bool = False

@@ -175,6 +175,7 @@ _HISTORY_ASSETS = (
     "regressions",
     "benchmark_report",
     "mongo_export",
+    "gate_comparison",
 )
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The tables, resources, commands and attributes of the settings that a workload's would replace.

@@ -10,9 +10,9 @@ from nightbench.compare.profiles.explain import explain
 from nightbench.comparison.contests import Difference
 from nightbench.comparison.planning import plan_contests
 from nightbench.comparison.ratios import Slowdown
+from nightbench.comparison.revisions import checked_out
 from nightbench.model import Measurement
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import checked_out
 from nightbench.settings.loading import load_settings
 from tests.support.services import require_program
 

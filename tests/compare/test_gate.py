@@ -8,19 +8,18 @@ from pathlib import Path
 
 import psutil
 import pytest
-
 from nightbench.comparison.gate import run_gate, warn_of_the_ungated, with_kept_metrics
 from nightbench.comparison.gate_job import Paired, joined, judge_own_benchmarks
 from nightbench.comparison.gate_wording import gate_json, gate_markdown, headline
+from nightbench.history.review.gate import Verdict, examine
+from nightbench.history.review.gate_record import GateRecord
+
 from nightbench.comparison.planning import plan_contests
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_paths
-from nightbench.history.review.gate import Verdict, examine
-from nightbench.history.review.gate_record import GateRecord
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.history.trailers import Acceptance
-from nightbench.model import label
+from nightbench.model import Acceptance, label
 from nightbench.revisions.base import base_of
 from nightbench.revisions.repository import Repository
 from nightbench.settings.loading import load_settings

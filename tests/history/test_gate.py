@@ -2,10 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from nightbench.history.review.gate import judge
 
 from nightbench.errors import InputError
 from nightbench.history.detection.alarms import find_baseline
-from nightbench.history.review.gate import judge
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.settings.tables import HistorySettings

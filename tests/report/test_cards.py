@@ -4,10 +4,10 @@ import subprocess
 from itertools import pairwise
 
 import pytest
+from nightbench.history.review.gate_record import GateRecord, PairedResult
 
 from nightbench.history.detection.alarms import Alarm, Step
 from nightbench.history.records import BACKFILL_JOB, Entry
-from nightbench.history.review.gate_record import GateRecord, PairedResult
 from nightbench.history.review.regressions import standing_steps
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History

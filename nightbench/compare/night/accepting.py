@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nightbench.compare.night.question import Question, value_in
 from nightbench.compare.night.routes import CommitRoute
 from nightbench.history.review.assessment import Assessment
-from nightbench.history.trailers import TRAILER_LOG, acceptances_in
+from nightbench.history.trailers import TRAILER_LOG, acceptances_in, covers
 
 
 def reason_for_accepting(
@@ -19,7 +19,7 @@ def reason_for_accepting(
     series = subject.series
     span = f"{question.good.commit}..{question.bad.commit}"
     for trailer in acceptances_in(route.laboratory.repository.git(*TRAILER_LOG, span)):
-        is_for_series = trailer.covers(series.name, series.parameters, series.metric)
+        is_for_series = covers(trailer, series)
         if is_for_series and _speaks_for(route, span, trailer.commit, commit, culprits):
             return trailer.reason
     # `history accept` on a branch's run names a level, and squashing leaves nothing else of it.

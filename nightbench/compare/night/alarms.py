@@ -4,9 +4,10 @@ from nightbench.compare.night.inquiry import Inquiry
 from nightbench.compare.night.packages import MACHINE_VERSIONS, changed_packages, shown
 from nightbench.compare.night.recording import Recorder, new_finding
 from nightbench.errors import NightbenchError
-from nightbench.history.findings import Cause, Effect, Finding, VersionChange
+from nightbench.history.findings import Cause, Effect, Finding
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment
+from nightbench.model import VersionChange
 
 _HARDWARE = {"processor": "processor", "cores": "cores", "memory_gib": "memory (GiB)"}
 

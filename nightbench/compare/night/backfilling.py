@@ -12,6 +12,7 @@ from nightbench.benchmarks.measuring import measure_parameter_sets
 from nightbench.benchmarks.results import Measured
 from nightbench.benchmarks.steps import outcome_of
 from nightbench.compare.night.relocating import relocated, with_inputs_as_suite
+from nightbench.comparison.revisions import Revision, checked_out
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.hashing import hash_paths, hash_value
 from nightbench.history.records import BACKFILL_JOB, Entry, Run
@@ -19,7 +20,6 @@ from nightbench.history.store.history import History
 from nightbench.model import OWN_WORKLOAD, Benchmark, Commit
 from nightbench.redaction import redact
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Revision, checked_out
 from nightbench.runtime.locks import waited_lock
 from nightbench.runtime.machine import this_machine
 

@@ -20,11 +20,11 @@ from nightbench.benchmarks.environment import interpreter_of
 from nightbench.benchmarks.sampling.case import Case
 from nightbench.compare.night.packages import PYTHON, requirement
 from nightbench.comparison.contests import Contest
+from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError
 from nightbench.history.review.run_differences import Versions
 from nightbench.model import Benchmark, Parameters
 from nightbench.redaction import redact
-from nightbench.revisions.revisions import Revision
 from nightbench.runtime.processes import supervised
 
 Pins = tuple[tuple[str, str | None], ...]

@@ -50,7 +50,7 @@ def at_followed_ref(
 ) -> Outcome:
     """Call ``work(step, benchmark=...)`` on the commit that the run fetched."""
     from nightbench.compare.night.relocating import relocated
-    from nightbench.revisions.revisions import checked_out
+    from nightbench.comparison.revisions import checked_out
 
     if problem := run.tags.get(_PROBLEM_TAG):
         raise NightbenchError(f"schedule.ref {run.tags[REF_TAG]} was not measured: {problem}")

@@ -17,9 +17,9 @@ from nightbench.compare.night.search import Search, Step, is_sized
 from nightbench.comparison.contests import Contest, Difference
 from nightbench.comparison.ratios import Slowdown
 from nightbench.formats.hashing import hash_value
-from nightbench.history.findings import Effect, Finding, NamedCommit, VersionChange
+from nightbench.history.findings import Effect, Finding, NamedCommit
 from nightbench.history.review.assessment import Assessment
-from nightbench.model import Measurement, Series
+from nightbench.model import Measurement, Series, VersionChange
 
 _MOST_SUSPECTS = 50
 _LARGEST_LOG = 50.0

@@ -17,6 +17,7 @@ from nightbench.compare.night.search import Rule
 from nightbench.compare.profiles.explain import explain
 from nightbench.comparison.contests import Contest, Difference
 from nightbench.comparison.ratios import Slowdown
+from nightbench.comparison.revisions import Revision, checked_out
 from nightbench.comparison.rounds import run_rounds
 from nightbench.errors import NightbenchError, describe
 from nightbench.explanations import Explanation
@@ -24,7 +25,6 @@ from nightbench.formats.hashing import hash_value
 from nightbench.model import Measurement
 from nightbench.redaction import redact
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Revision, checked_out
 
 WORKING_TREE = ""
 _CHECKOUTS_KEPT = 4

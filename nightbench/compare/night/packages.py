@@ -1,7 +1,7 @@
 """The packages that changed between two runs, to show and to install."""
 
-from nightbench.history.findings import VersionChange
 from nightbench.history.review.run_differences import Versions
+from nightbench.model import VersionChange
 
 PYTHON = "python"
 MACHINE_VERSIONS = ("kernel", "gpu", "gpu driver")

@@ -5,11 +5,10 @@ from functools import cached_property
 
 from nightbench.compare.night.packages import shown
 from nightbench.formats.hashing import hash_value
-from nightbench.history.findings import VersionChange
 from nightbench.history.records import BACKFILL_JOB, Run
 from nightbench.history.review.assessment import Assessment
 from nightbench.history.review.run_differences import Versions
-from nightbench.model import Parameters
+from nightbench.model import Parameters, VersionChange
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nightbench.comparison.revisions import Revision
 from nightbench.model import Benchmark
-from nightbench.revisions.revisions import Revision
 
 
 def with_inputs_as_suite(benchmark: Benchmark, more: Sequence[str] = ()) -> Benchmark:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nightbench.compare.night.laboratory import Laboratory, State, Trial
 from nightbench.compare.night.search import Rule
 from nightbench.comparison.contests import Difference
-from nightbench.history.findings import VersionChange
+from nightbench.model import VersionChange
 
 _log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from nightbench.compare.profiles.catalogue import Catalogue
 from nightbench.compare.profiles.profile import Profiles
 from nightbench.compare.profiles.python import NotPython, Subject
 from nightbench.comparison.contests import Difference
+from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError, describe
 from nightbench.explanations import Explanation
 from nightbench.redaction import redact
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Revision
 from nightbench.runtime.locks import measurement_lock
 
 _LARGEST_LOG = 10.0

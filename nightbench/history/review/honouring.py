@@ -7,6 +7,7 @@ from nightbench.formats.hashing import hash_value
 from nightbench.history.records import Decision, Entry, Run, series_of
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.history.trailers import covers
 
 _RUNS_BEFORE = 5
 
@@ -39,7 +40,7 @@ def honour_trailers(history: History, run: Run, entry: Entry, rules: Rules) -> N
             trailer
             for each in map(reader.runs.__getitem__, since)
             for trailer in each.accepts
-            if each.feeds_baseline and trailer.covers(series.name, series.parameters, series.metric)
+            if each.feeds_baseline and covers(trailer, series)
         ]
         if trailers:
             history.merge(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from nightbench.history.store.packing import PlainRow
-from nightbench.history.trailers import Acceptance
+from nightbench.model import Acceptance
 from nightbench.redaction import Secrets, mask_urls
 
 Model = TypeVar("Model", bound=BaseModel)

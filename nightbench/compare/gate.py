@@ -1,0 +1,404 @@
+"""The gate: compares the working tree with its base, by the base's rules and what was accepted."""
+
+import json
+import logging
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from nightbench.benchmarks.declared import declared_benchmarks
+from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME, Runner
+from nightbench.compare import plan
+from nightbench.compare.comparison import Options, compare
+from nightbench.errors import InputError
+from nightbench.formats.messages import first_few, suggest
+from nightbench.history.patterns import names_member
+from nightbench.history.provenance import pull_request_target
+from nightbench.history.rules import is_baseline_branch, rules_of
+from nightbench.history.store.history import History
+from nightbench.history.trailers import TRAILER_LOG, acceptances_in, covers, stated_size
+from nightbench.model import (
+    OWN_WORKLOAD,
+    Acceptance,
+    Benchmark,
+    Commit,
+    Comparison,
+    Interval,
+    Result,
+    label,
+)
+from nightbench.revisions.base import NoBaseError, base_of
+from nightbench.revisions.repository import Repository
+from nightbench.revisions.revisions import Checkouts
+from nightbench.runs import GATE_JOB
+from nightbench.runtime.git import git, git_or_none, records
+from nightbench.settings.loading import Settings, load_settings
+from nightbench.workloads.registry import BUILT_IN_STEPS, known_workloads
+
+ACCEPT_LABEL = "nightbench-accept"
+_JUDGING_TABLES = {"gate", "metrics", "history", "benchmarks"}
+_MOST_NAMED = 5
+_log = logging.getLogger(__name__)
+
+SizeAt = Callable[[str, list[Result]], Comparison]
+"""Compares a commit with the base, for the benchmarks of these results."""
+
+
+def run_gate(
+    settings: Settings,
+    home: Path,
+    options: Options,
+    base: str | None = None,
+    names: Sequence[str] = (),
+    runner: Runner | None = None,
+) -> Comparison:
+    """Judge the change in the working tree. Raises ``NoBaseError`` if it has no base."""
+    checkout = _checkout(settings.folder)
+    benchmarks, wanted = plan.choose(settings, names) if names else (gated(settings), None)
+    with (
+        base_of(checkout, settings, base or _base_set_at_target(checkout, settings)) as found,
+        Checkouts(found[0], declared_benchmarks(settings)) as checkouts,
+    ):
+        repository, base_commit, base_name = found
+        head = checkout.working_tree()
+        _log.info("The base is %s", base_commit)
+        before = _settings_at(checkouts, base_commit, settings)
+        rules = replace(rules_of(settings), base=rules_of(before) if before else None)
+        at_base = _at_base(before, settings, benchmarks if names else None)
+        benchmarks = [_with_metrics_of(benchmark, before) for benchmark in benchmarks]
+        options = replace(options, wanted=wanted or options.wanted)
+        comparison = compare(
+            checkouts,
+            base_commit,
+            head,
+            benchmarks,
+            rules,
+            replace(options, at_base=at_base),
+            runner,
+        )
+
+        def size_at(commit: str, results: list[Result]) -> Comparison:
+            members = {result.benchmark for result in results}
+            again = replace(options, explain=False, shard=None, suite_from=head)
+            again = replace(again, chosen=lambda benchmark: benchmark.name in members)
+            start = repository.commit(repository.git("merge-base", base_commit.id, commit))
+            end = repository.commit(commit)
+            return compare(checkouts, start, end, benchmarks, rules, again, runner)
+
+        judging = [settings, before] if before else [settings]
+        acceptances = _label()
+        by_label_only = any(version.gate.accept == "label" for version in judging)
+        if not by_label_only:
+            # Only the change's own commits count, or one trailer would accept every later slowdown.
+            span = f"{base_commit.id}..{head.id}"
+            acceptances += acceptances_in(repository.git(*TRAILER_LOG, span, "--"))
+            acceptances += _accepted_in_history(
+                home, repository.git("rev-list", span, "--").split()
+            )
+        results = _accept(mute(comparison.results, home), acceptances, head, size_at)
+    comparison = comparison.model_copy(update={"results": results})
+    cautions = [
+        *comparison.cautions,
+        *_edited_settings(before, settings),
+        *_unused_names(settings, acceptances, comparison, is_whole=not (names or options.shard)),
+        *([] if base or settings.gate.base else _unpushed_commits(checkout, settings, base_commit)),
+        *_ignored_files(checkout, settings, comparison),
+    ]
+    return comparison.model_copy(
+        update={
+            "base_name": base_name,
+            "head_name": "this change",
+            "cautions": cautions,
+            "accept_with": "label" if by_label_only else "any",
+            "inconclusive_passes": all(version.gate.inconclusive == "pass" for version in judging),
+        }
+    )
+
+
+def gated(settings: Settings) -> list[Benchmark]:
+    """Return the team's own benchmarks that ``gate.benchmarks`` chooses."""
+    declared, _ = plan.choose(settings, [])
+    own = {name for benchmark in declared for name in _names_of(benchmark)}
+    others = {*known_workloads(), *(step for steps in BUILT_IN_STEPS.values() for step in steps)}
+    others |= {step.name for workload in known_workloads().values() for step in workload.steps}
+    for name in settings.gate.benchmarks:
+        if name not in own | others:
+            raise InputError(
+                f"there is no workload, asset or benchmark {name}",
+                path=settings.file,
+                place="gate.benchmarks",
+                remedy=suggest(name, own | others),
+            )
+    chosen = chosen_by(settings)
+    if not chosen:
+        raise InputError(
+            "this names none of your own benchmarks",
+            path=settings.file,
+            place="gate.benchmarks",
+            remedy=f"Add one, or use the job {GATE_JOB}, which gates the built-in workloads.",
+        )
+    return chosen
+
+
+def mute(results: Sequence[Result], home: Path) -> list[Result]:
+    """Mark as accepted the results of the series that ``history mute`` has silenced."""
+    if not (home / "history.sqlite").exists():
+        return list(results)
+    with History(home) as history:
+        series = {stored.series.id: stored.series for stored in history.stored_series()}
+        mutes = [
+            (series[decision.series_id], decision.reason)
+            for decision in history.decisions()
+            if decision.series_id in series and decision.mutes_now
+        ]
+
+    def muted(result: Result) -> Result:
+        own = _as_listed(result).series
+        for known, reason in mutes if _needs_accepting(result) else ():
+            # A benchmark that gave no value has no metric, and answers for all of its series.
+            is_same = (known.name, known.metric) == (own.name, own.metric) or (
+                not own.metric and f"{known.name}.".startswith(f"{own.name}.")
+            )
+            if is_same and known.parameters == own.parameters:
+                accepted = Acceptance(known.name, f"muted: {reason}", "")
+                return result.model_copy(update={"accepted": accepted})
+        return result
+
+    return list(map(muted, results))
+
+
+def chosen_by(settings: Settings) -> list[Benchmark]:
+    names = set(settings.gate.benchmarks or [OWN_WORKLOAD])
+    return [found for found in declared_benchmarks(settings) if names & _names_of(found)]
+
+
+def _names_of(benchmark: Benchmark) -> set[str]:
+    return {OWN_WORKLOAD, benchmark.name, benchmark.series_name, benchmark.asset_name}
+
+
+def _checkout(folder: Path) -> Repository:
+    try:
+        return Repository.around(folder)
+    except InputError as error:
+        raise NoBaseError(str(error)) from None
+
+
+def _base_set_at_target(checkout: Repository, settings: Settings) -> str | None:
+    """Return the base that a pull request's target asks for, so a change cannot choose its own."""
+    target = pull_request_target()
+    if not (target and settings.gate.base):
+        return None
+    with base_of(checkout, settings, target) as (found, commit, _), Checkouts(found) as checkouts:
+        before = _settings_at(checkouts, commit, settings)
+    return (before.gate.base or target) if before else None
+
+
+def _settings_at(checkouts: Checkouts, commit: Commit, settings: Settings) -> Settings | None:
+    """Return the settings as a commit has them, or None if it has none that can be read."""
+    if settings.file is None:
+        return None
+    file = checkouts.get(commit).path(settings.folder.resolve() / settings.file.name)
+    try:
+        return load_settings(file) if file.is_file() else None
+    except InputError as error:
+        _log.warning("The base's settings cannot be read, so they do not judge this: %s", error)
+        return None
+
+
+def _at_base(
+    before: Settings | None, settings: Settings, named: list[Benchmark] | None
+) -> list[Benchmark]:
+    """Return what the base gates. Of those that the command line names, only these."""
+    benchmarks = chosen_by(before) if before else []
+    if before and named is not None:
+        only = {benchmark.name: benchmark.only for benchmark in named}
+        benchmarks = [
+            replace(benchmark, only=only[benchmark.name])
+            for benchmark in declared_benchmarks(before)
+            if benchmark.name in only
+        ]
+    return [replace(benchmark, folder=settings.folder) for benchmark in benchmarks]
+
+
+def _with_metrics_of(benchmark: Benchmark, before: Settings | None) -> Benchmark:
+    """Add the metrics that the base judged, so that a change cannot drop one that it worsens."""
+    old, new = before and before.benchmarks.get(benchmark.name), benchmark.settings
+    if not old or "metrics" not in old.model_fields_set | new.model_fields_set:
+        return benchmark
+    if "metrics" in old.model_fields_set:
+        dropped = [name for name in old.metrics if name not in new.metrics]
+    else:
+        dropped = [] if "wall_time" in new.metrics or old.writes_results else ["wall_time"]
+    is_alike = (old.writes_results, bool(old.command)) == (new.writes_results, bool(new.command))
+    keeps_all = new.writes_results and "metrics" not in new.model_fields_set
+    if not dropped or not is_alike or keeps_all:
+        return benchmark
+    return benchmark.with_settings(metrics=[*new.metrics, *dropped])
+
+
+def _label() -> list[Acceptance]:
+    """Return an acceptance of everything, if the pull request has the label for that."""
+    labels = os.environ.get("CI_MERGE_REQUEST_LABELS", "").split(",")
+    with suppress(KeyError, TypeError, OSError, ValueError):  # It is no pull request on GitHub.
+        event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+        labels += [found["name"] for found in event["pull_request"]["labels"]]
+    return [Acceptance("*", f"the label {ACCEPT_LABEL}", "")] if ACCEPT_LABEL in labels else []
+
+
+def _accepted_in_history(home: Path, commits: list[str]) -> list[Acceptance]:
+    """Return what ``history accept`` accepted in runs of these commits."""
+    if not (home / "history.sqlite").exists():
+        return []
+    with History(home) as history:
+        series = {stored.series.id: stored.series for stored in history.stored_series()}
+        runs = {run.id: run.commit for run in history.runs() if run.commit in commits}
+        decisions = [found for found in history.decisions() if found.kind == "accept"]
+    return [
+        Acceptance(label(f"{known.name}:{known.metric}", known.parameters), found.reason, commit)
+        for found in reversed(decisions)
+        if not found.undone
+        if (known := series.get(found.series_id or "")) and (commit := runs.get(found.run_id or ""))
+    ]
+
+
+def _accept(
+    results: list[Result], acceptances: list[Acceptance], head: Commit, size_at: SizeAt
+) -> list[Result]:
+    """Apply to each result the first acceptance that names it, up to the size that it accepted."""
+    covered: dict[int, Acceptance] = {}
+    for index, result in enumerate(results):
+        if _needs_accepting(result) and result.verdict != "failed":
+            series = _as_listed(result).series
+            if found := next((found for found in acceptances if covers(found, series)), None):
+                covered[index] = found
+    earlier: dict[str, list[Result]] = {}
+    for index, acceptance in covered.items():
+        is_head = acceptance.commit == head.id and not head.uncommitted
+        if results[index].change and acceptance.commit and not (is_head or stated_size(acceptance)):
+            earlier.setdefault(acceptance.commit, []).append(results[index])
+    sizes = {
+        (commit, found.label, found.series.metric): found.slowdown
+        for commit, waiting in earlier.items()
+        for found in size_at(commit, waiting).results
+        if found.change
+    }
+    accepted = list(results)
+    for index, acceptance in covered.items():
+        result, size = results[index], None
+        if stated := acceptance.commit and stated_size(acceptance):
+            size = Interval(*[math.log(stated)] * 3)
+        elif result in earlier.get(acceptance.commit, []):
+            key = (acceptance.commit, result.label, result.series.metric)
+            size = sizes.get(key, Interval(0.0, 0.0, 0.0))
+        accepted[index] = _accept_up_to(result, acceptance, size)
+    return accepted
+
+
+def _accept_up_to(result: Result, acceptance: Acceptance, size: Interval | None) -> Result:
+    if size and result.change:
+        limit = math.log1p(result.threshold)
+        noise = min(limit, math.hypot(size.margin, result.slowdown.margin))
+        if result.slowdown.estimate > max(0.0, size.estimate) + limit + noise:
+            note = (
+                f"Commit {acceptance.commit[:10]} accepts {math.expm1(size.estimate):+.0%}, and "
+                "this is more. Accept it again in a later commit."
+            )
+            return result.model_copy(update={"notes": [*result.notes, note]})
+    return result.model_copy(update={"accepted": acceptance})
+
+
+def _needs_accepting(result: Result) -> bool:
+    return result.verdict in ("slower", "inconclusive", "removed", "failed") and not result.accepted
+
+
+def _as_listed(result: Result) -> Result:
+    """Return the result under the metric by which users know it: a first call is wall time too."""
+    if result.series.metric not in (FIRST_CALL_TIME, MEAN_TIME):
+        return result
+    series = result.series.model_copy(update={"metric": "wall_time"})
+    return result.model_copy(update={"series": series})
+
+
+def _edited_settings(before: Settings | None, after: Settings) -> Iterator[str]:
+    if before is None:
+        return
+    old, new = (dict(_flat(found.model_dump(include=_JUDGING_TABLES))) for found in (before, after))
+    tables = {f"benchmarks.{name}." for name in before.benchmarks.keys() ^ after.benchmarks.keys()}
+    edited = [key for key in old | new if old.get(key) != new.get(key)]
+    if edited := [key for key in edited if not key.startswith(tuple(tables))]:
+        yield (
+            f"The change edits the settings {first_few(edited, _MOST_NAMED)}. Where the base's "
+            "thresholds, bounds and metrics are stricter, they judged it."
+        )
+
+
+def _flat(table: dict[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _unused_names(
+    settings: Settings, acceptances: Sequence[Acceptance], comparison: Comparison, is_whole: bool
+) -> Iterator[str]:
+    """Name each bound or trailer that matches nothing, and each that is short for a member."""
+    series = [_as_listed(result).series for result in comparison.results]
+    others = known_workloads().keys() - {OWN_WORKLOAD}
+    # An unaffected benchmark does not say which metrics it has.
+    is_whole &= not comparison.having("unaffected")
+    named: list[tuple[str, str, bool]] = [*rules_of(settings).unused_patterns(series)]
+    named += [
+        (f"The trailer for {found.name}", found.name, bool(comparison.unaccepted("slower")))
+        for found in acceptances
+        if not any(covers(found, known) for known in series)
+    ]
+    for place, name, matters in named:
+        if meant := [
+            found.name for found in series if names_member(name, found.name, found.metric)
+        ]:
+            yield f"{place} was not applied. Write the whole name, as in {meant[0]}."
+        elif matters and is_whole and name.partition(".")[0] not in others:
+            yield f"{place} was not applied: it matches nothing that was measured."
+
+
+def _unpushed_commits(checkout: Repository, settings: Settings, base: Commit) -> Iterator[str]:
+    """On the baseline branch itself the base is the latest commit, whether or not it was gated."""
+    if not is_baseline_branch(git(checkout.root, "branch", "--show-current"), settings.history):
+        return
+    upstream = git_or_none(checkout.root, "rev-parse", "--abbrev-ref", "@{upstream}")
+    if upstream and git_or_none(checkout.root, "rev-list", "-1", f"{upstream}..{base.id}", "--"):
+        yield f"The base has commits that {upstream} lacks. `--base {upstream}` gates those too."
+
+
+def _ignored_files(
+    checkout: Repository, settings: Settings, comparison: Comparison
+) -> Iterator[str]:
+    """Name the files that git ignores, and that a failure's message mentions."""
+    messages = [found.message for found in comparison.having("failed", "removed", "skipped")]
+    if not messages:
+        return
+    words = set(re.findall(r"[\w-]+", " ".join(messages)))
+    flags = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    listed = [
+        (settings.folder / name).resolve()
+        for table in settings.benchmarks.values()
+        for name in (*table.inputs, *table.untracked)
+    ]
+    ignored = [checkout.root / name for name in records(git(checkout.root, "ls-files", *flags))]
+    mentioned = [
+        path
+        for path in ignored
+        if (path.name if path.is_dir() else path.name.partition(".")[0]) in words
+        and not ((path / "pyvenv.cfg").exists() or any(map(path.is_relative_to, listed)))
+    ]
+    for path in mentioned[:_MOST_NAMED]:
+        yield (
+            f"Git ignores {path.relative_to(checkout.root)}, so the revisions lack it. "
+            "If a benchmark needs it, list it under untracked in its table."
+        )
