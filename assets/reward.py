@@ -5,8 +5,13 @@ from functools import partial
 import dagster as dg
 
 from assets.tags import TIMED
-from nightbench.reward.service import SQLite
-from nightbench.reward.steps import collect_rollouts, list_databases, score_rollouts, time_rewards
+from nightbench.reward.steps import (
+    SQLite,
+    collect_rollouts,
+    list_databases,
+    score_rollouts,
+    time_rewards,
+)
 from nightbench.settings.loading import Settings
 from resources.sqlite import SQLiteResource
 from resources.steps import AssetEvents, StepsResource

@@ -6,9 +6,8 @@ import dagster as dg
 
 from assets.tags import TIMED
 from nightbench.settings.loading import Settings
-from nightbench.trials.settings import TrialsSettings
-from nightbench.trials.shards_step import run_trial_shards
-from nightbench.trials.steps import merge_trials, plan_trials, summarize_trials
+from nightbench.trials.steps import merge_trials, plan_trials, run_trial_shards, summarize_trials
+from nightbench.trials.workload import TrialsSettings
 from resources.section import Resource
 from resources.slurm import SlurmResource
 from resources.steps import AssetEvents, StepsResource

@@ -21,8 +21,8 @@ from nightbench.render.terminal import show, show_table
 from nightbench.reward import Rollout, Scorer, extract_sql
 from nightbench.reward.bench import heavy_rollouts
 from nightbench.reward.databases import DatabaseFolder
-from nightbench.reward.files.inputs import read_records
-from nightbench.reward.sql.statements import spelling_key
+from nightbench.reward.inputs import read_records
+from nightbench.reward.statements import spelling_key
 from nightbench.runtime.locks import measurement_lock
 
 PEER_REPEATS = 3
@@ -64,12 +64,16 @@ def against_peers(rollouts: list[Rollout]) -> list[Target]:
             ],
             "pool": lambda: [
                 result.get()
-                for result in [pool.apply_async(score_with_a_thread, [each]) for each in rollouts]
+                for result in [
+                    pool.apply_async(score_with_a_thread, [rollout]) for rollout in rollouts
+                ]
             ],
         }
         own = {
-            "Nightbench, completions": lambda: [each.reward for each in scorer.score(completions)],
-            "Nightbench, plain SQL": lambda: [each.reward for each in scorer.score(rollouts)],
+            "Nightbench, completions": lambda: [
+                score.reward for score in scorer.score(completions)
+            ],
+            "Nightbench, plain SQL": lambda: [score.reward for score in scorer.score(rollouts)],
         }
         seconds: dict[str, list[float]] = {name: [] for name in peers | own}
         matches = {}
@@ -80,13 +84,14 @@ def against_peers(rollouts: list[Rollout]) -> list[Target]:
             rewards = work()
             seconds[name].append(time.perf_counter() - started)
             matches[name] = rewards.count(1.0)
-    median = {name: statistics.median(each) for name, each in seconds.items()}
+    median = {name: statistics.median(samples) for name, samples in seconds.items()}
     show_table(
         Table(
             title=f"{len(rollouts):,} rollouts",
             columns=["scorer", "seconds", "rollouts a second", "matches"],
             rows=[
-                [name, each, len(rollouts) / each, matches[name]] for name, each in median.items()
+                [name, taken, len(rollouts) / taken, matches[name]]
+                for name, taken in median.items()
             ],
         )
     )
@@ -122,9 +127,9 @@ def against_sqlite(rollouts: list[Rollout]) -> Target:
     """The limit: each distinct statement once, on a kept connection, and nothing compared."""
     statements = sorted(
         {
-            (each.database, extract_sql(sql))
-            for each in rollouts
-            for sql in (each.prediction, each.gold)
+            (rollout.database, extract_sql(sql))
+            for rollout in rollouts
+            for sql in (rollout.prediction, rollout.gold)
         }
     )
     cursors = {
@@ -133,7 +138,9 @@ def against_sqlite(rollouts: list[Rollout]) -> Target:
     }
 
     # The scorer also runs only once what differs in letter case and spacing alone.
-    spellings = list({(each[0], spelling_key(each[1])): each for each in statements}.values())
+    spellings = list(
+        {(statement[0], spelling_key(statement[1])): statement for statement in statements}.values()
+    )
 
     def bare(statements=statements) -> None:
         for database, sql in statements:

@@ -1,6 +1,6 @@
 """SQLite, for the reward workload."""
 
-from nightbench.reward.service import SQLite
+from nightbench.reward.steps import SQLite
 from resources.section import Resource
 
 

@@ -11,8 +11,7 @@ from benchmarks.trials.work import spin
 from nightbench.clusters.slurm.service import Slurm
 from nightbench.measure import time_interleaved
 from nightbench.render.terminal import show
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
+from nightbench.trials.runner import Execution, run_experiment
 from tests.support.services import wait_for
 from tests.support.slurm import private_cluster
 

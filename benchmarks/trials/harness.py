@@ -11,10 +11,9 @@ from benchmarks.trials.work import spin
 from nightbench.measure import take_sample, time_interleaved
 from nightbench.render.terminal import show
 from nightbench.runtime.locks import measurement_lock
-from nightbench.trials.design import Choice
+from nightbench.trials.plan import Choice
 from nightbench.trials.protocol.experiments import BUILT_IN
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
+from nightbench.trials.runner import Execution, run_experiment
 
 TRIALS = 8000
 REPEATS = 7

@@ -56,10 +56,10 @@ class LocalTasks:
 
     def cancel(self) -> None:
         self._waiting.clear()
-        with ExitStack() as every:
+        with ExitStack() as stack:
             while self._running:
                 _, (_, supervision) = self._running.popitem()
-                every.push(supervision)
+                stack.push(supervision)
 
     def _launch(self, number: int) -> None:
         log = self._logs / f"local-{number}.log"

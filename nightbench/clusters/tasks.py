@@ -1,4 +1,4 @@
-"""Numbered tasks of one command: what a SLURM array and local processes have in common."""
+"""The interface for running numbered tasks, which SLURM arrays and local processes implement."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +8,11 @@ from typing import Protocol
 from nightbench.redaction import redact
 
 WAITING = "WAITING"
-"""Not yet handed to SLURM or to a process."""
+"""The task has not yet been submitted or started."""
 COMPLETED = "COMPLETED"
 FAILED = "FAILED"
 VANISHED = "VANISHED"
-"""Gone from the queue, with no record of how it ended."""
+"""The task has left the queue, and there is no record of how it ended."""
 
 OUTPUT_TAIL_BYTES = 2**16
 _TAIL_LINES = 20
@@ -24,7 +24,7 @@ class Command:
     arguments: Sequence[str]
     cwd: Path
     environment: Mapping[str, str] = field(default_factory=dict)
-    """Added to what the task inherits."""
+    """Variables to add to the environment that the task inherits."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class TaskRunner(Protocol):
         """Queue tasks. Later calls of ``poll`` start them."""
 
     def poll(self) -> dict[int, TaskStatus]:
-        """The latest attempt of each task. It may be called often."""
+        """Start queued tasks, and return the status of each task's latest attempt."""
 
     def finish(self) -> dict[int, TaskStatus]:
         """Give tasks whose results have arrived a moment to exit, and return how they ended."""

@@ -3,8 +3,8 @@
 This needs only apsw and the standard library, as do the modules ``trl``, ``verl`` and ``compat``.
 """
 
+from nightbench.reward.extraction import extract_sql
 from nightbench.reward.rollouts import DEFAULT_REWARDS, QueryError, Rollout, Rows, Score
 from nightbench.reward.scorer import Scorer
-from nightbench.reward.sql.extraction import extract_sql
 
 __all__ = ["DEFAULT_REWARDS", "QueryError", "Rollout", "Rows", "Score", "Scorer", "extract_sql"]

@@ -1,35 +1,74 @@
 """The timing benchmark: sequential against parallel scoring, with and without the cache."""
 
 import dataclasses
+import importlib
+import inspect
 import itertools
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
+from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.messages import count
 from nightbench.measure import Timing, time_interleaved, time_work
 from nightbench.progress import OnProgress
 from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.execution.engine import Engine, worker_count
-from nightbench.reward.execution.protocol import Method
-from nightbench.reward.files.inputs import Record
-from nightbench.reward.options import Options
+from nightbench.reward.execution.protocol import Method, Options
+from nightbench.reward.inputs import Record
 from nightbench.reward.rollouts import GOLD_ERROR, MATCH, Rollout
-from nightbench.reward.team_function import RewardFunction
 from nightbench.runtime.locks import measurement_lock
 
+RewardFunction = Callable[[list[Rollout]], list[float | None]]
 CACHES = {"with_cache": True, "without_cache": False}
 WAYS = ("sequential", "parallel")
-
 _HEAVY_VARIANTS = 10_000
 _HEAVY_BUDGET_S_PER_STEP = 1e-5
-"""Many times what a step of the recursion takes, so that no heavy rollout times out."""
-
+"""The time allowed for one step of the recursion. It is generous, so that none times out."""
 Variant = tuple[str, str]
 """A key of ``CACHES``, and one of ``WAYS``."""
+
+
+def load_function(name: str, folder: Path, workers: int) -> RewardFunction:
+    """Import a team's batch reward function ``module:name``, from ``folder`` or the environment."""
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise InputError(f"the function is {name!r}", remedy="Write it as module:name.")
+    sys.path.insert(0, str(folder))  # It stays, for what the function imports when it is called.
+    try:
+        function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+        takes_workers = "max_workers" in inspect.signature(function).parameters
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"cannot load the function {name} ({describe(error)})",
+            path=folder,
+            remedy="Put its module in this folder, or install it.",
+        ) from None
+    options = {"max_workers": workers} if takes_workers else {}
+
+    def call(rollouts: list[Rollout]) -> list[float | None]:
+        try:
+            given = function(list(rollouts), **options)
+            rewards = [None if reward is None else float(reward) for reward in given]
+        except (Exception, SystemExit) as error:
+            raise NightbenchError(
+                f"{name} failed ({describe(error)})",
+                remedy="It gets a list of (prediction, database path, gold) and returns numbers.",
+            ) from None
+        if len(rewards) != len(rollouts):
+            raise NightbenchError(
+                f"{name} gave {count(len(rewards), 'reward')} "
+                f"for {count(len(rollouts), 'rollout')}",
+                remedy="Return one for each, in order.",
+            )
+        return rewards
+
+    return call
 
 
 @dataclass(frozen=True)
@@ -39,7 +78,7 @@ class Timings:
     by_variant: dict[Variant, Timing]
     statuses: list[str]
     disagreement: str | None
-    """Set if some run gave other scores than the first."""
+    """A description of the first run whose scores differed from the first run's, if any."""
 
     def results(self) -> dict[str, dict[str, float]]:
         """The content of ``task1_results.json``."""
@@ -64,7 +103,7 @@ class Timings:
 
 
 def heavy_rollouts(databases: Sequence[Path], count: int, heavy_n: int) -> list[Rollout]:
-    """Statements that keep a core busy, dealt round-robin over the databases."""
+    """Rollouts whose statements keep a core busy, spread round-robin over the databases."""
     rollouts = []
     for number in range(count):
         sql = (
@@ -95,7 +134,7 @@ def profile_stages(rollouts: Sequence[Rollout], options: Options) -> dict[str, f
         _warm_up(engine, rollouts)
         times = [engine.profile(rollout, plan=True)[1] for rollout in rollouts]
     stages = {"parsing": "parse_s", "planning": "plan_s", "execution": "exec_s"}
-    return {stage: statistics.fmean(each[key] for each in times) for stage, key in stages.items()}
+    return {stage: statistics.fmean(row[key] for row in times) for stage, key in stages.items()}
 
 
 def time_scoring(
@@ -143,7 +182,9 @@ def time_scoring(
 def time_function(
     function: RewardFunction, rollouts: list[Rollout], statuses: Sequence[str], repeats: int
 ) -> tuple[Timing, int]:
-    """The timing, and on how many rollouts a reward of 1 and the status ``match`` go apart."""
+    """Return the function's timing, and the number of rollouts on which a reward of 1 or more
+    disagrees with the status ``match``.
+    """
     runs: list[list[float | None]] = []
     timing = time_work(
         "the team's reward function",

@@ -1,9 +1,11 @@
 """``nightbench reward``."""
 
 import logging
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +16,14 @@ from nightbench.formats.atomic import write_json
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.render.charts.files import save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
+from nightbench.reward.databases import SUFFIXES, DatabaseFolder, find_databases
+from nightbench.reward.execution.engine import worker_count
+from nightbench.reward.execution.protocol import Options
+from nightbench.reward.scorer import Scorer
+from nightbench.reward.workload import RewardSettings
+from nightbench.runtime.worker import run_in_child
+from nightbench.settings.loading import Settings, load_settings
+from nightbench.workloads.checks import SAMPLE_DATA, Checks
 
 app = typer.Typer(help="Score text-to-SQL rollouts by executing them.")
 _log = logging.getLogger(__name__)
@@ -55,7 +65,7 @@ def score(
         typer.Option("--output", "-o", metavar="FILE", help="Write one JSON line a rollout."),
     ] = None,
     mode: ModeOption = "spider",
-    timeout: TimeoutOption = 2.0,
+    timeout: TimeoutOption = Options.timeout_s,
     test_suite: TestSuiteOption = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Default: one a core.")] = None,
     cache: Annotated[bool, typer.Option(help="Run equal statements once.")] = True,
@@ -86,12 +96,9 @@ def score(
     as_json: JsonOption = False,
 ) -> None:
     """Run each prediction and its gold query, and compare the results."""
-    from nightbench.reward import Scorer
-    from nightbench.reward.databases import DatabaseFolder
     from nightbench.reward.figures import rates, summary_tables
-    from nightbench.reward.files.inputs import read_wide_records
-    from nightbench.reward.files.streaming import score_records
-    from nightbench.reward.files.summary import Breakdown
+    from nightbench.reward.inputs import read_wide_records
+    from nightbench.reward.scores import Breakdown, score_records
 
     if output:
         _check_output(output, [gold, pred, rollouts])
@@ -158,7 +165,7 @@ def bench(
     pred: PredOption = None,
     rollouts: RolloutsOption = None,
     mode: ModeOption = "spider",
-    timeout: TimeoutOption = 2.0,
+    timeout: TimeoutOption = Options.timeout_s,
     test_suite: TestSuiteOption = False,
     repeats: Annotated[int, typer.Option(min=1, help="How often to time each way.")] = 1,
     function: Annotated[
@@ -170,24 +177,17 @@ def bench(
 ) -> None:
     """Time sequential against parallel scoring, with and without the cache."""
     from nightbench.reward import bench, figures
-    from nightbench.reward.databases import DatabaseFolder, find_databases
-    from nightbench.reward.execution.engine import worker_count
-    from nightbench.reward.files.inputs import read_records
-    from nightbench.reward.options import Options
-    from nightbench.reward.team_function import load_function
-    from nightbench.settings.loading import load_settings
+    from nightbench.reward.inputs import read_records
 
     settings = load_settings(config).reward
     options = Options(mode, timeout)
     name = function or settings.function
     function_folder = Path("." if function else settings.function_folder or ".").absolute()
-    own = load_function(name, function_folder, worker_count(max_workers)) if name else None
+    own = bench.load_function(name, function_folder, worker_count(max_workers)) if name else None
     with _folder_or_sample(databases or settings.databases) as folder:
         if gold or pred or rollouts:
-            records, located = (
-                read_records(gold, pred, rollouts),
-                DatabaseFolder(folder, test_suite),
-            )
+            records = read_records(gold, pred, rollouts)
+            located = DatabaseFolder(folder, test_suite)
             timed = bench.first_rollouts(records, located, n or _MAX_TIMED_ROLLOUTS)
         else:
             timed = bench.heavy_rollouts(find_databases(folder), n or _HEAVY_ROLLOUTS, heavy_n)
@@ -223,7 +223,7 @@ def bench(
 
 @contextmanager
 def _folder_or_sample(databases: Path | str | None) -> Iterator[Path]:
-    from nightbench.reward.files.sample import write_sample_databases
+    from nightbench.reward.sample import write_sample_databases
 
     if databases:
         yield Path(databases)
@@ -243,8 +243,7 @@ def _parse_reward(text: str) -> tuple[str, float | str]:
 
 
 def _check_output(output: Path, inputs: list[Path | None]) -> None:
-    """The scores are renamed into place, which must replace neither an input nor a device."""
-    from nightbench.reward.databases import SUFFIXES
+    """Refuse an output path that would replace an input, a database or a device."""
 
     if not output.exists():
         return
@@ -253,3 +252,33 @@ def _check_output(output: Path, inputs: list[Path | None]) -> None:
     is_input = any(path and path.exists() and output.samefile(path) for path in inputs)
     if is_input or output.suffix.lower() in SUFFIXES:
         raise InputError("the scores would replace an input", path=output, remedy="Change -o.")
+
+
+def checks(settings: Settings) -> Checks:
+    """The checks of ``nightbench doctor`` for this workload."""
+    return {"reward": partial(_check_input, settings.reward)}
+
+
+def _check_input(settings: RewardSettings) -> str:
+    if settings.function:
+        run_in_child(partial(_load_reward_function, settings.function, settings.function_folder))
+    if settings.databases is None:
+        return SAMPLE_DATA
+    from nightbench.reward.inputs import read_records
+
+    detail = f"databases: {len(find_databases(Path(settings.databases))):,}"
+    if not any(settings.rollout_files()):
+        return detail
+    databases, count = DatabaseFolder(settings.databases, settings.test_suite), 0
+    for record in read_records(*settings.rollout_files()):
+        databases.locate(record.db_id)
+        count += 1
+    return f"{detail}; rollouts: {count:,}"
+
+
+def _load_reward_function(name: str, folder: str | None) -> None:
+    """Import the team's function. This runs in a child process, and prints to stderr."""
+    from nightbench.reward.bench import load_function
+
+    with redirect_stdout(sys.stderr):
+        load_function(name, Path(folder or "."), workers=1)

@@ -7,8 +7,7 @@ import os
 from collections.abc import Iterable
 
 from nightbench.reward.execution.engine import Engine
-from nightbench.reward.execution.protocol import Method, Verdict
-from nightbench.reward.options import Options
+from nightbench.reward.execution.protocol import Method, Options, Verdict
 from nightbench.reward.rollouts import DEFAULT_REWARDS, RolloutLike
 
 __all__ = [
@@ -33,7 +32,7 @@ def execution_reward(pred: str, db: str | os.PathLike[str], gold: str) -> float:
 def execution_reward_timed(
     pred: str, db: str | os.PathLike[str], gold: str, measure_plan: bool = False
 ) -> tuple[float, dict[str, float]]:
-    """The reward, and ``parse_s``, ``plan_s`` and ``exec_s``. Both statements really run."""
+    """Return the reward, and ``parse_s``, ``plan_s`` and ``exec_s``. The cache is not used."""
     verdict, times = _engine.profile((pred, db, gold), measure_plan)
     return _reward(verdict), times
 

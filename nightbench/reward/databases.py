@@ -17,7 +17,7 @@ _CLOCK_TICK_NS = 20_000_000
 _COARSE_CLOCK_TICK_NS = 2_000_000_000
 
 DatabaseVersion = tuple[str, str]
-"""A file's real path, and a stamp that differs once its content may."""
+"""A file's real path, and a stamp that changes whenever its content may have changed."""
 
 
 class DatabaseFolder:
@@ -114,7 +114,7 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.iterdir()
-        # Archives made on macOS hold a hidden twin of each file.
+        # Archives made on macOS hold a hidden ._ file beside each file.
         if path.suffix.lower() in SUFFIXES and not path.name.startswith("._") and path.is_file()
     )
 

@@ -27,7 +27,7 @@ def summary_tables(summary: Mapping[str, Any]) -> list[Table]:
 
 
 def rates(totals: Mapping[str, Any]) -> dict[str, float | None]:
-    """Those that were asked for besides the accuracy, by the name that they are shown under."""
+    """The rates in the totals other than accuracy, by the name that they are shown under."""
     return {
         _RATES.get(key, key): value
         for key, value in totals.items()
@@ -36,11 +36,13 @@ def rates(totals: Mapping[str, Any]) -> dict[str, float | None]:
 
 
 def _group_table(column: str, groups: Mapping[str, Mapping[str, Any]]) -> Table:
-    shares = {name: {"accuracy": each["accuracy"], **rates(each)} for name, each in groups.items()}
-    names = list(dict.fromkeys(name for each in shares.values() for name in each))
+    shares = {
+        name: {"accuracy": totals["accuracy"], **rates(totals)} for name, totals in groups.items()
+    }
+    names = list(dict.fromkeys(name for values in shares.values() for name in values))
     rows: list[list[Any]] = [
         [group, totals["rollouts"], totals["matches"], totals["gold_errors"]]
-        + [_percent(shares[group].get(name)) for name in names]
+        + [None if share is None else 100 * share for share in map(shares[group].get, names)]
         for group, totals in groups.items()
     ]
     title = f"By {column}"
@@ -99,7 +101,3 @@ def function_table(name: str, seconds: float, differences: int, timings: Timings
         columns=["function", "seconds", "times the scorer's", "other verdicts"],
         rows=[[name, seconds, seconds / scorer_s, differences]],
     )
-
-
-def _percent(share: float | None) -> float | None:
-    return None if share is None else 100 * share

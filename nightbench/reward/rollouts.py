@@ -1,7 +1,8 @@
-"""What goes into the scorer, and what comes out."""
+"""Rollouts, scores and statuses, and the column names under which data sets keep a rollout."""
 
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -31,10 +32,22 @@ DEFAULT_REWARDS: Mapping[str, float | None] = MappingProxyType(
 )
 
 RolloutLike = tuple[object, str | os.PathLike[str], str]
+PREDICTION_FIELDS = (
+    *("pred", "prediction", "pred_sql", "predicted_sql", "predict", "predicted", "generated_sql"),
+    *("pred_query", "predicted_query", "completion", "response", "output", "solution_str"),
+)
+GOLD_FIELDS = (
+    *("gold", "gold_sql", "gold_query", "ground_truth", "ground_truth_sql", "gt", "gt_sql"),
+    *("reference", "reference_sql", "target", "sql", "SQL", "query"),
+)
+DATABASE_FIELDS = (
+    *("db_id", "db_path", "database_path", "db_file"),
+    *("db", "database", "database_id", "db_name", "database_name"),
+)
 
 
 class Rollout(NamedTuple):
-    """A plain tuple in this order does as well."""
+    """A prediction with its database and gold SQL. A plain tuple in this order works too."""
 
     prediction: str
     """SQL, or a whole completion with SQL in it."""
@@ -54,7 +67,7 @@ class Score:
     soft_f1: float | None = None
     """BIRD's soft F1, if the scorer was asked for it and the gold ran."""
     result_hash: str | None = None
-    """If asked for, and the prediction ran. Equal for a question's predictions that agree."""
+    """A hash of the prediction's rows, if requested. Predictions that agree have the same one."""
 
 
 class Rows(list[tuple[Any, ...]]):
@@ -67,3 +80,18 @@ class QueryError(NightbenchError):
     """A statement gave no rows. ``status`` is the one that it would be scored with."""
 
     status: str = ERROR
+
+
+def first_field(rows: Iterable[object], names: Sequence[str]) -> Any:
+    """The first value that a mapping among ``rows`` has under one of the names, or None."""
+    values = (row.get(name) for row in rows if isinstance(row, Mapping) for name in names)
+    return next((value for value in values if value is not None), None)
+
+
+def warn_if_every_gold_failed(scores: Sequence[Score], remedy: str) -> None:
+    """Warn if every gold failed, since training would otherwise go on and learn nothing."""
+    if scores and all(score.status == GOLD_ERROR for score in scores):
+        warnings.warn(
+            f"Every gold query of this batch failed, the first with: {scores[0].message}. {remedy}",
+            stacklevel=3,
+        )

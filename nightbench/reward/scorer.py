@@ -1,4 +1,4 @@
-"""The scorer that users hold."""
+"""``Scorer``, the public interface for scoring rollouts."""
 
 import marshal
 import math
@@ -9,14 +9,7 @@ from typing import Self
 
 from nightbench.errors import InputError
 from nightbench.reward.execution.engine import Engine
-from nightbench.reward.execution.protocol import Method, Verdict
-from nightbench.reward.options import (
-    DEFAULT_CACHE_BYTES,
-    DEFAULT_MAX_ROWS,
-    DEFAULT_MEMORY_BYTES,
-    DEFAULT_TIMEOUT_S,
-    Options,
-)
+from nightbench.reward.execution.protocol import Method, Options, Verdict
 from nightbench.reward.rollouts import (
     DEFAULT_REWARDS,
     GOLD_ERROR,
@@ -56,14 +49,14 @@ class Scorer:
         self,
         mode: str = "spider",
         workers: int | None = None,
-        timeout_s: float = DEFAULT_TIMEOUT_S,
+        timeout_s: float = Options.timeout_s,
         cache: bool = True,
         *,
         rewards: Mapping[str, float | str | None] | None = None,
         float_tolerance: float = 0.0,
-        max_rows: int = DEFAULT_MAX_ROWS,
-        memory_bytes: int = DEFAULT_MEMORY_BYTES,
-        cache_bytes: int = DEFAULT_CACHE_BYTES,
+        max_rows: int = Options.max_rows,
+        memory_bytes: int = Options.memory_bytes,
+        cache_bytes: int = Options.cache_bytes,
         soft_f1: bool = False,
         hash_results: bool = False,
     ) -> None:
@@ -74,7 +67,7 @@ class Scorer:
         self._gives_partial_credit = rewards.get(MISMATCH) == _PARTIAL_CREDIT
         if self._gives_partial_credit:
             del rewards[MISMATCH]
-        self._rewards = complete_rewards(rewards)
+        self._rewards = _complete_rewards(rewards)
         self._method = Method(
             cache=bool(cache),
             soft_f1=bool(soft_f1) or self._gives_partial_credit,
@@ -98,9 +91,9 @@ class Scorer:
         return [scores[verdict] for verdict in verdicts]
 
     def execute(self, sql: str, database: str | os.PathLike[str]) -> Rows:
-        """The rows of a statement or a completion, contained as a prediction is.
+        """Return the rows of a statement or a completion, under the same limits as a prediction.
 
-        Raises a ``QueryError`` if it fails, is refused or goes over a budget.
+        Raises a ``QueryError`` if it fails, is refused or goes over a limit.
         """
         status, message, _, _, packed = self._engine.fetch(sql, database)
         if status != MATCH:
@@ -140,7 +133,7 @@ class Scorer:
         self._engine = Engine(self._options, self._wanted_workers)
 
 
-def complete_rewards(rewards: Mapping[str, float | str | None]) -> dict[str, float | None]:
+def _complete_rewards(rewards: Mapping[str, float | str | None]) -> dict[str, float | None]:
     complete = dict(DEFAULT_REWARDS)
     for status, reward in rewards.items():
         if status not in DEFAULT_REWARDS:

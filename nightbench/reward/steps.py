@@ -1,40 +1,72 @@
-"""The work of the reward workload's assets."""
+"""The work of the reward workload's assets, and the files that they pass to each other."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from nightbench.errors import NightbenchError
+from nightbench.errors import InputError, NightbenchError
 from nightbench.figures import Cell, Table
-from nightbench.formats.atomic import write_json
+from nightbench.formats.atomic import atomic_path, write_json
 from nightbench.formats.hashing import hash_paths, hash_value
 from nightbench.formats.messages import count
+from nightbench.formats.text import read_own_json
 from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
-from nightbench.reward import bench, figures
+from nightbench.reward import bench, figures, sample
+from nightbench.reward.bench import load_function
+from nightbench.reward.comparison import text_hash
 from nightbench.reward.databases import DatabaseFolder, find_databases
-from nightbench.reward.files import artifacts, sample
-from nightbench.reward.files.inputs import Record, read_records
-from nightbench.reward.files.streaming import score_records
-from nightbench.reward.options import Options
+from nightbench.reward.execution.engine import Engine
+from nightbench.reward.execution.protocol import Options
+from nightbench.reward.inputs import Record, read_records
 from nightbench.reward.rollouts import GOLD_ERROR, Rollout
-from nightbench.reward.service import SQLite
-from nightbench.reward.team_function import load_function
-from nightbench.steps import Check, Failure, Outcome, Source, Step
+from nightbench.reward.scorer import Scorer
+from nightbench.reward.scores import score_records
+from nightbench.reward.workload import RewardSettings
+from nightbench.steps.outcome import Check, Failure, Outcome, Source
+from nightbench.steps.step import Step
 
 _NIGHTLY_HEAVY_ROLLOUTS = 32
 _NIGHTLY_GIVEN_ROLLOUTS = 10_000
 _PREVIEW_ROWS = 10
 _PREVIEW_CHARACTERS = 120
 _SAMPLE_HASH = "reward-sample-1"
-"""Not a hash of the files: their bytes change with SQLite's version, and their content does not."""
+"""The sample's input hash. It is fixed, since the files' bytes vary with SQLite's version."""
+FORMAT_VERSION = 1
+SAMPLE_FOLDER = "databases"
+ROLLOUTS_FILE = "rollouts.jsonl"
+_MANIFEST = "manifest.json"
+
+
+class SQLite(RewardSettings):
+    """The ``[reward]`` table, with the methods that open its databases and create scorers."""
+
+    def options(self) -> Options:
+        memory_bytes = self.memory_mib * 2**20
+        return Options(self.mode, self.timeout_s, self.float_tolerance, self.max_rows, memory_bytes)
+
+    def open_databases(self, folder: Path) -> DatabaseFolder:
+        return DatabaseFolder(folder, self.test_suite)
+
+    def scorer(self, options: Options) -> Scorer:
+        """A new scorer, to be used in a ``with`` block."""
+        return Scorer(workers=self.workers, rewards=self.rewards, **vars(options))
+
+    def engine(self, options: Options, workers: int) -> Engine:
+        """A new engine for the timing benchmark. The caller closes it."""
+        return Engine(options, workers)
 
 
 def list_databases(step: Step, sqlite: SQLite) -> Outcome:
     if sqlite.databases is None:
-        sample.write_sample_databases(step.output / artifacts.SAMPLE_FOLDER)
-    artifacts.write_databases(step.output, sqlite.databases or artifacts.SAMPLE_FOLDER)
-    folder = artifacts.databases_folder(step.output)
+        sample.write_sample_databases(step.output / SAMPLE_FOLDER)
+    # Users' databases may be huge, so only the path of their folder is stored.
+    manifest = {"version": FORMAT_VERSION, "folder": sqlite.databases or SAMPLE_FOLDER}
+    write_json(step.output / _MANIFEST, manifest)
+    folder = _databases_folder(step.output)
     paths = find_databases(folder)
     # A database that cannot be read makes this gold fail.
     probe = "SELECT count(*) FROM sqlite_master"
@@ -61,12 +93,11 @@ def list_databases(step: Step, sqlite: SQLite) -> Outcome:
 
 
 def collect_rollouts(step: Step, sqlite: SQLite) -> Outcome:
-    folder = artifacts.databases_folder(step.inputs["sql_databases"])
+    folder = _databases_folder(step.inputs["sql_databases"])
     is_sample = bool(step.source and step.source.sample)
-    files = [sqlite.gold, sqlite.predictions, sqlite.rollouts]
     records: Iterable[Record]
-    if any(files):
-        origin, records = "given", read_records(*(Path(file) if file else None for file in files))
+    if any(sqlite.rollout_files()):
+        origin, records = "given", read_records(*sqlite.rollout_files())
     elif is_sample:
         origin, records = "sample", read_records(*sample.write_sample_rollouts(step.output), None)
     else:
@@ -77,15 +108,14 @@ def collect_rollouts(step: Step, sqlite: SQLite) -> Outcome:
         ]
     databases = sqlite.open_databases(folder)
     databases_hash = step.source.input_hash if step.source else None
-    located = _located(records, databases)
-    counts = artifacts.write_rollouts(step.output, located, origin, databases_hash)
+    counts = _write_rollouts(step.output, records, databases, origin, databases_hash)
     hashes = [
         databases_hash,
-        hash_paths([step.output / artifacts.ROLLOUTS_FILE]),
+        hash_paths([step.output / ROLLOUTS_FILE]),
     ]
     preview = [
         {name: text[:_PREVIEW_CHARACTERS] for name, text in record._asdict().items()}
-        for record in islice(artifacts.stored_rollouts(step.output), _PREVIEW_ROWS)
+        for record in islice(_stored_rollouts(step.output), _PREVIEW_ROWS)
     ]
     return Outcome(
         source=Source(input_hash=hash_value(hashes), sample=is_sample),
@@ -96,11 +126,11 @@ def collect_rollouts(step: Step, sqlite: SQLite) -> Outcome:
 
 
 def score_rollouts(step: Step, sqlite: SQLite) -> Outcome:
-    is_heavy = artifacts.rollouts_origin(step.inputs["rollouts"]) == "heavy"
+    is_heavy = _manifest(step.inputs["rollouts"])["origin"] == "heavy"
     options = _options(sqlite, is_heavy)
     with sqlite.scorer(options) as scorer:
         summary = score_records(
-            ((record, {}) for record in artifacts.stored_rollouts(step.inputs["rollouts"])),
+            ((record, {}) for record in _stored_rollouts(step.inputs["rollouts"])),
             _databases(step, sqlite),
             scorer,
             step.output / "scores.jsonl",
@@ -111,7 +141,7 @@ def score_rollouts(step: Step, sqlite: SQLite) -> Outcome:
     failed, rollouts = totals["gold_errors"], totals["rollouts"]
     gold_runs = failed <= sqlite.max_gold_error_share * rollouts
     # A new model's predictions for the same questions go on in the same series.
-    asked = artifacts.questions_hash(step.inputs["rollouts"])
+    asked = _manifest(step.inputs["rollouts"]).get("questions_hash")  # Older ones have none.
     is_sample = bool(step.source and step.source.sample)
     has_accuracy = gold_runs and not is_heavy and totals["accuracy"] is not None
     return Outcome(
@@ -214,13 +244,11 @@ def time_rewards(step: Step, sqlite: SQLite) -> Outcome:
 
 def _timed_rollouts(step: Step, sqlite: SQLite) -> tuple[list[Rollout], bool]:
     """The rollouts, and whether they are heavy ones."""
-    origin = artifacts.rollouts_origin(step.inputs["rollouts"])
+    origin = _manifest(step.inputs["rollouts"])["origin"]
     wanted = sqlite.timed_rollouts
     if origin == "heavy" or wanted == "heavy" or (wanted == "auto" and origin == "sample"):
-        return _heavy_rollouts(
-            artifacts.databases_folder(step.inputs["sql_databases"]), sqlite
-        ), True
-    records = artifacts.stored_rollouts(step.inputs["rollouts"])
+        return _heavy_rollouts(_databases_folder(step.inputs["sql_databases"]), sqlite), True
+    records = _stored_rollouts(step.inputs["rollouts"])
     limit = sqlite.n or _NIGHTLY_GIVEN_ROLLOUTS
     return bench.first_rollouts(records, _databases(step, sqlite), limit), False
 
@@ -230,17 +258,54 @@ def _heavy_rollouts(folder: Path, sqlite: SQLite) -> list[Rollout]:
     return bench.heavy_rollouts(find_databases(folder), limit, sqlite.heavy_n)
 
 
-def _located(records: Iterable[Record], databases: DatabaseFolder) -> Iterator[Record]:
-    for record in records:
-        databases.locate(record.db_id)
-        yield record
-
-
 def _databases(step: Step, sqlite: SQLite) -> DatabaseFolder:
-    folder = artifacts.databases_folder(step.inputs["sql_databases"])
-    return sqlite.open_databases(folder)
+    return sqlite.open_databases(_databases_folder(step.inputs["sql_databases"]))
 
 
 def _options(sqlite: SQLite, is_heavy: bool) -> Options:
     options = sqlite.options()
     return bench.with_heavy_budget(options, sqlite.heavy_n) if is_heavy else options
+
+
+def _databases_folder(artifact: Path) -> Path:
+    return artifact / str(_manifest(artifact)["folder"])
+
+
+def _write_rollouts(
+    artifact: Path,
+    records: Iterable[Record],
+    databases: DatabaseFolder,
+    origin: str,
+    databases_hash: str | None,
+) -> Counter[str]:
+    """Store the rollouts, and count them by database. ``origin`` is given, sample or heavy."""
+    counts: Counter[str] = Counter()
+    questions = set()
+    with atomic_path(artifact / ROLLOUTS_FILE) as path, path.open("w", encoding="ascii") as file:
+        for prediction, db_id, gold in records:
+            databases.locate(db_id)
+            file.write(json.dumps({"db_id": db_id, "pred": prediction, "gold": gold}) + "\n")
+            counts[db_id] += 1
+            questions.add(text_hash(ascii((db_id, gold))))
+    asked = hash_value([databases_hash, *sorted(questions)])
+    write_json(
+        artifact / _MANIFEST, {"version": FORMAT_VERSION, "origin": origin, "questions_hash": asked}
+    )
+    return counts
+
+
+def _stored_rollouts(artifact: Path) -> Iterator[Record]:
+    _manifest(artifact)
+    return read_records(None, None, artifact / ROLLOUTS_FILE)
+
+
+def _manifest(artifact: Path) -> Any:
+    manifest = read_own_json(artifact / _MANIFEST)
+    version = manifest.get("version") if isinstance(manifest, dict) else None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"its format has version {version}, and this Nightbench reads {FORMAT_VERSION}",
+            path=artifact / _MANIFEST,
+            remedy="Upgrade Nightbench, or materialize the asset again.",
+        )
+    return manifest

@@ -7,10 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.reward.adapters import warn_if_every_gold_failed
 from nightbench.reward.databases import DatabaseFolder
-from nightbench.reward.fields import DATABASE_FIELDS, GOLD_FIELDS
-from nightbench.reward.rollouts import DEFAULT_REWARDS, GOLD_ERROR, MATCH, Score
+from nightbench.reward.rollouts import (
+    DATABASE_FIELDS,
+    DEFAULT_REWARDS,
+    GOLD_ERROR,
+    GOLD_FIELDS,
+    MATCH,
+    Score,
+    warn_if_every_gold_failed,
+)
 from nightbench.reward.scorer import Scorer
 
 __all__ = ["SQLReward"]
@@ -77,7 +83,9 @@ class SQLReward:
         return [rewards.get(number) for number in range(len(completions))]
 
     def _is_empty(self, database: str, gold: str) -> bool:
-        """A mismatch ends a test suite early, so its score cannot speak for every database."""
+        """Whether the gold is empty on every database. A mismatch ends a test suite too early to
+        tell.
+        """
         return not self._test_suite or self._scorer.score([(gold, database, gold)])[0].empty_gold
 
     def _log(

@@ -7,10 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.reward.adapters import warn_if_every_gold_failed
 from nightbench.reward.databases import DatabaseFolder
-from nightbench.reward.fields import DATABASE_FIELDS, GOLD_FIELDS, first_field
-from nightbench.reward.rollouts import MATCH, Score
+from nightbench.reward.rollouts import (
+    DATABASE_FIELDS,
+    GOLD_FIELDS,
+    MATCH,
+    Score,
+    first_field,
+    warn_if_every_gold_failed,
+)
 from nightbench.reward.scorer import Scorer
 
 __all__ = ["compute_score", "compute_score_and_acc", "compute_score_batch"]
@@ -98,7 +103,7 @@ def _score(
 def _set_up(
     databases: str | os.PathLike[str] | None, test_suite: bool, options: Mapping[str, Any]
 ) -> tuple[DatabaseFolder, Scorer]:
-    """verl keeps no object between calls, so the warm workers are kept here."""
+    """The databases and the scorer for these options, cached since verl keeps no state for us."""
     ours = {name: options[name] for name in _SCORER_OPTIONS if name in options}
     key = repr((databases, test_suite, ours))
     with _setting_up:

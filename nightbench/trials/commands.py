@@ -4,9 +4,11 @@ import logging
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +18,13 @@ from nightbench.formats.messages import count
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.render.charts.files import check_chart_name, save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
+from nightbench.runtime.worker import run_in_child
+from nightbench.settings.loading import Settings, load_settings
+from nightbench.trials.workload import TrialsSettings
+from nightbench.workloads.checks import Checks
+
+if TYPE_CHECKING:
+    from nightbench.trials.files import TrialFile
 
 app = typer.Typer(help="Run experiments in shards, and merge the results.")
 
@@ -44,7 +53,7 @@ def run(
         typer.Option(help="Processes here (default: the cores), or in each SLURM task (its CPUs)."),
     ] = None,
     num_shards: Annotated[
-        int | None, typer.Option(help="Deal the trials into this many files, and keep them.")
+        int | None, typer.Option(help="Split the trials into this many files, and keep them.")
     ] = None,
     shard_index: Annotated[
         int | None, typer.Option(help="Write just this shard, counted from 0, and do not merge.")
@@ -63,10 +72,8 @@ def run(
 ) -> None:
     """Run an experiment, and write its result file. Trials that are known are not repeated."""
     from nightbench.clusters.slurm.service import Slurm
-    from nightbench.settings.loading import load_settings
-    from nightbench.trials.design import Choice
-    from nightbench.trials.running.results import run_experiment
-    from nightbench.trials.running.shards import Execution
+    from nightbench.trials.plan import Choice
+    from nightbench.trials.runner import Execution, run_experiment
 
     if shard_index is not None and num_shards is None:
         raise InputError("--shard-index needs --num-shards", remedy="Give both.")
@@ -133,29 +140,21 @@ def decode(
             "-o", "--output", metavar="FILE", help="Write one row a trial, as .parquet or .csv."
         ),
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="What is printed is JSON anyway.")
-    ] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Print a result file in protobuf's JSON mapping, or write it as a table."""
-    from nightbench.trials.files import read_trial_file, tabular
-    from nightbench.trials.files.json_mapping import json_pieces
+    from nightbench.trials.files import read_trial_file, tables
+    from nightbench.trials.files.trial_file import json_pieces
 
     if output is None:
         sys.stdout.writelines(json_pieces(read_trial_file(file)))
         return
-    writers = {".parquet": tabular.write_trials_parquet, ".csv": tabular.write_trials_csv}
+    writers = {".parquet": tables.write_trials_parquet, ".csv": tables.write_trials_csv}
     if output.suffix.lower() not in writers or output.is_dir():
         raise InputError(
             "this is no name for a table", path=output, remedy="End it in .parquet or .csv."
         )
-    if output.resolve() == file.resolve():
-        raise InputError(
-            "the table would replace the result file", path=output, remedy="Change -o."
-        )
-    found = read_trial_file(file)
-    if found.metadata.partial:
-        _log.warning("%s is a partial merge: trials are missing", file)
+    found = _read_for_table(file, output, "-o")
     writers[output.suffix.lower()](output, found.columns())
     if as_json:
         show_json({"path": str(output), "trials": len(found)})
@@ -179,19 +178,16 @@ def summary(
     as_json: JsonOption = False,
 ) -> None:
     """Rates and means, with 95% confidence intervals, for each cell of the grid."""
-    from nightbench.trials.figures import summary_charts, summary_table, write_summary_csv
-    from nightbench.trials.files import read_trial_file
-    from nightbench.trials.summary import summarize
+    from nightbench.trials.summary import (
+        summarize,
+        summary_charts,
+        summary_table,
+        write_summary_csv,
+    )
 
     chart = chart or Path(f"{file.stem}.png")
     check_chart_name(chart)
-    if csv and csv.resolve() == file.resolve():
-        raise InputError(
-            "the table would replace the result file", path=csv, remedy="Change --csv."
-        )
-    found = summarize(read_trial_file(file))
-    if found.partial:
-        _log.warning("%s is a partial merge: trials are missing", file)
+    found = summarize(_read_for_table(file, csv, "--csv"))
     if csv:
         write_summary_csv(csv, found)
     if as_json:
@@ -202,9 +198,37 @@ def summary(
         _write_charts(summary_charts(found), chart)
 
 
+def _read_for_table(file: Path, table: Path | None, flag: str) -> "TrialFile":
+    from nightbench.trials.files import read_trial_file
+
+    if table and table.resolve() == file.resolve():
+        remedy = f"Change {flag}."
+        raise InputError("the table would replace the result file", path=table, remedy=remedy)
+    found = read_trial_file(file)
+    if found.metadata.partial:
+        _log.warning("%s is a partial merge: trials are missing", file)
+    return found
+
+
 def _write_charts(charts: Mapping[str, Chart], first: Path) -> None:
     for number, (metric, chart) in enumerate(charts.items()):
         label = re.sub(r"\W+", "_", metric)[:50]
         path = first.with_stem(f"{first.stem}_{label}") if number else first
         save_chart(chart, path)
         _log.info("Chart of %s: %s", metric, path)
+
+
+def checks(settings: Settings) -> Checks:
+    """The checks of ``nightbench doctor`` for this workload."""
+    if settings.trials.experiment is None:
+        return {"trials": lambda: "a small sample experiment"}
+    return {"trials": partial(run_in_child, partial(_load_experiment, settings.trials))}
+
+
+def _load_experiment(settings: TrialsSettings) -> str:
+    """This imports the team's code, so it runs in a child process and prints to stderr."""
+    from nightbench.trials.plan import choice_from, load_design
+
+    with redirect_stdout(sys.stderr):
+        design = load_design(choice_from(settings))
+    return f"{settings.experiment}; trials: {design.total:,}"

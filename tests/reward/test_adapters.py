@@ -81,14 +81,14 @@ def test_compat(shop, cache, validation):
     compat.set_use_schema_validation(validation)
     compat.clear_result_cache()
     predictions = ["SELECT 3", "SELECT 4", "SELECT x", "WITH t AS (SELECT 1) DELETE FROM item"]
-    rollouts = [*((each, shop, GOLD) for each in predictions), ("SELECT 3", shop, "broken")]
+    rollouts = [*((sql, shop, GOLD) for sql in predictions), ("SELECT 3", shop, "broken")]
     expected = [1.0, 0.0, -0.2, -1.0, 0.0]
     assert compat.execution_reward_batch_sequential(rollouts) == expected
     assert compat.execution_reward_batch_parallel(rollouts, 20) == expected
     assert compat.execution_reward_batch_parallel_by_db(rollouts, max_workers=2) == expected
     assert [compat.execution_reward(*rollout) for rollout in rollouts] == expected
     assert [
-        compat.execution_reward_timed(*each, measure_plan=True)[0] for each in rollouts
+        compat.execution_reward_timed(*rollout, measure_plan=True)[0] for rollout in rollouts
     ] == expected
 
 
@@ -136,7 +136,7 @@ def test_trl_warns_when_the_question_is_taken_for_the_gold(databases, monkeypatc
     with pytest.warns(UserWarning, match="gold") as caught:
         assert reward(["?"], ["SELECT 3"], **row, log_metric=logged.__setitem__) == [None]
     reward.close()
-    rivals, failed = (str(each.message) for each in caught)
+    rivals, failed = (str(warning.message) for warning in caught)
     assert "target and sql could each be the gold SQL" in rivals
     assert 'Every gold query of this batch failed, the first with: near "How"' in failed
     assert np.isnan(logged["sql_reward/accuracy"])  # The other rank waits for this name.

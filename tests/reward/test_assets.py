@@ -6,9 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from nightbench.errors import InputError
-from nightbench.reward import steps
-from nightbench.reward.files import sample
-from nightbench.reward.service import SQLite
+from nightbench.reward import sample, steps
+from nightbench.reward.steps import SQLite
 from nightbench.settings.loading import load_settings
 from nightbench.steps import Step
 from tests.support.running import materialize, metadata_of
@@ -71,7 +70,10 @@ def test_databases_alone_get_heavy_rollouts_and_the_teams_function(tmp_path, mon
     settings = load_settings(tmp_path / "nb.toml").reward.model_copy(update=QUICK)
     outcomes = run_steps(tmp_path / "first", settings)
     assert outcomes["reward_scores"].numbers["matches"] == 4
-    series = [(each.benchmark, each.metric) for each in outcomes["reward_timings"].measurements]
+    series = [
+        (measurement.benchmark, measurement.metric)
+        for measurement in outcomes["reward_timings"].measurements
+    ]
     assert series.count(("reward.parallel", "wall_time")) == 2
     assert ("reward.function", "wall_time") in series
 
@@ -90,7 +92,7 @@ def test_each_check_can_fail(tmp_path):
     (tmp_path / "r.csv").write_text("\n".join(["pred,gold,db_id", *rows]))
     settings = SQLite(databases=str(tmp_path / "data"), rollouts=str(tmp_path / "r.csv"), repeats=1)
     outcomes = run_steps(tmp_path, settings)
-    checks = {check.name: check.passed for each in outcomes.values() for check in each.checks}
+    checks = {check.name: check.passed for outcome in outcomes.values() for check in outcome.checks}
     assert checks == {"databases_open": False, "gold_runs": False, "scores_agree": False}
     assert not outcomes["reward_timings"].measurements
 

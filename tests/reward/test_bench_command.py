@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from nightbench.errors import NightbenchError
-from nightbench.reward.bench import heavy_rollouts
-from nightbench.reward.team_function import load_function
+from nightbench.reward.bench import heavy_rollouts, load_function
 from tests.support.running import nightbench
 
 SMALL = ["--n", 6, "--heavy-n", 500]

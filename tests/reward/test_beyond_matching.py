@@ -14,10 +14,9 @@ from typer.testing import CliRunner
 from nightbench.errors import InputError
 from nightbench.reward import QueryError, Scorer
 from nightbench.reward.commands import app
+from nightbench.reward.comparison import result_hash, results_match, soft_f1
 from nightbench.reward.execution import engine
-from nightbench.reward.sql.comparison import results_match
-from nightbench.reward.sql.measures import result_hash, soft_f1
-from nightbench.reward.sql.statements import spelling_key
+from nightbench.reward.statements import spelling_key
 from tests.support.sql import ENDLESS, ONE_LONG_OPCODE, content_of, make_database, statuses
 
 
@@ -77,7 +76,7 @@ def test_soft_f1(gold, predicted, expected):
 
 def test_soft_f1_as_a_metric_and_as_partial_credit(scorer, shop):
     predictions = ["SELECT 1, 2", "SELECT 1, 2, 3", "SELECT x"]
-    rollouts = [*((each, shop, "SELECT 1, 2") for each in predictions), ("SELECT 1", shop, "x")]
+    rollouts = [*((sql, shop, "SELECT 1, 2") for sql in predictions), ("SELECT 1", shop, "x")]
     assert {score.soft_f1 for score in scorer.score(rollouts)} == {None}
     for options, credit in [({"soft_f1": True}, 0), ({"rewards": {"mismatch": "soft_f1"}}, 0.8)]:
         with Scorer("bird", **options) as own:
@@ -90,10 +89,10 @@ def test_a_test_suite_gives_the_worst_f1_and_one_hash(tmp_path):
         make_database(tmp_path / f"{number}.db", f"CREATE TABLE t AS SELECT {number} AS a")
     predictions = ["SELECT 0, a FROM t", "SELECT 1, 0", "SELECT 1.0, 0", "SELECT 2, 0"]
     with Scorer(workers=1, soft_f1=True, hash_results=True) as scorer:
-        scores = scorer.score((each, tmp_path, "SELECT a, 0 FROM t") for each in predictions)
+        scores = scorer.score((sql, tmp_path, "SELECT a, 0 FROM t") for sql in predictions)
     assert [score.soft_f1 for score in scores] == [1, 0.5, 0.5, 0.5]
     hashes = [score.result_hash for score in scores]
-    assert [hashes.index(each) for each in hashes] == [0, 1, 1, 3]
+    assert [hashes.index(digest) for digest in hashes] == [0, 1, 1, 3]
 
 
 _ROWS = st.lists(st.tuples(st.sampled_from([1, 1.0, 2, None]), st.sampled_from("ab")), max_size=3)

@@ -4,7 +4,7 @@ import pytest
 
 from nightbench.reward import Scorer
 from nightbench.reward.execution.cache import BoundedCache
-from nightbench.reward.execution.supervisor import Supervisor
+from nightbench.reward.execution.pool import Supervisor
 from tests.support.sql import ENDLESS, counting_to, make_database, statuses, workers_of
 
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightbench.reward.sql.comparison import results_match
-from nightbench.reward.sql.tolerance import results_are_close
+from nightbench.reward.comparison import results_are_close, results_match
 
 
 @st.composite

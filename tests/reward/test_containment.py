@@ -12,7 +12,7 @@ import pytest
 from nightbench.cores import usable_cores
 from nightbench.errors import NightbenchError
 from nightbench.reward import Scorer
-from nightbench.reward.execution import pool, supervisor
+from nightbench.reward.execution import pool
 from tests.support.services import wait_for
 from tests.support.sql import ENDLESS, ONE_LONG_OPCODE, counting_to, has_ended, statuses, workers_of
 
@@ -65,7 +65,7 @@ def test_only_the_offenders_are_marked(shop, workers):
     predictions = [f"SELECT 1 WHERE {number} < 0" for number in range(300)]
     predictions[7], predictions[200] = ONE_LONG_OPCODE, ENDLESS
     with Scorer(workers=workers, timeout_s=0.1) as scorer:
-        scores = scorer.score([(each, shop, "SELECT 1 WHERE 0") for each in predictions])
+        scores = scorer.score([(sql, shop, "SELECT 1 WHERE 0") for sql in predictions])
     failed = {n: score.status for n, score in enumerate(scores) if score.status != "match"}
     assert failed == {7: "timeout", 200: "timeout"}
     assert all(score.empty_gold for score in scores)
@@ -78,7 +78,7 @@ def test_a_slow_gold_costs_its_budget_once(shop, gold, cache):
     before_s = ended_children_cpu_s()
     with Scorer(workers=1, timeout_s=0.1, cache=cache) as scorer:
         scores = scorer.score([*rollouts, ("SELECT 1", shop, "SELECT 1.0")])
-    assert [(each.status, each.reward) for each in scores] == [("gold_error", None)] * 50 + [
+    assert [(score.status, score.reward) for score in scores] == [("gold_error", None)] * 50 + [
         ("match", 1)
     ]
     assert ended_children_cpu_s() - before_s < 2.5
@@ -116,8 +116,8 @@ def test_a_worker_killed_from_outside_changes_no_score(shop):
 def test_a_worker_that_blocks_is_replaced(shop, monkeypatch):
     with Scorer(workers=1, timeout_s=0.05) as scorer:
         worker = warm_worker(scorer, shop)
-        monkeypatch.setattr(supervisor, "WALL_CLOCK_FLOOR_S", 1.0)
-        monkeypatch.setattr(supervisor, "MAX_ATTEMPTS", 20)
+        monkeypatch.setattr(pool, "WALL_CLOCK_FLOOR_S", 1.0)
+        monkeypatch.setattr(pool, "MAX_ATTEMPTS", 20)
         worker.suspend()
         assert statuses(scorer, shop, ["SELECT 1"], "SELECT 1.0") == ["match"]
         assert has_ended(worker)
@@ -127,9 +127,9 @@ def test_a_worker_that_blocks_is_replaced(shop, monkeypatch):
 def test_a_rollout_that_never_answers_is_given_up(shop, monkeypatch):
     with Scorer(workers=1, timeout_s=600) as scorer:
         warm_worker(scorer, shop)
-        monkeypatch.setattr(supervisor, "WALL_CLOCK_FLOOR_S", 1.5)
-        monkeypatch.setattr(supervisor, "WALL_CLOCK_BUDGETS", 0)
-        monkeypatch.setattr(supervisor, "MAX_ATTEMPTS", 1)
+        monkeypatch.setattr(pool, "WALL_CLOCK_FLOOR_S", 1.5)
+        monkeypatch.setattr(pool, "WALL_CLOCK_BUDGETS", 0)
+        monkeypatch.setattr(pool, "MAX_ATTEMPTS", 1)
         (score,) = scorer.score([(ENDLESS, shop, "SELECT 1")])
     assert (score.status, score.message) == ("timeout", "no answer within 1.5 s")
 
@@ -168,7 +168,7 @@ def test_threads_share_at_most_one_worker_a_core(shop):
 
     with Scorer(workers=64) as scorer:
         with ThreadPoolExecutor(13) as threads:
-            found = [each.index("match") for each in threads.map(score, range(20))]
+            found = [batch.index("match") for batch in threads.map(score, range(20))]
         started = workers_of()
         assert found == list(range(20))
         assert score(3)[3] == "match"

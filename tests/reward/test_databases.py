@@ -9,7 +9,7 @@ import pytest
 from nightbench.errors import InputError
 from nightbench.reward import Scorer
 from nightbench.reward.databases import DatabaseFolder, find_databases
-from nightbench.reward.execution.runner import MAX_CONNECTIONS
+from nightbench.reward.execution.worker import MAX_CONNECTIONS
 from tests.support.sql import content_of, make_database, statuses
 
 VALUE = "SELECT n FROM t"
@@ -109,7 +109,7 @@ def test_a_column_name_that_is_not_utf_8_is_named_as_the_cause(scorer, tmp_path)
 def test_more_databases_than_kept_connections(scorer, tmp_path):
     first = holding(tmp_path / "t.db", 1)
     copies = [shutil.copy(first, tmp_path / f"{n}.db") for n in range(MAX_CONNECTIONS + 5)]
-    scores = scorer.score([(f"{VALUE} -- {n}", each, VALUE) for n in range(2) for each in copies])
+    scores = scorer.score([(f"{VALUE} -- {n}", copy, VALUE) for n in range(2) for copy in copies])
     assert {score.status for score in scores} == {"match"}
 
 
@@ -121,8 +121,8 @@ def test_a_suite_needs_a_match_on_every_database(tmp_path, cache):
     suite = DatabaseFolder(tmp_path, test_suite=True).locate("t")
     predictions = ["SELECT 1", "SELECT max(n) FROM t", "SELECT 2", "SELECT 1"]
     with Scorer(cache=cache) as scorer:
-        scores = scorer.score([(each, suite, VALUE) for each in predictions])
-        assert [each.status for each in scores] == ["mismatch", "match", "mismatch", "mismatch"]
+        scores = scorer.score([(sql, suite, VALUE) for sql in predictions])
+        assert [score.status for score in scores] == ["mismatch", "match", "mismatch", "mismatch"]
         assert scores[0].message.startswith("on b.sqlite: other values")
         assert value_in(scorer, DatabaseFolder(tmp_path).locate("t")) == 1
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.reward import fields
-from nightbench.reward.settings import RewardSettings
+from nightbench.reward import rollouts
+from nightbench.reward.workload import RewardSettings
 from nightbench.settings.loading import load_settings
 from tests.support.docs import code_blocks
 from tests.support.running import nightbench
@@ -51,8 +51,8 @@ def test_every_setting_and_column_name_is_listed():
     page = (REPOSITORY / "docs/reward.md").read_text()
     names = [
         *RewardSettings.model_fields,
-        *fields.PREDICTION_FIELDS,
-        *fields.GOLD_FIELDS,
-        *fields.DATABASE_FIELDS,
+        *rollouts.PREDICTION_FIELDS,
+        *rollouts.GOLD_FIELDS,
+        *rollouts.DATABASE_FIELDS,
     ]
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from nightbench.errors import InputError
 from nightbench.reward import extract_sql
-from nightbench.reward.sql.extraction import completion_text
-from nightbench.reward.sql.statements import first_statement, has_order_by
+from nightbench.reward.extraction import completion_text
+from nightbench.reward.statements import first_statement, has_order_by
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbench.errors import InputError
-from nightbench.reward.files import inputs
-from nightbench.reward.files.inputs import read_records
+from nightbench.reward import inputs
+from nightbench.reward.inputs import read_records
 
 GOLD = "SELECT 1\ta\nSELECT\t2\tb\nSELECT 3\ta\n"
 RECORDS = [("SELECT 'é'", "a", "SELECT 1"), ("", "b", "SELECT\t2"), ("SELECT 6", "a", "SELECT 3")]
@@ -45,7 +45,7 @@ def test_gold_and_predictions(gold, predictions, encoding):
 
 @pytest.mark.parametrize("first", ["", "{", "[", '["x"] is my answer', "a\u2028b\x0cc"])
 def test_any_first_and_last_line_is_a_prediction(first):
-    assert [each.prediction for each in read(GOLD, f"{first}\nSELECT 1\n\n")] == [
+    assert [record.prediction for record in read(GOLD, f"{first}\nSELECT 1\n\n")] == [
         first,
         "SELECT 1",
         "",

@@ -55,6 +55,6 @@ def test_the_command_on_spiders_files(real_data, verdicts, tmp_path):
     )
     assert "4,292 of 6,222" in done.stdout
     scores = map(json.loads, (tmp_path / "scores.jsonl").read_text().splitlines())
-    assert [(each["index"], each["db_id"], each["reward"] == 1) for each in scores] == [
+    assert [(score["index"], score["db_id"], score["reward"] == 1) for score in scores] == [
         (line["index"], line["db_id"], line["spider"]) for line in verdicts
     ]

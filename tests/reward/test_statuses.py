@@ -5,7 +5,7 @@ import pytest
 
 from nightbench.errors import InputError
 from nightbench.reward import DEFAULT_REWARDS, Score, Scorer
-from nightbench.reward.options import MAX_CHARACTERS
+from nightbench.reward.execution.protocol import MAX_CHARACTERS
 from tests.support.sql import content_of, make_database, statuses
 
 NAMES = "SELECT name FROM item"

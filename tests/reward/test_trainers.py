@@ -55,5 +55,5 @@ def test_grpo_in_trl_learns_the_right_answer_and_logs_the_rates(run_script):
 def test_verl_loads_the_function_as_the_manual_says(run_script):
     (command,) = (block for block in code_blocks("reward.md", "sh") if "main_ppo" in block)
     outputs = run_script("verl", *(word for word in shlex.split(command) if "=" in word))
-    assert [each["reward_score"] for each in outputs] == [1, 0, -0.2, -1]
-    assert [each["reward_extra_info"]["acc"] for each in outputs] == [1, 0, 0, 0]
+    assert [output["reward_score"] for output in outputs] == [1, 0, -0.2, -1]
+    assert [output["reward_extra_info"]["acc"] for output in outputs] == [1, 0, 0, 0]

@@ -2,9 +2,8 @@ import sys
 
 import pytest
 
-from nightbench.trials.design import Choice
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
+from nightbench.trials.plan import Choice
+from nightbench.trials.runner import Execution, run_experiment
 
 PUBLISHED = [
     "bent_4_16_100.pb",

@@ -10,7 +10,7 @@ import pytest
 from nightbench.settings.loading import Settings, load_settings
 from nightbench.settings.slurm import SlurmSettings
 from nightbench.trials import read_trial_file
-from nightbench.trials.settings import TrialsSettings
+from nightbench.trials.workload import TrialsSettings
 from tests.support.docs import code_blocks
 from tests.support.running import materialize, metadata_of, nightbench
 from tests.support.services import REPOSITORY
@@ -58,7 +58,9 @@ def test_the_manuals_examples(capsys):
     for block in code_blocks("trials.md", "sh"):
         for line in block.splitlines():
             _, *words = shlex.split(line, comments=True)
-            nightbench(*(each for word in words for each in sorted(Path().glob(word)) or [word]))
+            nightbench(
+                *(argument for word in words for argument in sorted(Path().glob(word)) or [word])
+            )
     exec(reading, {})
     assert capsys.readouterr().out.startswith("scaling 60\n")
 

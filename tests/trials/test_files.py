@@ -15,12 +15,11 @@ from hypothesis import strategies as st
 
 from nightbench.errors import InputError
 from nightbench.trials import merge_shard_files
-from nightbench.trials.figures import summary_charts, summary_table
+from nightbench.trials.checkpoints import read_checkpoints
 from nightbench.trials.files import read_trial_file, schema, wire
-from nightbench.trials.files.json_mapping import json_pieces
+from nightbench.trials.files.trial_file import json_pieces
 from nightbench.trials.plan import read_plan
-from nightbench.trials.shard.checkpoints import read_checkpoints
-from nightbench.trials.summary import summarize
+from nightbench.trials.summary import summarize, summary_charts, summary_table
 from tests.support.running import nightbench
 from tests.support.trials import delimited, varint, write_like_a_team
 

@@ -5,9 +5,8 @@ from itertools import permutations
 import pytest
 
 from nightbench.errors import InputError
-from nightbench.trials import merge_shard_files, read_trial_file
+from nightbench.trials import merge, merge_shard_files, read_trial_file
 from nightbench.trials.files.schema import Metadata
-from nightbench.trials.merge import ordering
 from tests.support.running import nightbench
 from tests.support.trials import (
     delimited,
@@ -59,7 +58,7 @@ def test_published_files_survive_a_seven_way_split(published, tmp_path):
 
 def test_any_order_gives_the_same_bytes(shards, tmp_path, monkeypatch):
     expected = merge_shard_files(shards, tmp_path / "merged.pb").path.read_bytes()
-    monkeypatch.setattr(ordering, "_BLOCK_BYTES", 50)
+    monkeypatch.setattr(merge, "_BLOCK_BYTES", 50)
     for order in permutations(shards):
         assert merge_shard_files(order, tmp_path / "again.pb").path.read_bytes() == expected
 
@@ -81,7 +80,7 @@ def test_metadata_is_combined_and_unknown_fields_survive(tmp_path):
         max_workers=8,
         num_trials=10,
     )
-    assert fields_of(output.read_bytes())[2:] == [*((3, each) for each in TRIALS), (9, b"a note")]
+    assert fields_of(output.read_bytes())[2:] == [*((3, trial) for trial in TRIALS), (9, b"a note")]
 
 
 def test_unnumbered_files_keep_the_order_of_the_arguments(tmp_path):
@@ -197,7 +196,7 @@ def test_a_partial_merge_is_marked_and_stays_so(shards, tmp_path):
     whole = trials_in(merge_shard_files(shards, tmp_path / "whole.pb").path)
     shards[1].write_bytes(shards[1].read_bytes()[:-1])
     result = merge_shard_files(shards, tmp_path / "partial.pb", allow_partial=True)
-    assert trials_in(result.path) == [each for place, each in enumerate(whole) if place % 3 != 1]
+    assert trials_in(result.path) == [trial for place, trial in enumerate(whole) if place % 3 != 1]
     metadata = read_trial_file(result.path).metadata
     assert (result.partial, metadata.partial, metadata.missing_shards) == (True, True, [1])
     assert_refused([result.path], result.path, "shard 2 of 3 is missing")

@@ -9,13 +9,11 @@ from scipy import linalg, stats
 
 from nightbench.errors import InputError
 from nightbench.trials import read_trial_file
-from nightbench.trials.design import Choice
-from nightbench.trials.files.grid import protocol_cell
-from nightbench.trials.plan import load_design
+from nightbench.trials.files.schema import protocol_cell
+from nightbench.trials.plan import Choice, load_design
 from nightbench.trials.protocol import targets
-from nightbench.trials.protocol.cheats import PARITY_CHEATS, SPARSE_CHEATS
 from nightbench.trials.protocol.experiments import BUILT_IN
-from nightbench.trials.protocol.interaction import frequent_outcomes
+from nightbench.trials.protocol.interaction import PARITY_CHEATS, SPARSE_CHEATS, frequent_outcomes
 from tests.support.services import REPOSITORY
 
 SIGNIFICANCE = 0.05
@@ -49,7 +47,7 @@ def by_cell(name, trials):
 
 def difference_p(ours, theirs, field="accepted"):
     counts = [Counter(getattr(trial, field) for trial in trials) for trials in (ours, theirs)]
-    return stats.fisher_exact([[each[True], each[False]] for each in counts]).pvalue
+    return stats.fisher_exact([[count[True], count[False]] for count in counts]).pvalue
 
 
 @pytest.mark.parametrize(("file_name", "choice"), RUNNABLE.items())
@@ -68,7 +66,7 @@ def test_published_grids_agree_with_published_files(real_data, file_name, choice
     our_cells, their_cells = by_cell(design.name, ours), by_cell(design.name, theirs)
     groups = [(our_cells[cell], their_cells[cell]) for cell in their_cells]
     # The published soundness files never mark a hypothesis as correct, even the right one.
-    fields = ["accepted"] + ["hypothesis_correct"] * (design.name != "soundness")
+    fields = ["accepted"] if design.name == "soundness" else ["accepted", "hypothesis_correct"]
     for field in fields:
         assert difference_p(ours, theirs, field) > SIGNIFICANCE / len(RUNNABLE)
         # Holm's procedure rejects nothing unless it rejects the smallest p-value.
@@ -131,7 +129,7 @@ def test_the_honest_list_holds_frequent_outcomes_by_count():
 )
 def test_sparse_cheats(strategy, real, fakes):
     sent = SPARSE_CHEATS[strategy](SPARSE, np.random.default_rng(0)).tolist()
-    assert [each for each in sent if each in (9, 3, 6)] == real
+    assert [frequency for frequency in sent if frequency in (9, 3, 6)] == real
     assert len(set(sent)) == len(sent) == len(real) + fakes
 
 

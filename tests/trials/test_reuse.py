@@ -10,12 +10,9 @@ from pathlib import Path
 import pytest
 
 from nightbench.errors import NightbenchError
-from nightbench.trials import read_trial_file
-from nightbench.trials.design import Choice
-from nightbench.trials.plan import load_design
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
-from nightbench.trials.team import sources
+from nightbench.trials import read_trial_file, sources
+from nightbench.trials.plan import Choice, load_design
+from nightbench.trials.runner import Execution, run_experiment
 from tests.support.trials import Study, without_timings
 
 LAB = """

@@ -11,11 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightbench.trials import read_trial_file
-from nightbench.trials.design import Choice
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
-from nightbench.trials.shard.checkpoints import CheckpointWriter, read_checkpoints
-from tests.support.running import nightbench, nightbench_process
+from nightbench.trials.checkpoints import CheckpointWriter, read_checkpoints
+from nightbench.trials.plan import Choice
+from nightbench.trials.runner import Execution, run_experiment
+from tests.support.running import nightbench
 from tests.support.services import wait_for
 from tests.support.trials import Study, without_timings
 

@@ -145,7 +145,7 @@ def login_node(cluster, folder):
     if os.getuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)  # A service manager would have made it.
     with supervised(
-        [sshd, "-D", "-E", folder / "log", "-f", os.devnull, *(f"-o{each}" for each in options)]
+        [sshd, "-D", "-E", folder / "log", "-f", os.devnull, *(f"-o{option}" for option in options)]
     ):
         wait_for(lambda: is_listening(port), "sshd")
         yield [

@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 
 from nightbench.clusters.slurm import run_on_node
-from nightbench.clusters.slurm.array import SlurmArray
+from nightbench.clusters.slurm.jobs import SlurmArray
 from nightbench.clusters.tasks import Command
 from nightbench.errors import NightbenchError
 from nightbench.settings.slurm import SlurmSettings

@@ -11,10 +11,8 @@ from typer.testing import CliRunner
 from nightbench.errors import InputError
 from nightbench.trials import merge_shard_files, read_trial_file
 from nightbench.trials.commands import app
-from nightbench.trials.figures import summary_charts
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
-from nightbench.trials.summary import summarize
+from nightbench.trials.runner import Execution, run_experiment
+from nightbench.trials.summary import summarize, summary_charts
 
 STUDY = """
 import numpy as np
@@ -52,7 +50,7 @@ def test_a_teams_trials_keep_their_types_and_curves(team_module, tmp_path):
     stored = pd.read_parquet(tmp_path / "trials.parquet")
     pd.testing.assert_frame_equal(stored[["seed", "width", "tag"]], frame[["seed", "width", "tag"]])
     assert stored["loss"][0].tolist() == [32, 16, 8]
-    assert [json.loads(each) for each in stored["norm"][1:3]] == ["auto", 2]
+    assert [json.loads(text) for text in stored["norm"][1:3]] == ["auto", 2]
     decode(path, tmp_path / "trials.csv")
     rows = list(csv.DictReader((tmp_path / "trials.csv").read_text().splitlines()))
     assert (json.loads(rows[0]["loss"]), rows[-1]["tag"]) == ([32, 16, 8], "'=x")

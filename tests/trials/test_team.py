@@ -9,11 +9,9 @@ from scipy import stats
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.trials import read_trial_file
-from nightbench.trials.figures import summary_charts
 from nightbench.trials.plan import load_design
-from nightbench.trials.running.results import run_experiment
-from nightbench.trials.running.shards import Execution
-from nightbench.trials.summary import estimate_mean, estimate_rate, summarize
+from nightbench.trials.runner import Execution, run_experiment
+from nightbench.trials.summary import estimate_mean, estimate_rate, summarize, summary_charts
 from tests.support.running import nightbench
 
 VARIED = """
@@ -173,7 +171,7 @@ def test_the_summary_shows_correctness_beside_acceptance(real_data):
     summary = summarize(read_trial_file(real_data / "trials/noise_sweep_4_16_100.pb"))
     last = summary.cells[-1]
     assert (len(summary.cells), last.cell, last.trials) == (169, {"n": "16", "eta": "0.48"}, 100)
-    assert {name: each.value for name, each in last.estimates.items()} == {
+    assert {name: estimate.value for name, estimate in last.estimates.items()} == {
         "accepted": 1,
         "correct": 0,
     }

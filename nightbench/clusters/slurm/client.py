@@ -1,17 +1,42 @@
-"""What Nightbench asks of SLURM: submit, look, cancel."""
+"""Runs SLURM's commands, on this machine or through ssh, and parses their output."""
 
 import logging
 import re
+import shlex
+import subprocess
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
-from nightbench.clusters.slurm.connection import Connection, OutageError, RefusalError, patiently
+import tenacity
+
 from nightbench.errors import NightbenchError
 from nightbench.settings.slurm import SlurmSettings
 
+Result = TypeVar("Result")
+Process = subprocess.CompletedProcess[str]
+
+_COMMAND_TIMEOUT_S = 120
+_SSH_FAILED = 255
+_NOT_FOUND = 127
+_SSH_DEFAULTS = ["-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=15"]
+_OUTAGE = re.compile(
+    r"timed out|unable to contact slurm controller|temporarily un(available|able)|standby mode"
+    r"|zero bytes were transmitted|connection (refused|reset)|transport endpoint|communication"
+    r"|unexpected message|message (send|receive) failure|insane message|missing socket"
+    r"|protocol authentication",
+    re.IGNORECASE,
+)
+# Inherited variables would change what is submitted, or hide jobs. They are dropped by a shell,
+# since a login node has its own. That must be Bash: Debian's sh would drop exported functions, such
+# as `module`, on their way to the job.
+_CLEAN_START = (
+    'for name in $(env | cut -d= -f1 | grep -E "^S(BATCH|QUEUE|CANCEL|ACCT|INFO)_[A-Z0-9_]+$"); '
+    'do unset "$name"; done; export SLURM_BITSTR_LEN=0; exec "$@"'
+)
 ENDED_STATES = frozenset(
     {
         "BOOT_FAIL",
@@ -36,7 +61,38 @@ _DEFINE_MODULE = (
 )
 _SECOND_LOOK_S = 1.0
 _CANCEL_PATIENCE_S = 10.0
+_LAG_PAUSES_S = (0, 0.25, 0.5, 1, 2, 4)
+_FOLDED_TASKS = re.compile(r"(\d+)_\[([\d,-]+)(?:%\d+)?\]")
+_MEMORY = re.compile(r"([\d.]+)([KMGTP]?)")
 _log = logging.getLogger(__name__)
+
+
+class OutageError(NightbenchError):
+    """SLURM did not answer. What was asked of it may have happened all the same."""
+
+
+class RefusalError(NightbenchError):
+    """SLURM rejected the request, or cannot be used with these settings."""
+
+
+def _stderr_tail(done: Process) -> str:
+    return "; ".join(done.stderr.strip().splitlines()[-5:])
+
+
+def retry_outages(attempt: Callable[[], Result], patience_s: float) -> Result:
+    """Call ``attempt`` again after each outage, for up to ``patience_s`` seconds."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(OutageError),
+        stop=tenacity.stop_after_delay(patience_s),
+        wait=tenacity.wait_exponential(min=2, max=30),
+        before_sleep=_warn_of_outage,
+        reraise=True,
+    )
+    return retrying(attempt)
+
+
+def _warn_of_outage(state: tenacity.RetryCallState) -> None:
+    _log.warning("%s. Trying again.", state.outcome and state.outcome.exception())
 
 
 @dataclass(frozen=True)
@@ -58,11 +114,11 @@ class QueuedJob:
 
     @property
     def ended(self) -> bool:
-        return self.state.partition(" ")[0] in ENDED_STATES
+        return _plain(self.state) in ENDED_STATES
 
     @property
     def waiting(self) -> bool:
-        """PENDING is only one of the states that mean this."""
+        """Whether the job has yet to start. PENDING is only one of the states that mean this."""
         return not self.ended and not self.node
 
     @property
@@ -81,13 +137,16 @@ class QueuedJob:
 class SlurmClient:
     def __init__(self, settings: SlurmSettings) -> None:
         self.settings = settings
-        self._connection = Connection(settings)
+        self._place = settings.host or "this machine"
+        self._has_worked = False
         # A job that was sent to another cluster must be looked for there.
         elsewhere = _CLUSTERS_FLAG.search(" ".join(settings.extra_flags))
         self._cluster = [f"--clusters={elsewhere[1]}"] if elsewhere else []
 
     def submit(self, name: str, script: Path, flags: Sequence[str]) -> str:
-        """Submit once, whatever times out, and return the job's id. ``name`` must be unique."""
+        """Submit exactly once, even if sbatch times out, and return its id. ``name`` must be
+        unique.
+        """
         sent = False
 
         def attempt() -> str:
@@ -96,18 +155,18 @@ class SlurmClient:
                 return job_id
             sent = True
             arguments = [*self._resource_flags(), *flags, f"--job-name={name}", str(script)]
-            answer = self._connection.submit("--parsable", *arguments)
+            answer = self._sbatch("--parsable", *arguments)
             if found := _JOB_ID.search(answer):
                 return found[1]
             raise RefusalError(
                 f"sbatch printed no job id ({answer.strip()})", remedy="Check slurm.extra_flags."
             )
 
-        return patiently(attempt, self.settings.patience_s)
+        return retry_outages(attempt, self.settings.patience_s)
 
     def queue(self, names: Collection[str]) -> list[QueuedJob]:
         """The jobs of these names that the controller still remembers, one for each task."""
-        listing = self.ask(
+        listing = self.query(
             "squeue",
             "--me",
             "--all",
@@ -121,48 +180,111 @@ class SlurmClient:
         return [QueuedJob(*row) for row in rows if len(row) == len(_QUEUE_FIELDS)]
 
     def has_running_jobs(self, *selection: str) -> bool:
-        listing = self.ask("squeue", "--all", "--noheader", "--format=%N", *selection)
+        listing = self.query("squeue", "--all", "--noheader", "--format=%N", *selection)
         return any(
             line.strip() and not line.startswith("CLUSTER:") for line in listing.splitlines()
         )
 
     def all_have_idle_nodes(self, partitions: Collection[str]) -> bool:
-        listing = self.ask("sinfo", "--all", "--noheader", "--format=%R %T")
+        listing = self.query("sinfo", "--all", "--noheader", "--format=%R %T")
         return {f"{partition} idle" for partition in partitions} <= set(listing.splitlines())
 
     def cancel(self, names: Collection[str]) -> bool:
         """Cancel by name, which also reaches a job whose id never came back."""
         try:
             for name in names:
-                patiently(partial(self.ask, "scancel", f"--name={name}"), _CANCEL_PATIENCE_S)
+                retry_outages(partial(self.query, "scancel", f"--name={name}"), _CANCEL_PATIENCE_S)
         except NightbenchError as error:
             _log.warning("Jobs named %s could not be cancelled: %s", ", ".join(names), error)
             return False
         return True
 
-    def cancel_job(self, job_id: str) -> None:
-        self.ask("scancel", job_id)
-
     def config(self) -> str:
-        return self.ask("scontrol", "show", "config")
+        return self.query("scontrol", "show", "config")
 
     def largest_array(self) -> int:
-        config = patiently(self.config, self.settings.patience_s)
+        config = retry_outages(self.config, self.settings.patience_s)
         limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
         return min(map(int, limits), default=0)
 
     def describe(self) -> str:
         """Have the controller judge a job with these settings, without running it."""
-        version = self._connection.submit("--version").strip()
-        self._connection.submit("--test-only", *self._resource_flags(), "--wrap=true")
+        version = self._sbatch("--version").strip()
+        self._sbatch("--test-only", *self._resource_flags(), "--wrap=true")
         if self.settings.setup:
-            self._connection.try_setup("\n".join(setup_script(self.settings.setup)))
+            self._try_setup("\n".join(setup_script(self.settings.setup)))
         partition = self.settings.partition
         place = f"partition {partition}" if partition else "the default partition"
-        return f"{version} on {self.settings.host or 'this machine'} accepts jobs for {place}"
+        return f"{version} on {self._place} accepts jobs for {place}"
 
-    def ask(self, program: str, *arguments: str) -> str:
-        return self._connection.ask(program, *self._cluster, *arguments)
+    def _sbatch(self, *arguments: str) -> str:
+        """Run sbatch and return its output. Unlike other commands, its failure may be a refusal."""
+        done = self._run_slurm("sbatch", arguments)
+        if done.returncode == 0:
+            return done.stdout
+        if _OUTAGE.search(_stderr_tail(done)):
+            raise OutageError(f"SLURM does not answer ({_stderr_tail(done)})")
+        raise RefusalError(
+            f"sbatch failed ({_stderr_tail(done)})", remedy="Check the [slurm] settings."
+        )
+
+    def query(self, program: str, *arguments: str) -> str:
+        """Run a command and return its output. A failure is an outage, since the jobs may be fine."""
+        done = self._run_slurm(program, [*self._cluster, *arguments], "env", "SLURM_TIME_FORMAT=%s")
+        if done.returncode:
+            raise OutageError(
+                f"SLURM does not answer ({_stderr_tail(done) or f'{program} failed'})"
+            )
+        return done.stdout
+
+    def _try_setup(self, script: str) -> None:
+        done = self._run("slurm.setup", ["bash", "-s"], f"{{\n{script}\n}} < /dev/null\n")
+        if done.returncode:
+            raise RefusalError(
+                f"the set-up lines fail on {self._place} "
+                f"({_stderr_tail(done) or f'exit code {done.returncode}'})",
+                remedy="Fix slurm.setup. Before a line that works only on a node, put [ -z "
+                '"$SLURM_JOB_ID" ] ||',
+            )
+
+    def _run_slurm(self, program: str, arguments: Sequence[str], *prefix: str) -> Process:
+        path = str(PurePosixPath(self.settings.bin_dir or "", program))
+        done = self._run(program, ["bash", "-c", _CLEAN_START, "bash", *prefix, path, *arguments])
+        if done.returncode == _NOT_FOUND and not self._has_worked:
+            raise RefusalError(
+                f"{program} is not installed on {self._place}",
+                remedy="Set slurm.host to a login node, or slurm.bin_dir to SLURM's folder.",
+            )
+        self._has_worked = True
+        return done
+
+    def _run(self, name: str, line: list[str], script: str = "") -> Process:
+        host = self.settings.host
+        if host:
+            # Of two values for one option, ssh keeps the first.
+            options = [*self.settings.ssh_options, *_SSH_DEFAULTS]
+            line = ["ssh", *options, "--", host, shlex.join(line)]
+        try:
+            done = subprocess.run(
+                line,
+                input=script,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_COMMAND_TIMEOUT_S,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise OutageError(f"{name} did not end within {_COMMAND_TIMEOUT_S} s") from None
+        except BlockingIOError as error:  # A login node limits each user's processes.
+            raise OutageError(f"{name} could not be started ({error})") from None
+        if host and done.returncode == _SSH_FAILED:
+            problem = f"ssh cannot reach {host} ({_stderr_tail(done)})"
+            if self._has_worked:
+                raise OutageError(problem)
+            remedy = "Check slurm.host: ssh must log in there without asking anything."
+            raise RefusalError(problem, remedy=remedy)
+        return done
 
     def _resource_flags(self) -> list[str]:
         settings = self.settings
@@ -192,10 +314,69 @@ def setup_script(setup: Sequence[str]) -> list[str]:
 
 
 def check_slurm(settings: SlurmSettings) -> str:
-    """A one-line finding, or a ``NightbenchError`` with a remedy."""
+    """Return one line that describes the cluster, or raise an error with a remedy."""
     try:
         return SlurmClient(settings).describe()
     except OutageError as error:
         raise NightbenchError(
             str(error), remedy="Try sinfo, and ask the cluster's staff."
         ) from None
+
+
+def recorded_states(client: SlurmClient, job_ids: Collection[str]) -> dict[str, str]:
+    """The final states that sacct has for these jobs or arrays. Many clusters have no sacct."""
+    rows = _records(client, job_ids, ["JobID", "State"], "--allocations") or []
+    return {
+        task: _plain(state)
+        for job_id, state in rows
+        if _plain(state) in ENDED_STATES
+        for task in _unfolded(job_id)
+    }
+
+
+def recorded_usage(client: SlurmClient, job_id: str) -> dict[str, str]:
+    """The job's time and memory from sacct, or nothing if its record takes too long to arrive."""
+    for pause_s in _LAG_PAUSES_S:
+        time.sleep(pause_s)
+        rows = _records(client, [job_id], ["State", "Elapsed", "TotalCPU", "MaxRSS"])
+        if rows is None:
+            break
+        if rows and all(_plain(state) in ENDED_STATES for state, *_ in rows):
+            # The job's own row comes first, and only its steps' rows have the memory.
+            _, elapsed, cpu, _ = rows[0]
+            memory = max((row[-1] for row in rows), key=_bytes)
+            return {"Elapsed": elapsed, "TotalCPU": cpu} | ({"MaxRSS": memory} if memory else {})
+    return {}
+
+
+def _records(
+    client: SlurmClient, job_ids: Collection[str], fields: Sequence[str], *flags: str
+) -> list[list[str]] | None:
+    selection = [f"--jobs={','.join(job_ids)}", f"--format={','.join(fields)}"]
+    try:
+        listing = client.query("sacct", "--noheader", "--parsable2", *flags, *selection)
+    except NightbenchError:
+        return None
+    rows = (line.split("|") for line in listing.splitlines())
+    return [row for row in rows if len(row) == len(fields)]
+
+
+def _plain(state: str) -> str:
+    """The state's first word, such as CANCELLED for ``CANCELLED by 1000``."""
+    return state.partition(" ")[0]
+
+
+def _unfolded(job_id: str) -> Iterator[str]:
+    """The task ids in a record. Tasks that never started share one, such as ``12_[2-4,7%1]``."""
+    if not (folded := _FOLDED_TASKS.fullmatch(job_id)):
+        yield job_id
+        return
+    for span in folded[2].split(","):
+        first, _, last = span.partition("-")
+        for index in range(int(first), int(last or first) + 1):
+            yield f"{folded[1]}_{index}"
+
+
+def _bytes(memory: str) -> float:
+    found = _MEMORY.fullmatch(memory)
+    return float(found[1]) * 2.0 ** (10 * " KMGTP".index(found[2] or " ")) if found else -1

@@ -6,13 +6,13 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 _ENTRY_BYTES = 400
-"""The slot, the tuples and the objects' headers."""
+"""The overhead of one entry: its slot, its tuples and the objects' headers."""
 
 
 class BoundedCache(Generic[Item]):
-    """Two generations: when the young one is full, what only the old one holds is dropped.
+    """A cache with two generations. When the young one is full, the old one is dropped.
 
-    That keeps what was used lately, for less than a linked list costs.
+    That keeps recently used items, and is faster than a linked list.
     """
 
     def __init__(self, capacity_bytes: int) -> None:

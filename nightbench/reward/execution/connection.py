@@ -7,10 +7,10 @@ from pathlib import Path
 
 import apsw
 
-from nightbench.reward.options import Options
+from nightbench.reward.comparison import Row
+from nightbench.reward.execution.protocol import Options
 from nightbench.reward.rollouts import ERROR, REFUSED, TIMEOUT, TOO_LARGE
-from nightbench.reward.sql.comparison import Row
-from nightbench.reward.sql.statements import without_comments
+from nightbench.reward.statements import without_comments
 
 MAX_VALUE_BYTES = 64 * 2**20
 MAX_MESSAGE_CHARACTERS = 300
@@ -78,7 +78,9 @@ class ReadOnlyConnection:
             self._run_trusted("ROLLBACK")
 
     def run(self, sql: str, *, prepare_only: bool = False) -> list[Row]:
-        """The rows of one statement, or a StatementError. Preparing gives a row of its names."""
+        """Return a statement's rows, or raise a StatementError. ``prepare_only`` returns one row
+        with the column names.
+        """
         self.repeatable, self._refused = True, False
         # The progress handler cannot stop one long opcode. This timer's signal ends the process.
         signal.setitimer(signal.ITIMER_PROF, self._options.timeout_s + self._grace_s)
@@ -153,7 +155,7 @@ class ReadOnlyConnection:
             return StatementError(ERROR, "the statement has a parameter, such as ? or :name")
         if isinstance(error, ValueError | apsw.ExecutionCompleteError):
             return StatementError(ERROR, "a NUL or invalid Unicode in the SQL or a column's name")
-        # Anything else, such as a lock or a failing disk, may pass.
+        # Other errors, such as a lock or a failing disk, may be temporary and are not cached.
         is_the_statement = isinstance(error, apsw.SQLError | apsw.MismatchError)
         return StatementError(ERROR, str(error), is_the_statement and self.repeatable)
 
@@ -209,7 +211,7 @@ def _connect(path: Path) -> apsw.Connection:
 
 
 def _load_virtual_tables(connection: apsw.Connection) -> None:
-    """R-trees prepare their writes on first use, which the authorizer would refuse."""
+    """Load virtual tables now, since R-trees prepare writes that the authorizer would refuse."""
     query = "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage = 0"
     for (name,) in connection.execute(query).fetchall():
         quoted = str(name).replace('"', '""')

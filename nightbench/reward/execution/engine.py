@@ -1,4 +1,4 @@
-"""From rollouts to verdicts: what must be run, and what is known already."""
+"""Turns rollouts into verdicts, and sends to the workers only what the cache does not hold."""
 
 import dataclasses
 import os
@@ -9,19 +9,17 @@ from pathlib import Path
 
 from nightbench.cores import usable_cores
 from nightbench.errors import InputError
+from nightbench.reward.comparison import text_hash
 from nightbench.reward.databases import DatabaseVersion, current_versions
 from nightbench.reward.execution.cache import BoundedCache
-from nightbench.reward.execution.pool import Pool
-from nightbench.reward.execution.protocol import Method, Pair, Verdict
-from nightbench.reward.execution.supervisor import Supervisor
-from nightbench.reward.options import MAX_CHARACTERS, Options
+from nightbench.reward.execution.pool import Pool, Supervisor
+from nightbench.reward.execution.protocol import MAX_CHARACTERS, Method, Options, Pair, Verdict
+from nightbench.reward.extraction import completion_text, extract_sql
 from nightbench.reward.rollouts import MATCH, RolloutLike
-from nightbench.reward.sql.extraction import completion_text, extract_sql
-from nightbench.reward.sql.measures import text_hash
-from nightbench.reward.sql.statements import first_statement, with_joined_operators
+from nightbench.reward.statements import first_statement, with_joined_operators
 
 _VERDICT_BYTES = 700
-"""A verdict's tuple, its longest message, its slot and the header of its statement."""
+"""The size assumed for a cached verdict, with its longest message and its overhead."""
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 """Where torchrun, accelerate, DeepSpeed and MPI say how many ranks share this machine."""
 
@@ -34,20 +32,20 @@ class _Question:
     """The databases that a prediction must match on."""
     gold: str
     statements: list[str] = dataclasses.field(default_factory=list)
-    """Those that are still to be judged."""
+    """The predicted statements that are still to be judged."""
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(slots=True)
 class _Known:
-    """What earlier batches found for one gold statement on one database."""
+    """The cached verdicts for one gold statement on one database."""
 
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
     size_bytes: int = 0
 
 
 class Engine:
-    """The scorer's insides. Unlike it, each call may choose its method and its workers."""
+    """The workers and the cache behind a scorer. Each call chooses its method and worker count."""
 
     def __init__(self, options: Options, workers: int | None = None) -> None:
         self._options = options
@@ -76,28 +74,35 @@ class Engine:
             earlier = [dict(question.verdicts) for question in questions]
             for question in questions:
                 question.statements = [
-                    each for each in question.statements if question.verdicts[each][0] == MATCH
+                    statement
+                    for statement in question.statements
+                    if question.verdicts[statement][0] == MATCH
                 ]
             self._judge_on(turn, questions, method, workers)
             for question, verdicts in zip(questions, earlier, strict=True):
-                for each in dict.fromkeys(question.statements):
-                    both = verdicts[each], question.verdicts[each]
-                    question.verdicts[each] = _combined(*both, question.suite[turn])
+                for statement in dict.fromkeys(question.statements):
+                    both = verdicts[statement], question.verdicts[statement]
+                    question.verdicts[statement] = _combined(*both, question.suite[turn])
             turn += 1
-        return [question.verdicts[each] for question, each in zip(asked, statements, strict=True)]
+        return [
+            question.verdicts[statement]
+            for question, statement in zip(asked, statements, strict=True)
+        ]
 
     def profile(self, rollout: RolloutLike, plan: bool) -> tuple[Verdict, dict[str, float]]:
-        """Run one rollout's two statements, past the cache, and time their stages."""
+        """Run one rollout's two statements without the cache, and time their stages."""
         (question,), _, (prediction,) = _read([rollout], self._options.mode)
         method = Method(cache=False, prepare_first=True, plan_first=plan)
         supervisor = self._supervisor(method, workers=1)
-        verdicts = supervisor.judge([(each, question.gold, prediction) for each in question.suite])
+        verdicts = supervisor.judge(
+            [(database, question.gold, prediction) for database in question.suite]
+        )
         prepare_s, plan_s, exec_s = supervisor.stage_times
-        verdict = next((each for each in verdicts if each[0] != MATCH), verdicts[0])
+        verdict = next((verdict for verdict in verdicts if verdict[0] != MATCH), verdicts[0])
         return verdict, {"parse_s": prepare_s, "plan_s": plan_s, "exec_s": exec_s}
 
     def fetch(self, sql: object, database: str | os.PathLike[str]) -> Verdict:
-        """Run one statement, past the cache. Of a test suite, the first database is used."""
+        """Run one statement without the cache. For a test suite, the first database is used."""
         statement = _statement(self._options.mode, completion_text(sql))
         pair = (current_versions(database)[0], "", statement)
         return self._supervisor(Method(cache=False, fetch=True), workers=1).judge([pair])[0]
@@ -108,7 +113,7 @@ class Engine:
         """Judge each question's statements on one database of its suite."""
         pairs: list[Pair] = []
         shares = []
-        for question in sorted(questions, key=lambda each: each.suite[turn]):
+        for question in sorted(questions, key=lambda question: question.suite[turn]):
             database, gold = question.suite[turn], question.gold
             new = self._recall(database, question) if method.cache else question.statements
             pairs += [(database, gold, statement) for statement in new]
@@ -143,7 +148,7 @@ class Engine:
 
 
 def worker_count(wanted: int | None) -> int:
-    """At most one for each usable core. By default, a trainer's ranks divide the cores."""
+    """The number of workers, at most one a core. By default, a trainer's ranks share the cores."""
     if wanted is None:
         counts = (os.environ.get(name, "") for name in _LOCAL_RANKS)
         ranks = next((int(count) for count in counts if count.isdecimal()), 1)

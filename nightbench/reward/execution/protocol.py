@@ -1,10 +1,13 @@
-"""What the scorer and a worker say to each other. All of it is plain tuples, for marshal."""
+"""The options and messages that pass between the scorer and its workers, through marshal."""
 
 import marshal
 import socket
 import struct
+from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from nightbench.errors import InputError
 from nightbench.reward.databases import DatabaseVersion
 
 Pair = tuple[DatabaseVersion, str, str]
@@ -19,6 +22,25 @@ the details. A method that fetches gets the packed column names and rows in thei
 
 StageTimes = tuple[float, float, float]
 """Seconds spent preparing, planning and executing."""
+# A worker notes its place in shared memory, where the scorer finds it if the worker is killed.
+PLACE_BYTES = 16
+PAIR_NUMBER, PHASE, GOLD_IS_EMPTY = range(3)
+WAITING, RUNNING_GOLD, RUNNING_PREDICTION, COMPARING = range(4)
+COMPARISON_CPU_S = 30.0
+"""The CPU limit for comparing two results. A million rows take longer than most timeouts."""
+_LENGTH = struct.Struct("Q")
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+MODES = ("spider", "bird", "strict")
+MAX_CHARACTERS = 4_000_000
+"""The length limit of a completion or a gold statement."""
+_RANGES: dict[str, tuple[Any, float, float]] = {
+    "timeout_s": (Real, 0.001, 86_400),
+    "float_tolerance": (Real, 0, 0.5),
+    "max_rows": (Integral, 1, 2**40),
+    # Below this, a worker has no room for Python and SQLite themselves.
+    "memory_bytes": (Integral, 256 * 2**20, 2**50),
+    "cache_bytes": (Integral, 0, 2**50),
+}
 
 
 class Method(NamedTuple):
@@ -30,19 +52,7 @@ class Method(NamedTuple):
     soft_f1: bool = False
     hash_results: bool = False
     fetch: bool = False
-    """Hand back each prediction's rows. There is no gold."""
-
-
-# A worker notes its place in shared memory, where the scorer finds it if the worker is killed.
-PLACE_BYTES = 16
-PAIR_NUMBER, PHASE, GOLD_IS_EMPTY = range(3)
-WAITING, RUNNING_GOLD, RUNNING_PREDICTION, COMPARING = range(4)
-
-COMPARISON_CPU_S = 30.0
-"""Comparing has its own allowance: a million rows take longer than most budgets."""
-
-_LENGTH = struct.Struct("Q")
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+    """Whether to return each prediction's rows, instead of comparing them with a gold's."""
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -64,3 +74,34 @@ def _read(channel: socket.socket, length: int) -> bytes:
         parts.append(part)
         length -= len(part)
     return b"".join(parts)
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str = "spider"
+    timeout_s: float = 2.0
+    float_tolerance: float = 0.0
+    max_rows: int = 1_000_000
+    memory_bytes: int = 2 * 2**30
+    cache_bytes: int = 256 * 2**20
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise InputError(f"there is no mode {self.mode!r}", remedy=f"Use {', '.join(MODES)}.")
+        for name, (kind, least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if not (isinstance(value, kind) and least <= value <= most):
+                noun = "a whole number" if kind is Integral else "a number"
+                raise InputError(
+                    f"{name} is {value!r}", remedy=f"Give {noun} from {least:,} to {most:,}."
+                )
+            # NumPy's numbers cannot be sent to a worker.
+            object.__setattr__(self, name, int(value) if kind is Integral else float(value))
+
+    @property
+    def over_time(self) -> str:
+        return f"stopped after {self.timeout_s:g} s of CPU time"
+
+    @property
+    def over_memory(self) -> str:
+        return f"it needs more than {self.memory_bytes // 2**20:,} MiB of memory"

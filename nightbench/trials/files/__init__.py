@@ -1,5 +1,5 @@
 """The protobuf files that hold an experiment's trials."""
 
-from nightbench.trials.files.reading import TrialFile, read_trial_file
+from nightbench.trials.files.trial_file import TrialFile, read_trial_file
 
 __all__ = ["TrialFile", "read_trial_file"]

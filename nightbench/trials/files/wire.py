@@ -21,7 +21,7 @@ class WireError(ValueError):
 
 @dataclass
 class Layout:
-    """A trial's record, with its tag and length, lies from its start to its end."""
+    """Where a file's fields lie. A trial's span includes its tag and its length."""
 
     starts: "array[int]" = field(default_factory=lambda: array("I"))
     ends: "array[int]" = field(default_factory=lambda: array("I"))
@@ -31,7 +31,7 @@ class Layout:
 
 
 def record(tag: int, payload: bytes) -> bytes:
-    """A length-delimited field."""
+    """Encode a length-delimited field."""
     head, length = bytearray([tag]), len(payload)
     while length >= 0x80:
         head.append(length & 0x7F | 0x80)
@@ -46,7 +46,7 @@ def payload_start(content: bytes, record_start: int) -> int:
 
 
 def leading_metadata(file: BinaryIO) -> bytes:
-    """Nightbench writes the metadata first. Empty if the file begins otherwise."""
+    """The metadata if the file begins with it, as ours do, and else nothing."""
     head = file.read(1 + _LONGEST_VARINT)
     if head[:1] != bytes([METADATA_TAG]):
         return b""
@@ -75,7 +75,7 @@ def scan(content: bytes) -> Layout:
 
 
 def _scan_trials(content: bytes, position: int, layout: Layout) -> int:
-    """Note the trials that follow one another from ``position``. Every trial passes this loop."""
+    """Index the consecutive trials from ``position``, and return their end. This is the hot loop."""
     add_start, add_end, size = layout.starts.append, layout.ends.append, len(content)
     for _ in range(MAX_TRIALS + 1 - len(layout.starts)):
         if position + 2 < size and content[position] == TRIAL_TAG and content[position + 2] < 0x80:

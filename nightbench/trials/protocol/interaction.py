@@ -1,19 +1,22 @@
-"""One run of the protocol: a prover sends a list of frequencies, and the verifier weighs it."""
+"""The honest and dishonest provers, which send a list of frequencies, and the verifier."""
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from nightbench.trials.files.schema import Message
-from nightbench.trials.protocol.examples import Frequencies, Reals
-from nightbench.trials.protocol.targets import Target
+from nightbench.trials.protocol.targets import Frequencies, Reals, Sparse, Target
 
 EPSILON = 0.3
 DELTA = 0.1
 MISCLASSIFICATION_SAMPLES = 1000
+Cheat = Callable[[Sparse, Generator], Frequencies]
+_HEAVY = 0.01
+_NOTHING: Frequencies = np.array([], dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def run_honestly(trial: Message, target: Target, rules: Rules, random: Generator
 
 
 def frequent_outcomes(samples: Frequencies, theta: float) -> Frequencies:
-    """The honest prover's list."""
+    """The list that an honest prover sends: the frequent outcomes, the most frequent first."""
     outcomes, counts = np.unique(samples, return_counts=True)
     frequent = counts / max(1, len(samples)) >= theta**2 / 4
     by_count = np.argsort(-counts[frequent], kind="stable")
@@ -78,7 +81,7 @@ def verify(
 
 
 def note_parity_error(trial: Message, target: Target, random: Generator) -> None:
-    """How often the accepted parity gets a fresh example wrong."""
+    """Record how often the accepted parity gets a fresh example wrong."""
     examples = target.examples(MISCLASSIFICATION_SAMPLES, random)
     (agreement,) = examples.correlations(np.array([trial.hypothesis_s]))
     trial.misclassification_rate = (1 - agreement) / 2
@@ -103,3 +106,37 @@ def _note_sparse_hypothesis(
     predictions = examples.inputs.draw_bits((1 - values) ** 2 / (2 * (1 + values**2)), random)
     errors = np.bitwise_count(predictions ^ examples.labels).sum()
     trial.misclassification_rate = errors / MISCLASSIFICATION_SAMPLES
+
+
+def _fakes(n: int, count: int, avoided: Frequencies, random: Generator) -> Frequencies:
+    """Distinct frequencies, uniform among those that are not avoided."""
+    drawn = random.choice(2**n, size=min(count + len(avoided), 2**n), replace=False)
+    allowed: Frequencies = drawn[(drawn[:, None] != avoided).all(axis=1)]
+    return allowed[:count]
+
+
+def _mixture(keep: Callable[[int], slice], fakes: int | None) -> Cheat:
+    """A cheat that mixes heavy frequencies and fakes. ``keep`` gets half the heavy count."""
+
+    def cheat(target: Sparse, random: Generator) -> Frequencies:
+        by_weight = np.argsort(-target.coefficients)
+        heavy = target.support[by_weight][target.coefficients[by_weight] > _HEAVY]
+        real = heavy[keep(max(1, len(heavy) // 2))]
+        count = len(heavy) if fakes is None else fakes
+        return np.concatenate([real, _fakes(target.n, count, heavy, random)])
+
+    return cheat
+
+
+PARITY_CHEATS: dict[str, Cheat] = {
+    "random_list": lambda target, random: _fakes(target.n, 5, _NOTHING, random),
+    "wrong_parity": lambda target, _: np.array([(target.heaviest + 1) % 2**target.n or 1]),
+    "partial_list": lambda _target, _random: _NOTHING,
+    "inflated_list": lambda target, random: _fakes(target.n, 10, target.support, random),
+}
+SPARSE_CHEATS: dict[str, Cheat] = {
+    "partial_real": _mixture(lambda half: slice(half, None), fakes=3),
+    "diluted_list": _mixture(lambda half: slice(-half, None), fakes=20),
+    "shifted_coefficients": _mixture(lambda _: slice(0), fakes=None),
+    "subset_plus_noise": _mixture(lambda _: slice(1), fakes=5),
+}

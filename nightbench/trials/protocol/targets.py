@@ -1,29 +1,64 @@
 """The functions to be learned, and what classical and quantum sampling give for each."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
-from nightbench.trials.protocol.examples import Examples, Frequencies, Inputs, Reals
+Words = NDArray[np.uint64]
+Frequencies = NDArray[np.int64]
+Reals = NDArray[np.float64]
 
+_WORD_BITS = 64
 DOMINANT_COEFFICIENTS = (0.7, 0.1, 0.1, 0.1)
 
 
-class Target(Protocol):
-    @property
-    def weight(self) -> float:
-        """The sum of the squared Fourier coefficients."""
+@dataclass(frozen=True)
+class Inputs:
+    planes: Words
+    """Row i holds bit i of every input, 64 inputs to a word. Bits past ``count`` are zero."""
+    count: int
 
-    @property
-    def heaviest(self) -> int:
-        """The frequency that a correct hypothesis names."""
+    @classmethod
+    def draw(cls, n: int, count: int, random: np.random.Generator) -> "Inputs":
+        planes = random.bit_generator.random_raw((n, -(-count // _WORD_BITS)))
+        planes[:, -1] >>= np.uint64(-count % _WORD_BITS)
+        return cls(planes, count)
 
-    def examples(self, count: int, random: Generator) -> Examples: ...
+    def parities(self, frequencies: Frequencies) -> Words:
+        """A row for each frequency s, with a bit set for each input x where χ_s(x) is -1."""
+        selected = (frequencies >> np.arange(len(self.planes))[:, None] & 1).astype(np.uint64)
+        terms = selected[:, :, None] * self.planes[:, None, :]
+        parities: Words = np.bitwise_xor.reduce(terms, axis=0)
+        return parities
 
-    def fourier_samples(self, count: int, random: Generator) -> Frequencies:
-        """The outcomes of ``count`` shots that passed post-selection."""
+    def evaluate(self, frequencies: Frequencies, coefficients: Reals) -> Reals:
+        """The sum of coefficient times χ_s(x), for each input x."""
+        bits = np.unpackbits(
+            self.parities(frequencies).view(np.uint8), axis=1, count=self.count, bitorder="little"
+        )
+        values: Reals = coefficients.sum() - 2 * coefficients @ bits
+        return values
+
+    def draw_bits(self, chances: Reals, random: np.random.Generator) -> Words:
+        """A bit for each input, set with the given chance."""
+        bits = np.zeros(self.planes.shape[1] * _WORD_BITS, dtype=bool)
+        bits[: self.count] = random.random(self.count) < chances
+        return np.packbits(bits, bitorder="little").view(np.uint64)
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: Words
+    """A set bit is the label 1, which stands for y = -1."""
+
+    def correlations(self, frequencies: Frequencies) -> Reals:
+        """The mean of y times χ_s(x), for each frequency s."""
+        disagreements = np.bitwise_count(self.inputs.parities(frequencies) ^ self.labels)
+        means: Reals = 1 - 2 * disagreements.sum(axis=1) / self.inputs.count
+        return means
 
 
 @dataclass(frozen=True)
@@ -34,10 +69,12 @@ class Sparse:
 
     @property
     def weight(self) -> float:
+        """The sum of the squared Fourier coefficients."""
         return float(np.square(self.coefficients).sum())
 
     @property
     def heaviest(self) -> int:
+        """The frequency that a correct hypothesis names."""
         return int(self.support[self.coefficients.argmax()])
 
     def examples(self, count: int, random: Generator) -> Examples:
@@ -46,6 +83,7 @@ class Sparse:
         return Examples(inputs, inputs.draw_bits((1 - bias) / 2, random))
 
     def fourier_samples(self, count: int, random: Generator) -> Frequencies:
+        """The outcomes of ``count`` shots that passed post-selection."""
         # The last class takes what the spectrum leaves, and spreads it over all frequencies.
         counts = random.multinomial(count, [*np.square(self.coefficients), 0.0])
         noise = random.integers(2**self.n, size=counts[-1])
@@ -67,6 +105,9 @@ class Bent:
 
     def fourier_samples(self, count: int, random: Generator) -> Frequencies:
         return random.integers(2**self.n, size=count)
+
+
+Target = Sparse | Bent
 
 
 def parity(n: int, frequency: int, label_noise: float = 0.0) -> Sparse:

@@ -15,7 +15,7 @@ tokenizer = tiny.tokenizer()
 tokenizer.save_pretrained("tokenizer")
 with hydra.initialize_config_module("verl.trainer.config", version_base=None):
     config = hydra.compose("ppo_trainer", ["actor_rollout_ref.model.path=tokenizer", *sys.argv[1:]])
-responses = torch.tensor([[tokenizer.convert_tokens_to_ids(each)] for each in tiny.ANSWERS])
+responses = torch.tensor([[tokenizer.convert_tokens_to_ids(answer)] for answer in tiny.ANSWERS])
 batch = DataProto.from_dict(
     tensors={"responses": responses, "attention_mask": torch.ones_like(responses)},
     non_tensors={

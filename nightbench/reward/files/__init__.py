@@ -1,1 +1,0 @@
-"""Rollouts and scores in files. Nothing here is public."""

@@ -1,1 +1,0 @@
-"""SQL text and query results, as pure functions. Nothing here is public."""

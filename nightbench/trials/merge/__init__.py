@@ -1,1 +1,0 @@
-"""Joins shard files into one, without losing or repeating a trial."""

@@ -1,1 +1,0 @@
-"""A team's own experiment, named ``module:object``."""
