@@ -13,7 +13,7 @@ from nightbench.errors import InputError
 from nightbench.formats.json_files import parse_json
 from nightbench.formats.messages import count
 from nightbench.formats.tables import read_table
-from nightbench.formats.text import parse_json, read_lines
+from nightbench.formats.text import read_lines
 from nightbench.reward.extraction import completion_text
 from nightbench.reward.rollouts import DATABASE_FIELDS, GOLD_FIELDS, PREDICTION_FIELDS
 

@@ -11,8 +11,8 @@ from nightbench.errors import InputError, NightbenchError
 from nightbench.figures import Cell, Table
 from nightbench.formats.atomic import atomic_path, write_json
 from nightbench.formats.hashing import hash_paths, hash_value
+from nightbench.formats.json_files import read_own_json
 from nightbench.formats.messages import count
-from nightbench.formats.text import read_own_json
 from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
 from nightbench.reward import bench, figures, sample
@@ -26,8 +26,7 @@ from nightbench.reward.rollouts import GOLD_ERROR, Rollout
 from nightbench.reward.scorer import Scorer
 from nightbench.reward.scores import score_records
 from nightbench.reward.workload import RewardSettings
-from nightbench.steps.outcome import Check, Failure, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Failure, Outcome, Source, Step
 
 _NIGHTLY_HEAVY_ROLLOUTS = 32
 _NIGHTLY_GIVEN_ROLLOUTS = 10_000

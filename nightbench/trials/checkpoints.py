@@ -19,7 +19,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nightbench.formats.atomic import write_json
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.json_files import refuse_newer
 from nightbench.trials.experiment import ShardNumber, shard_output_path
 from nightbench.trials.files import wire
 from nightbench.trials.files.schema import FORMAT_VERSION, Message, Metadata, Trial

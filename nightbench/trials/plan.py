@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.trials.experiment import MAX_SHARDS, check_shard
 from nightbench.trials.files.schema import Message, is_team_experiment
 from nightbench.trials.files.wire import MAX_TRIALS

@@ -10,19 +10,16 @@ from typing import Any
 
 from nightbench.clusters.slurm.service import Slurm
 from nightbench.figures import Cell, Chart, Table, Trace
-from nightbench.formats.csv_writing import write_csv
 from nightbench.formats.messages import count
-from nightbench.measure.sampling import Sample, take_sample
-from nightbench.measure.timing import Timing
+from nightbench.formats.tables import write_csv
+from nightbench.measure import Sample, Timing, take_sample
 from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
 from nightbench.runtime.locks import measurement_lock
-from nightbench.steps.outcome import Check, Outcome, Source
-from nightbench.steps.step import Step
+from nightbench.steps import Check, Outcome, Source, Step
 from nightbench.trials.checkpoints import Shard
 from nightbench.trials.files import read_trial_file
 from nightbench.trials.files.schema import is_team_experiment
-from nightbench.trials.merge import merge_shard_files
 from nightbench.trials.plan import Plan, choice_from, load_design, read_plan, write_plan
 from nightbench.trials.runner import Execution, FinishedShards, run_shards, work_folder
 from nightbench.trials.summary import (
@@ -67,6 +64,8 @@ def plan_trials(step: Step, settings: TrialsSettings) -> Outcome:
 
 
 def merge_trials(step: Step) -> Outcome:
+    from nightbench.trials.merge import merge_shard_files  # numpy is slow to import.
+
     plan = _plan_of(step)
     paths = [Shard(plan, step.inputs["trial_shards"], index).path for index in range(plan.shards)]
     merged = merge_shard_files(paths, step.output / plan.file_name)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from nightbench.figures import Cell, Chart, Table, Trace
 from nightbench.formats import messages
-from nightbench.formats.csv_writing import write_csv
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.tables import write_csv
+from nightbench.formats.units import format_quantity
 from nightbench.trials.files import TrialFile, read_trial_file
 from nightbench.trials.files.schema import AXIS_NAMES, Message, is_team_experiment, protocol_cell
 from nightbench.trials.plan import describe_cell

@@ -14,7 +14,7 @@ from typing import Any
 from nightbench.clusters.tasks import COMPLETED, VANISHED, TaskRunner, TaskStatus, log_tail
 from nightbench.errors import NightbenchError
 from nightbench.formats.messages import count, first_few
-from nightbench.formats.quantities import format_quantity
+from nightbench.formats.units import format_quantity
 from nightbench.progress import OnProgress
 from nightbench.redaction import redact
 from nightbench.trials.checkpoints import Shard, ShardResult

@@ -27,6 +27,7 @@ from tests.support.slurm_accounting import accounting_config, start_accounting
 NODES = ["n1", "n2", "n3"]
 ACCOUNT = "lab"
 MAX_ARRAY_SIZE = 5
+NO_ACCOUNTING = "AccountingStorageType=accounting_storage/none"
 _SHARED = pytest.StashKey()
 _CONFIG = """\
 ClusterName=nightbench
@@ -143,6 +144,11 @@ class Scenarios(dict):
                 name: pool.submit(self[name], cluster, tmp_path_factory.mktemp("scenario"))
                 for name in names
             }
+
+
+def ended_tasks(array):
+    wait_for(lambda: all(status.ended for status in array.poll().values()), "the tasks")
+    return {number: status.state for number, status in array.poll().items()}
 
 
 @contextmanager

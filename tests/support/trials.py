@@ -8,7 +8,7 @@ from pathlib import Path
 from google.protobuf import empty_pb2, unknown_fields
 
 from nightbench.trials import read_trial_file
-from tests.support.running import NIGHTBENCH
+from tests.support.running import NIGHTBENCH, nightbench
 from tests.support.services import wait_for
 
 SIZES = 12
@@ -80,7 +80,14 @@ class Study:
             process.kill()
             process.wait()
 
-    def run(self, *arguments, expect=0, **options):
+    def run(self, *arguments, expect=0):
+        """Run the command in this process, and return all that it printed."""
+        done = nightbench(
+            "trials", "run", "study:sweep", *arguments, expect=expect, cwd=self.folder
+        )
+        return done.stdout + done.stderr
+
+    def run_process(self, *arguments, expect=0, **options):
         with self.started(*arguments, **options) as process:
             return self.wait(process, expect)
 
@@ -92,8 +99,8 @@ class Study:
         return (self.folder / "output").read_text()
 
     def holder(self):
-        """Waits for the trial that holds still, and returns its process id and SLURM job id."""
-        wait_for((self.folder / "holder").exists, "the trial that holds still")
+        """Wait for the trial that blocks, and return its process id and SLURM job id."""
+        wait_for((self.folder / "holder").exists, "the trial that blocks")
         pid, job_id = (self.folder / "holder").read_text().split()
         return int(pid), job_id
 

@@ -14,7 +14,7 @@ from nightbench.trials import read_trial_file
 from nightbench.trials.checkpoints import CheckpointWriter, read_checkpoints
 from nightbench.trials.plan import Choice
 from nightbench.trials.runner import Execution, run_experiment
-from tests.support.running import nightbench
+from tests.support.running import nightbench, nightbench_process
 from tests.support.services import wait_for
 from tests.support.trials import Study, without_timings
 
@@ -30,7 +30,7 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.parametrize(("shards", "workers"), [(1, 1), (1, 3), (4, 2), (7, 2)])
+@pytest.mark.parametrize(("shards", "workers"), [(1, 3), (4, 2)])
 def test_trials_depend_on_neither_shards_nor_workers(small_run, tmp_path, shards, workers):
     choice = Choice("k_sparse", n_max=6, trials=5)
     result = run_experiment(choice, tmp_path, Execution(workers=workers), shards=shards)

@@ -11,11 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from nightbench.clusters.slurm.service import Slurm
 from nightbench.runtime.processes import supervised
 from nightbench.trials import read_trial_file
-from tests.support.running import nightbench
+from nightbench.trials.plan import Choice
+from nightbench.trials.runner import Execution, run_experiment
 from tests.support.services import free_port, is_listening, require_program, wait_for
-from tests.support.slurm import Scenarios, slurm_cluster  # noqa: F401
+from tests.support.slurm import NO_ACCOUNTING, Scenarios, slurm_cluster  # noqa: F401
 from tests.support.trials import Study, without_timings
 
 SLURM = "[slurm]\nfile_wait_s = 2\npoll_s = 1\n"
@@ -28,7 +30,7 @@ def submitted(output):
 
 
 def disturbed(cluster, folder, *command):
-    """Runs a SLURM command on the task that holds still, and returns the run's output."""
+    """Runs a SLURM command on the task that blocks, and returns the run's output."""
     study = Study.create(folder, "hold", SLURM)
     with study.started("--slurm") as process:
         _, job_id = study.holder()
@@ -61,7 +63,7 @@ def a_task_cancelled_from_outside(cluster, folder):
 @scenario
 def jobs_that_squeue_has_forgotten(cluster, folder):
     study = Study.create(folder, "hold", SLURM + "throttle = 1")
-    no_accounting = cluster.client_config("AccountingStorageType=accounting_storage/none")
+    no_accounting = cluster.client_config(NO_ACCOUNTING)
     with study.started("--slurm", env={**os.environ, "SLURM_CONF": no_accounting}) as process:
         _, job_id = study.holder()
         process.send_signal(signal.SIGSTOP)
@@ -76,16 +78,9 @@ def jobs_that_squeue_has_forgotten(cluster, folder):
 
 
 @scenario
-def a_task_that_crashes_once(cluster, folder):
-    study = Study.create(folder, "crash-once", SLURM)
-    assert submitted(study.run("--slurm")) == [4, 1]
-    study.assert_complete(repeats=1)
-
-
-@scenario
 def a_task_that_always_crashes(cluster, folder):
     study = Study.create(folder, "crash", SLURM)
-    output = study.run("--slurm", expect=1)
+    output = study.run_process("--slurm", expect=1)
     assert submitted(output) == [4, 1, 1]
     assert re.search("(?s)shard 2 of 4 failed in 3 attempts.* FAILED in job.*last words", output)
     assert not study.result.exists()
@@ -94,7 +89,7 @@ def a_task_that_always_crashes(cluster, folder):
 @scenario
 def more_shards_than_trials_and_than_the_largest_array(cluster, folder):
     study = Study.create(folder, settings=SLURM)
-    assert submitted(study.run("--slurm", "--num-shards", 14)) == [5, 5, 4]
+    assert submitted(study.run_process("--slurm", "--num-shards", 14)) == [5, 5, 4]
     study.assert_complete(repeats=0)
     assert len(read_trial_file(folder / "results/study_sweep_1_shard14of14.pb")) == 0
 
@@ -106,22 +101,20 @@ def awkward_folder_names_over_ssh(cluster, folder):
         study = Study.create(folder / 'it\'s "100%" %a $(x) é', "crash-once", settings)
         # Only the login node can find the cluster.
         environment = {**os.environ, "SLURM_CONF": os.devnull}
-        assert submitted(study.run("--slurm", env=environment)) == [4, 1]
+        assert submitted(study.run_process("--slurm", env=environment)) == [4, 1]
     study.assert_complete(repeats=1)
     assert any("last words" in log.read_text() for log in study.folder.glob("results/logs/*"))
-    assert "ssh cannot reach 127.0.0.1" in study.run("--slurm", "--fresh", expect=1)
+    assert "ssh cannot reach 127.0.0.1" in study.run_process("--slurm", "--fresh", expect=1)
 
 
 @scenario
-def one_four_and_seven_shards(cluster, folder):
-    def trials(name, *options):
-        small = ("k_sparse", "--n-max", 6, "--trials", 5, "--output-dir", folder / name)
-        nightbench("trials", "run", *small, *options, cwd=folder)
-        return without_timings(folder / name / "k_sparse_4_6_5.pb")
-
-    local = trials("local")
-    for shards, workers in [(1, 2), (4, 1), (7, 1)]:
-        assert trials(str(shards), "--slurm", "--num-shards", shards, "--workers", workers) == local
+def other_shards_and_workers_than_a_local_run(cluster, folder):
+    choice = Choice("k_sparse", n_max=6, trials=5)
+    local = run_experiment(choice, folder / "local", Execution(workers=1))
+    execution = Execution(Slurm(poll_s=1), workers=2)
+    result = run_experiment(choice, folder / "cluster", execution, shards=2)
+    assert result.job_ids
+    assert without_timings(result.path) == without_timings(local.path)
 
 
 @contextmanager

@@ -11,13 +11,12 @@ from functools import partial
 
 import pytest
 
-from nightbench.clusters.slurm import run_on_node
 from nightbench.clusters.slurm.jobs import SlurmArray
+from nightbench.clusters.slurm.service import Slurm
 from nightbench.clusters.tasks import Command
 from nightbench.errors import NightbenchError
-from nightbench.settings.slurm import SlurmSettings
 from tests.support.services import wait_for
-from tests.support.slurm import ACCOUNT, Scenarios, slurm_cluster  # noqa: F401
+from tests.support.slurm import ACCOUNT, Scenarios, ended_tasks, slurm_cluster  # noqa: F401
 
 USER = getpass.getuser()
 BUSY_NODE = "n3"
@@ -43,6 +42,10 @@ SCENARIOS = Scenarios()
 scenario = SCENARIOS.add
 
 
+def run_job(command, slurm, folder):
+    return slurm.run(command, folder, "job")
+
+
 def jobs_in(cluster, folder):
     rows = cluster.run("squeue", "--all", "--noheader", "--format=%F %Z").splitlines()
     return [row.split()[0] for row in rows if row.endswith(f" {folder}")]
@@ -52,7 +55,7 @@ def jobs_in(cluster, folder):
 def in_background(cluster, folder, script="true", **settings):
     """Yields the job's id and the run's future. The job ends with the block, so no test hangs."""
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(run_on_node, ["sh", "-c", script], SlurmSettings(**settings), folder)
+        future = pool.submit(run_job, ["sh", "-c", script], Slurm(**settings), folder)
         job_id, *_ = wait_for(partial(jobs_in, cluster, folder), "the job", every_s=0.2)
         try:
             yield job_id, future
@@ -83,16 +86,11 @@ def faulty_command(folder, program, script):
     return str(folder / "bin")
 
 
-def ended_tasks(array):
-    wait_for(lambda: all(status.ended for status in array.poll().values()), "the tasks")
-    return {number: status.state for number, status in array.poll().items()}
-
-
 def never_starts(reason, settings, cluster, folder):
     with pytest.raises(NightbenchError, match=f"would wait for ever: .*({reason})"):
-        run_on_node(
+        run_job(
             ["true"],
-            SlurmSettings(memory="200M", time="5", blocked_limit_s=PATIENCE_S, **settings),
+            Slurm(memory="200M", time="5", blocked_limit_s=PATIENCE_S, **settings),
             folder,
         )
     assert jobs_in(cluster, folder) == []
@@ -147,15 +145,15 @@ SCENARIOS["special exit"] = partial(requeued_and_held, ["State=SpecialExit"])
 
 @scenario
 def a_partition_that_stays_down(cluster, folder):
-    settings = SlurmSettings(partition="down", blocked_limit_s=12)
+    settings = Slurm(partition="down", blocked_limit_s=12)
     with pytest.raises(NightbenchError, match=r"kept from starting for .*: PartitionDown"):
-        run_on_node(["true"], settings, folder)
+        run_job(["true"], settings, folder)
 
 
 @scenario
 def a_second_partition_that_is_too_short(cluster, folder):
     """The scheduler shows a reason of the partition that it looked at last."""
-    settings = SlurmSettings(partition="busy,short", time="5")
+    settings = Slurm(partition="busy,short", time="5")
     array = SlurmArray(Command(["true"], folder), folder, settings, "two")
     array.start([0, 1])
     with occupied(cluster, "--exclusive", "--partition=busy"):
@@ -170,11 +168,11 @@ def a_second_partition_that_is_too_short(cluster, folder):
 def behind_a_limit(qos, cluster, folder):
     with ThreadPoolExecutor() as pool:
         with occupied(cluster, f"--qos={qos}"):
-            settings = SlurmSettings(extra_flags=[f"--qos={qos}"], patience_s=1)
-            future = pool.submit(run_on_node, ["true"], settings, folder)
+            settings = Slurm(extra_flags=[f"--qos={qos}"], patience_s=1)
+            future = pool.submit(run_job, ["true"], settings, folder)
             time.sleep(LONGER_THAN_TWO_ROUNDS_S)
             assert not future.done()
-        assert future.result().succeeded
+        assert future.result().state == "COMPLETED"
 
 
 SCENARIOS["a limit on the user"] = partial(behind_a_limit, "single")
@@ -186,13 +184,13 @@ def a_hold_that_someone_releases(cluster, folder):
     with in_background(cluster, folder, extra_flags=["--hold"]) as (job_id, future):
         time.sleep(LONGER_THAN_TWO_ROUNDS_S)
         cluster.run("scontrol", "release", job_id)
-        assert future.result().succeeded
+        assert future.result().state == "COMPLETED"
 
 
 def squeue_fails_once(message, cluster, folder):
     script = f"if rm started 2> /dev/null; then echo '{message}' >&2; touch release; exit 1; fi"
-    settings = SlurmSettings(bin_dir=faulty_command(folder, "squeue", script))
-    assert run_on_node(["sh", "-c", UNTIL_RELEASED], settings, folder).succeeded
+    settings = Slurm(bin_dir=faulty_command(folder, "squeue", script))
+    assert run_job(["sh", "-c", UNTIL_RELEASED], settings, folder).state == "COMPLETED"
 
 
 for message in ("slurm_load_jobs error: Unexpected message received", "Something quite new"):
@@ -202,7 +200,7 @@ for message in ("slurm_load_jobs error: Unexpected message received", "Something
 @scenario
 def a_second_array_that_is_refused_while_the_first_runs(cluster, folder):
     command = Command(["sh", "-c", UNTIL_RELEASED], folder)
-    array = SlurmArray(command, folder, SlurmSettings(extra_flags=["--qos=few"]), "few")
+    array = SlurmArray(command, folder, Slurm(extra_flags=["--qos=few"]), "few")
     array.start([0, 1])
     array.poll()
     array.start([2])
@@ -215,7 +213,7 @@ def a_second_array_that_is_refused_while_the_first_runs(cluster, folder):
 @scenario
 def tasks_that_only_accounting_remembers(cluster, folder):
     command = Command(["sh", "-c", UNTIL_RELEASED], folder)
-    array = SlurmArray(command, folder, SlurmSettings(throttle=1), "forgotten")
+    array = SlurmArray(command, folder, Slurm(throttle=1), "forgotten")
     array.start(range(4))
     array.poll()
     (job_id,) = array.job_ids
@@ -228,8 +226,8 @@ def tasks_that_only_accounting_remembers(cluster, folder):
 @scenario
 def the_usage_of_a_job_that_has_just_ended(cluster, folder):
     work = "import time\nheld = b'x' * 99_000_000\nwhile time.process_time() < 1: pass\n"
-    settings = SlurmSettings(extra_flags=["--acctg-freq=task=1"])
-    usage = run_on_node([sys.executable, "-c", f"{work}time.sleep(2)"], settings, folder).accounting
+    settings = Slurm(extra_flags=["--acctg-freq=task=1"])
+    usage = run_job([sys.executable, "-c", f"{work}time.sleep(2)"], settings, folder).accounting
     assert usage["Elapsed"] >= "00:00:02"
     assert re.fullmatch(r"00:0[1-9]\.\d+", usage["TotalCPU"])
     assert 95_000 < int(usage["MaxRSS"].removesuffix("K")) < 200_000

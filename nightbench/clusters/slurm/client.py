@@ -229,7 +229,7 @@ class SlurmClient:
         )
 
     def query(self, program: str, *arguments: str) -> str:
-        """Run a command and return its output. A failure is an outage, since the jobs may be fine."""
+        """Run a command and return its output. Any failure counts as an outage."""
         done = self._run_slurm(program, [*self._cluster, *arguments], "env", "SLURM_TIME_FORMAT=%s")
         if done.returncode:
             raise OutageError(

@@ -23,7 +23,7 @@ from nightbench.clusters.slurm.watcher import QueueWatcher
 from nightbench.clusters.tasks import COMPLETED, FAILED, VANISHED, WAITING, Command, TaskStatus
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path, write_json
-from nightbench.formats.versions import read_versioned_json
+from nightbench.formats.json_files import read_versioned_json
 from nightbench.settings.slurm import SlurmSettings
 
 RECORD_VERSION = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nightbench.formats.atomic import atomic_path
-from nightbench.formats.csv_writing import write_csv
+from nightbench.formats.tables import write_csv
 from nightbench.trials.files.schema import (
     Message,
     Trial,

@@ -17,9 +17,9 @@ from google.protobuf.message import DecodeError
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path
+from nightbench.formats.json_files import refuse_newer
 from nightbench.formats.messages import count
-from nightbench.formats.spellings import in_utc
-from nightbench.formats.versions import refuse_newer
+from nightbench.formats.rows import in_utc
 from nightbench.trials.files import schema, tables, wire
 from nightbench.trials.files.schema import Message
 

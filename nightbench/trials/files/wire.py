@@ -75,7 +75,7 @@ def scan(content: bytes) -> Layout:
 
 
 def _scan_trials(content: bytes, position: int, layout: Layout) -> int:
-    """Index the consecutive trials from ``position``, and return their end. This is the hot loop."""
+    """Index the consecutive trials from ``position``, and return their end. It must be fast."""
     add_start, add_end, size = layout.starts.append, layout.ends.append, len(content)
     for _ in range(MAX_TRIALS + 1 - len(layout.starts)):
         if position + 2 < size and content[position] == TRIAL_TAG and content[position + 2] < 0x80:
