@@ -16,7 +16,6 @@ from nightbench.formats.messages import count
 from nightbench.model import Measurement, Parameters
 from nightbench.progress import log_progress
 from nightbench.reward import bench, figures, sample
-from nightbench.reward.bench import load_function
 from nightbench.reward.comparison import text_hash
 from nightbench.reward.databases import DatabaseFolder, find_databases
 from nightbench.reward.execution.engine import Engine
@@ -75,19 +74,13 @@ def list_databases(step: Step, sqlite: SQLite) -> Outcome:
     sizes = {str(path.relative_to(folder)): path.stat().st_size for path in paths}
     shown = islice(sizes.items(), figures.MAX_SHOWN_DATABASES)
     rows: list[list[Cell]] = [[name, round(size / 1024)] for name, size in shown]
+    input_hash = hash_paths(paths) if sqlite.databases else _SAMPLE_HASH
+    detail = "; ".join(unreadable[:5]) or f"Opened {count(len(paths), 'database')}."
     return Outcome(
-        source=Source(input_hash=hash_paths(paths))
-        if sqlite.databases
-        else Source(input_hash=_SAMPLE_HASH, sample=True),
+        source=Source(input_hash=input_hash, sample=not sqlite.databases),
         numbers={"databases": len(paths), "bytes": sum(sizes.values())},
         tables=[Table(title="Databases", columns=["database", "KiB"], rows=rows)],
-        checks=[
-            Check(
-                name="databases_open",
-                passed=not unreadable,
-                detail="; ".join(unreadable[:5]) or f"Opened {count(len(paths), 'database')}.",
-            )
-        ],
+        checks=[Check(name="databases_open", passed=not unreadable, detail=detail)],
     )
 
 
@@ -108,10 +101,7 @@ def collect_rollouts(step: Step, sqlite: SQLite) -> Outcome:
     databases = sqlite.open_databases(folder)
     databases_hash = step.source.input_hash if step.source else None
     counts = _write_rollouts(step.output, records, databases, origin, databases_hash)
-    hashes = [
-        databases_hash,
-        hash_paths([step.output / ROLLOUTS_FILE]),
-    ]
+    hashes = [databases_hash, hash_paths([step.output / ROLLOUTS_FILE])]
     preview = [
         {name: text[:_PREVIEW_CHARACTERS] for name, text in record._asdict().items()}
         for record in islice(_stored_rollouts(step.output), _PREVIEW_ROWS)
@@ -142,6 +132,7 @@ def score_rollouts(step: Step, sqlite: SQLite) -> Outcome:
     # A new model's predictions for the same questions go on in the same series.
     asked = _manifest(step.inputs["rollouts"]).get("questions_hash")  # Older ones have none.
     is_sample = bool(step.source and step.source.sample)
+    detail = " ".join(summary.warnings) or f"The gold ran for {count(rollouts, 'rollout')}."
     has_accuracy = gold_runs and not is_heavy and totals["accuracy"] is not None
     return Outcome(
         source=Source(input_hash=asked, sample=is_sample) if asked else None,
@@ -150,14 +141,7 @@ def score_rollouts(step: Step, sqlite: SQLite) -> Outcome:
         facts={"mode": sqlite.mode},
         tables=figures.summary_tables(totals),
         charts=[figures.status_chart(totals)],
-        checks=[
-            Check(
-                name="gold_runs",
-                passed=gold_runs,
-                detail=" ".join(summary.warnings)
-                or f"The gold ran for {count(rollouts, 'rollout')}.",
-            )
-        ],
+        checks=[Check(name="gold_runs", passed=gold_runs, detail=detail)],
         warnings=summary.warnings,
     )
 
@@ -207,7 +191,9 @@ def time_rewards(step: Step, sqlite: SQLite) -> Outcome:
     failures = []
     if name := sqlite.function:
         try:
-            function = load_function(name, Path(sqlite.function_folder or "."), timings.workers)
+            function = bench.load_function(
+                name, Path(sqlite.function_folder or "."), timings.workers
+            )
             timing, differences = bench.time_function(
                 function, rollouts, timings.statuses, sqlite.repeats
             )
@@ -219,6 +205,7 @@ def time_rewards(step: Step, sqlite: SQLite) -> Outcome:
                 "reward.function", {**parameters, "function": name}
             )[:1]
 
+    detail = timings.disagreement or "All four ways gave the same scores."
     return Outcome(
         numbers={
             "rollouts": len(rollouts),
@@ -228,13 +215,7 @@ def time_rewards(step: Step, sqlite: SQLite) -> Outcome:
         facts={"timed_rollouts": "heavy" if is_heavy else "given"},
         tables=tables,
         charts=[figures.timings_chart(timings)],
-        checks=[
-            Check(
-                name="scores_agree",
-                passed=timings.disagreement is None,
-                detail=timings.disagreement or "All four ways gave the same scores.",
-            )
-        ],
+        checks=[Check(name="scores_agree", passed=not timings.disagreement, detail=detail)],
         measurements=[] if timings.disagreement else measurements,
         failures=failures,
         warnings=timings.warnings,

@@ -23,7 +23,7 @@ __all__ = ["SQLReward"]
 
 
 class SQLReward:
-    """Pass it in ``reward_funcs``. A rollout whose gold fails gets None, which TRL leaves out.
+    """A function for ``reward_funcs``. A rollout whose gold fails gets None, which TRL skips.
 
     Args:
         databases: The folder that database ids and relative paths start in.

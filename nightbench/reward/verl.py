@@ -84,7 +84,7 @@ def _score(
     if extra_infos is None:
         extra_infos = [None] * len(solution_strs)
     if not len(solution_strs) == len(ground_truths) == len(extra_infos):
-        raise InputError("the lists differ in length", remedy="Give each one value a rollout.")
+        raise InputError("the lists differ in length", remedy="Give one value for each rollout.")
     rollouts = []
     for solution, truth, extra_info in zip(solution_strs, ground_truths, extra_infos, strict=True):
         gold = first_field([truth], GOLD_FIELDS) if isinstance(truth, Mapping) else truth

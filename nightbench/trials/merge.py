@@ -21,8 +21,8 @@ from nightbench.trials.merge_inputs import (
     check_paths,
     check_same_run,
     missing_shards,
+    missing_shards_error,
     read_inputs,
-    refuse_missing,
     shard_count,
     warn_of_changed_code,
 )
@@ -137,7 +137,7 @@ def merge_shard_files(
     missing = missing_shards(inputs)
     partial = bool(missing) or _lacks_trials(inputs, skipped_files=len(inputs) < len(paths))
     if partial and not allow_partial:
-        raise refuse_missing(inputs, missing)
+        raise missing_shards_error(inputs, missing)
     warn_of_changed_code(inputs)
     metadata = _merged_metadata(inputs)
     if partial:

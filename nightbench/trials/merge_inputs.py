@@ -18,7 +18,6 @@ from nightbench.trials.files.trial_file import NotWholeError, TrialFile, read_tr
 from nightbench.trials.files.wire import MAX_TRIALS
 
 _HASHED_AT_ONCE = 10_000
-_ONE_RUN = "Merge the shards of one run at a time."
 _ONCE = "Name each shard once."
 _SHOWN_MISSING = 10
 _log = logging.getLogger(__name__)
@@ -152,14 +151,18 @@ def check_same_run(inputs: Sequence[Input]) -> None:
     for other in inputs[1:]:
         ours, theirs = other.metadata.experiment_name, first.metadata.experiment_name
         if ours != theirs:
-            _refuse(other, f"it holds the experiment {ours}, and {first.path} holds {theirs}")
+            raise _other_run(
+                other, f"it holds the experiment {ours}, and {first.path} holds {theirs}"
+            )
         if difference := _parameter_difference(first, other):
-            _refuse(other, f"its parameters differ from those of {first.path} ({difference})")
+            raise _other_run(
+                other, f"its parameters differ from those of {first.path} ({difference})"
+            )
     if pair := _first_disagreement(inputs, lambda shard: shard.metadata.specs_hash or None):
-        _refuse(pair[1], f"its trials have other seeds than those of {pair[0].path}")
+        raise _other_run(pair[1], f"its trials have other seeds than those of {pair[0].path}")
     if pair := _first_disagreement(inputs, shard_count):
         counts = f"{shard_count(pair[1])} shards, and {pair[0].path} one of {shard_count(pair[0])}"
-        _refuse(pair[1], f"it is part of {counts}")
+        raise _other_run(pair[1], f"it is part of {counts}")
 
 
 def warn_of_changed_code(inputs: Sequence[Input]) -> None:
@@ -190,11 +193,14 @@ def check_no_repeats(inputs: Sequence[Input]) -> None:
     by_number: dict[ShardNumber, Input] = {}
     by_trials: dict[bytes, Input] = {}
     for shard in inputs:
-        if shard.number and (twin := by_number.setdefault(shard.number, shard)) is not shard:
-            problem = f"the same shard is given twice: {twin.path} is also {shard.number}"
+        if shard.number and (earlier := by_number.setdefault(shard.number, shard)) is not shard:
+            problem = f"the same shard is given twice: {earlier.path} is also {shard.number}"
             raise InputError(problem, path=shard.path, remedy=_ONCE)
-        if len(shard) and (twin := by_trials.setdefault(shard.trials_digest, shard)) is not shard:
-            problem = f"the same shard is given twice: {twin.path} holds the same trials"
+        if (
+            len(shard)
+            and (earlier := by_trials.setdefault(shard.trials_digest, shard)) is not shard
+        ):
+            problem = f"the same shard is given twice: {earlier.path} holds the same trials"
             raise InputError(problem, path=shard.path, remedy=_ONCE)
 
 
@@ -233,7 +239,7 @@ def missing_shards(inputs: Sequence[Input]) -> list[int]:
     return sorted(missing)
 
 
-def refuse_missing(inputs: Sequence[Input], missing: Sequence[int]) -> InputError:
+def missing_shards_error(inputs: Sequence[Input], missing: Sequence[int]) -> InputError:
     """The error for an incomplete set of shards. It names the first missing file if it can."""
     remedy = "Run what is missing, or pass --allow-partial to merge what is there."
     known = next((shard for shard in inputs if shard_count(shard)), None)
@@ -260,8 +266,8 @@ def _identity(path: Path) -> Hashable:
     return status.st_dev, status.st_ino
 
 
-def _refuse(shard: Input, problem: str) -> None:
-    raise InputError(problem, path=shard.path, remedy=_ONE_RUN)
+def _other_run(shard: Input, problem: str) -> InputError:
+    return InputError(problem, path=shard.path, remedy="Merge the shards of one run at a time.")
 
 
 def _first_disagreement(

@@ -77,6 +77,7 @@ def merge_trials(step: Step) -> Outcome:
         for trial in islice(file.trials(), _PREVIEW_ROWS)
     ]
     columns = ["place", "seed", "description", "outcome"]
+    detail = f"It holds {len(set(places)):,} of {count(plan.total, 'planned trial')}."
     return Outcome(
         numbers={
             "trials": merged.trials,
@@ -86,13 +87,7 @@ def merge_trials(step: Step) -> Outcome:
         },
         facts={"experiment": plan.name, "file": plan.file_name},
         tables=[Table(title="First trials", columns=columns, rows=preview)],
-        checks=[
-            Check(
-                name="every_trial_once",
-                passed=in_order,
-                detail=f"It holds {len(set(places)):,} of {count(plan.total, 'planned trial')}.",
-            )
-        ],
+        checks=[Check(name="every_trial_once", passed=in_order, detail=detail)],
     )
 
 

@@ -18,7 +18,7 @@ from nightbench.trials.files.schema import AXIS_NAMES, Message, is_team_experime
 from nightbench.trials.plan import describe_cell
 
 MAX_LABEL_VALUES = 12
-"""A text metric with more values than this is no category, and gets no rates."""
+"""A text metric with more values than this is not treated as categorical, and gets no rates."""
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 MAX_CHARTS = 6

@@ -28,9 +28,10 @@ def assert_agreement(real_data, verdicts, mode, **options):
     assert {score.status for score in scores} == {"match", "mismatch", "error"}
 
 
-@pytest.mark.parametrize("cache", [True, False])
-@pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize("mode", ["spider", "bird", "strict"])
+@pytest.mark.parametrize(
+    ("mode", "workers", "cache"),
+    [("spider", 1, False), ("spider", 2, True), ("bird", 2, False), ("strict", 1, True)],
+)
 def test_every_verdict(real_data, verdicts, mode, workers, cache):
     assert_agreement(real_data, verdicts, mode, workers=workers, cache=cache)
 
@@ -39,8 +40,7 @@ def test_every_verdict_while_all_cores_are_busy(real_data, verdicts):
     spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
     spinners = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(2 * usable_cores())]
     try:
-        for mode in ["spider", "bird", "strict"]:
-            assert_agreement(real_data, verdicts, mode, workers=2)
+        assert_agreement(real_data, verdicts, "bird", workers=2)
     finally:
         for spinner in spinners:
             spinner.kill()

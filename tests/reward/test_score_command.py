@@ -108,8 +108,11 @@ def test_a_write_that_fails_leaves_no_scores(databases):
 
 
 @pytest.mark.slow
-def test_a_million_rollouts_stream_in_bounded_memory(databases):
-    count, padding = 1_000_000, "x" * 100
+@pytest.mark.parametrize(
+    ("count", "width"), [(100_000, 2000), pytest.param(1_000_000, 100, marks=pytest.mark.drill)]
+)
+def test_rollouts_stream_in_less_memory_than_their_file_takes(databases, count, width):
+    padding = "x" * width
     with Path("gold.txt").open("w") as gold, Path("predict.txt").open("w") as predictions:
         for number in range(count):
             gold.write(f"SELECT {number // 100}\tshop\n")
@@ -123,7 +126,7 @@ def test_a_million_rollouts_stream_in_bounded_memory(databases):
     )
     command = [sys.executable, "-c", script, "reward", "score", *FILES, "--databases", databases]
     *summary, peak_kib = subprocess.check_output(command, text=True).splitlines()
-    assert "(250,000 of 1,000,000 match)" in summary[-2]
+    assert f"({count // 4:,} of {count:,} match)" in summary[-2]
     assert int(peak_kib) * 1024 < Path("predict.txt").stat().st_size
     with Path("scores.jsonl").open() as scores:
         for number, line in enumerate(scores):

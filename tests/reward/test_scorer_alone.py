@@ -22,7 +22,7 @@ for module in pkgutil.walk_packages(nightbench.__path__, "nightbench."):
 rollouts = [(f"SELECT {n}", sys.argv[1], "SELECT count(*) FROM item") for n in (3, 4)]
 print([score.status for score in Scorer(workers=2).score(rollouts)])
 print(compat.execution_reward_batch_parallel(rollouts, 2))
-print(sorted(each.name for each in importlib.metadata.distributions()))
+print(sorted(package.name for package in importlib.metadata.distributions()))
 print([name for name in ("dagster", "torch", "assets", "jobs") if importlib.util.find_spec(name)])
 """
 
@@ -45,7 +45,10 @@ def clone(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
-    ["{}/packaging/scorer", "git+file://{}#subdirectory=packaging/scorer"],
+    [
+        pytest.param("{}/packaging/scorer", marks=pytest.mark.drill),
+        "git+file://{}#subdirectory=packaging/scorer",
+    ],
 )
 def test_an_unguarded_script_in_a_new_environment(clone, shop, tmp_path, source):
     venv.create(tmp_path / "env", symlinks=True)

@@ -12,12 +12,21 @@ from tests.support.services import REPOSITORY, wait_for
 from tests.support.slurm import NODES, short_timeout, slurm_cluster  # noqa: F401
 from tests.support.trials import Study
 
-ASSETS = "trial_specs,trial_shards,merged_trials"
 SETTINGS = '[trials]\nexperiment = "study:sweep"\n[slurm]\n'
 MATERIALIZE = [
-    *(*DAGSTER, "asset", "materialize", "--select", ASSETS),
+    *(*DAGSTER, "asset", "materialize", "--select", "trial_shards"),
     *("-m", "dagster_project.definitions", "-d", REPOSITORY),
 ]
+
+
+def planned(study):
+    """Materialize the specs in this process, so that Dagster's own process runs only the shards."""
+    materialize(["trial_specs"], settings_of(study))
+    return study
+
+
+def settings_of(study):
+    return {"trials": {"experiment": "study:sweep", "folder": str(study.folder)}}
 
 
 def test_the_run_shows_progress_jobs_and_shards(slurm_cluster, tmp_path):
@@ -43,7 +52,7 @@ def test_the_run_shows_progress_jobs_and_shards(slurm_cluster, tmp_path):
 
 
 def test_cancelling_the_run_leaves_no_job(slurm_cluster, tmp_path):
-    study = Study.create(tmp_path, "hold", SETTINGS + "throttle = 1")
+    study = planned(Study.create(tmp_path, "hold", SETTINGS + "throttle = 1"))
     with study.started(command=MATERIALIZE) as process:
         study.holder()
         process.send_signal(signal.SIGTERM)
@@ -54,7 +63,7 @@ def test_cancelling_the_run_leaves_no_job(slurm_cluster, tmp_path):
 
 
 def test_after_a_kill_the_next_run_reattaches(slurm_cluster, tmp_path, home):
-    study, before = Study.create(tmp_path, "hold", SETTINGS), slurm_cluster.submissions()
+    study, before = planned(Study.create(tmp_path, "hold", SETTINGS)), slurm_cluster.submissions()
     with study.started(command=MATERIALIZE) as process:
         study.holder()
         process.kill()
@@ -63,6 +72,7 @@ def test_after_a_kill_the_next_run_reattaches(slurm_cluster, tmp_path, home):
         study.release()
         study.wait(process)
     assert len(slurm_cluster.submissions()) == len(before) + 1
+    materialize(["merged_trials"], settings_of(study))
     study.assert_complete(repeats=0, result=next(home.glob("**/merged_trials/*/*.pb")))
 
 

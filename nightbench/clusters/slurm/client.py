@@ -59,7 +59,7 @@ _DEFINE_MODULE = (
     "type module &> /dev/null || "
     'for profile in /etc/profile.d/*mod*.sh; do [ -r "$profile" ] && . "$profile"; done'
 )
-_SECOND_LOOK_S = 1.0
+_RECHECK_AFTER_S = 1.0
 _CANCEL_PATIENCE_S = 10.0
 _LAG_PAUSES_S = (0, 0.25, 0.5, 1, 2, 4)
 _FOLDED_TASKS = re.compile(r"(\d+)_\[([\d,-]+)(?:%\d+)?\]")
@@ -302,7 +302,7 @@ class SlurmClient:
         jobs = self.queue([name])
         if not jobs:
             # A controller that has just woken may answer before it reads the earlier request.
-            time.sleep(_SECOND_LOOK_S)
+            time.sleep(_RECHECK_AFTER_S)
             jobs = self.queue([name])
         return jobs[0].array_id if jobs else None
 

@@ -48,9 +48,6 @@ _QUICK_S = 0.0005
 """Predictions that run faster than this are not cached, since few are needed again."""
 _MARSHAL_WITHOUT_REFERENCES = 2
 _FETCHED_SHARE = 8
-
-Result = tuple[list[Row], bool]
-"""A statement's rows, and whether running it again must give the same rows."""
 _SLICE_S = 0.05
 """After this much CPU time, a worker returns its remaining pairs so that others can take them."""
 _LONGEST_SLICE_S = 1.0
@@ -60,8 +57,13 @@ _PARENT_POLL_S = 0.2
 _LOOKASIDE_SLOT_BYTES_AND_COUNT = (1200, 400)
 """SQLite's lookaside memory, large enough to prepare a statement with joins without malloc."""
 
+Result = tuple[list[Row], bool]
+"""A statement's rows, and whether running it again must give the same rows."""
+
 
 class Runner:
+    """Runs single statements, and keeps open connections and a cache of results."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._results: BoundedCache[bytes] = BoundedCache(options.cache_bytes)
@@ -165,6 +167,8 @@ def _check(sql: str) -> None:
 
 
 class Judge:
+    """Runs a gold and a prediction, compares their rows, and gives the verdict."""
+
     def __init__(self, runner: Runner, options: Options, place: memoryview) -> None:
         self._runner = runner
         self._options = options
