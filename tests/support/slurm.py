@@ -1,4 +1,4 @@
-"""A private three-node SLURM cluster on loopback, made of the real daemons.
+"""A private SLURM cluster on loopback, made of the real daemons.
 
 The tests share one. conftest.py sends all files that use it to one worker, so a test that pauses
 the controller or fills the nodes disturbs no other.
@@ -25,6 +25,8 @@ from tests.support.services import free_port, is_listening, require_program, wai
 from tests.support.slurm_accounting import accounting_config, start_accounting
 
 NODES = ["n1", "n2", "n3"]
+SPARE_NODES = ["spare1", "spare2"]
+"""These are in no partition, so only a test that makes one for them can keep them busy."""
 ACCOUNT = "lab"
 MAX_ARRAY_SIZE = 5
 NO_ACCOUNTING = "AccountingStorageType=accounting_storage/none"
@@ -56,7 +58,7 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=2
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
-PartitionName=main Nodes=ALL Default=YES State=UP MaxTime=60
+PartitionName=main Nodes={nodes} Default=YES State=UP MaxTime=60
 """
 
 
@@ -146,6 +148,36 @@ class Scenarios(dict):
             }
 
 
+@contextmanager
+def login_node(cluster, folder):
+    """A private sshd on loopback. Yields the options that let ssh log in there."""
+    sshd, port = require_program("sshd"), free_port()
+    folder.mkdir()
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-ted25519", "-N", "", "-f", folder / key], check=True)
+    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    options = [
+        f"ListenAddress=127.0.0.1:{port}",
+        f"HostKey={folder}/host",
+        f"AuthorizedKeysFile={folder}/user.pub",
+        f"AllowUsers={getpass.getuser()}",
+        f"SetEnv=SLURM_CONF={cluster.config} SBATCH_PARTITION=absent",
+        "PidFile=none",
+        "StrictModes=no",
+        "PasswordAuthentication=no",
+    ]
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)  # A service manager would have made it.
+    with supervised(
+        [sshd, "-D", "-E", folder / "log", "-f", os.devnull, *(f"-o{option}" for option in options)]
+    ):
+        wait_for(lambda: is_listening(port), "sshd")
+        yield [
+            *("-F", os.devnull, "-p", str(port), "-i", str(folder / "user")),
+            *("-oIdentitiesOnly=yes", f"-oUserKnownHostsFile={folder}/known"),
+        ]
+
+
 def ended_tasks(array):
     wait_for(lambda: all(status.ended for status in array.poll().values()), "the tasks")
     return {number: status.state for number, status in array.poll().items()}
@@ -189,7 +221,7 @@ def _running(more_config, accounting=False):
             start_accounting(start, folder, accounting_port)
         cluster = Cluster(config, start("slurmctld", "-D"))
         wait_for(lambda: is_listening(port), "slurmctld")
-        for node in NODES:
+        for node in NODES + SPARE_NODES:
             start("slurmd", "-D", "-N", node)
         idle = ["idle"] * len(NODES)
         wait_for(lambda: cluster.run("sinfo", "-hN", "-o%t").split() == idle, "the nodes")
@@ -205,9 +237,11 @@ def _write_config(folder, port, more_config):
     if not socket.gethostbyname(host).startswith("127."):
         pytest.skip(f"needs {host} to resolve to a loopback address: add it to /etc/hosts")
     (folder / "state").mkdir()
-    lines = [_CONFIG.format(folder=folder, port=port, user=getpass.getuser())]
+    lines = [
+        _CONFIG.format(folder=folder, port=port, user=getpass.getuser(), nodes=",".join(NODES))
+    ]
     lines += [f"{key}={value}" for key, value in more_config.items()]
-    for node in NODES:
+    for node in NODES + SPARE_NODES:
         (folder / f"spool-{node}").mkdir()
         address = f"NodeHostname={host} NodeAddr=127.0.0.1 Port={free_port()}"
         lines.append(f"NodeName={node} {address} CPUs=4 RealMemory=4096")

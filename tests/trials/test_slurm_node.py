@@ -24,7 +24,7 @@ AWKWARD = 'it\'s "50%" %j $HOME `x`'
 
 @pytest.fixture(autouse=True)
 def without_accounting(request, monkeypatch):
-    """With accounting, each job would wait for sacct's record. test_slurm_waiting.py has that."""
+    """With accounting, each job would wait for sacct's record. test_slurm_faults.py tests that."""
     if "slurm_cluster" in request.fixturenames and "short_timeout" not in request.fixturenames:
         cluster = request.getfixturevalue("slurm_cluster")
         monkeypatch.setenv("SLURM_CONF", cluster.client_config(NO_ACCOUNTING))
