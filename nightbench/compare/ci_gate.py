@@ -7,8 +7,9 @@ from pydantic import BaseModel, ValidationError
 
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME
+from nightbench.compare.acceptance import mute
 from nightbench.compare.comparison import Options
-from nightbench.compare.gate import chosen_by, mute, run_gate
+from nightbench.compare.gate import chosen_by, run_gate
 from nightbench.compare.limits import check_limits
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.atomic import write_json

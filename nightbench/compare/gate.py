@@ -1,35 +1,35 @@
 """The gate: compares the working tree with its base, by the base's rules and what was accepted."""
 
-import json
 import logging
-import math
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nightbench.benchmarks.declared import declared_benchmarks
-from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME, Runner
+from nightbench.benchmarks.runner import Runner
 from nightbench.compare import plan
+from nightbench.compare.acceptance import (
+    accept,
+    accepted_by_label,
+    accepted_in_history,
+    as_listed,
+    mute,
+)
 from nightbench.compare.comparison import Options, compare
 from nightbench.errors import InputError
 from nightbench.formats.messages import first_few, suggest
 from nightbench.history.patterns import names_member
 from nightbench.history.provenance import pull_request_target
 from nightbench.history.rules import is_baseline_branch, rules_of
-from nightbench.history.store.history import History
-from nightbench.history.trailers import TRAILER_LOG, acceptances_in, covers, stated_size
+from nightbench.history.trailers import TRAILER_LOG, acceptances_in, covers
 from nightbench.model import (
     OWN_WORKLOAD,
     Acceptance,
     Benchmark,
     Commit,
     Comparison,
-    Interval,
     Result,
-    label,
 )
 from nightbench.revisions.base import NoBaseError, base_of
 from nightbench.revisions.repository import Repository
@@ -39,13 +39,9 @@ from nightbench.runtime.git import git, git_or_none, records
 from nightbench.settings.loading import Settings, load_settings
 from nightbench.workloads.registry import BUILT_IN_STEPS, known_workloads
 
-ACCEPT_LABEL = "nightbench-accept"
 _JUDGING_TABLES = {"gate", "metrics", "history", "benchmarks"}
 _MOST_NAMED = 5
 _log = logging.getLogger(__name__)
-
-SizeAt = Callable[[str, list[Result]], Comparison]
-"""Compares a commit with the base, for the benchmarks of these results."""
 
 
 def run_gate(
@@ -90,16 +86,14 @@ def run_gate(
             return compare(checkouts, start, end, benchmarks, rules, again, runner)
 
         judging = [settings, before] if before else [settings]
-        acceptances = _label()
+        acceptances = accepted_by_label()
         by_label_only = any(version.gate.accept == "label" for version in judging)
         if not by_label_only:
             # Only the change's own commits count, or one trailer would accept every later slowdown.
             span = f"{base_commit.id}..{head.id}"
             acceptances += acceptances_in(repository.git(*TRAILER_LOG, span, "--"))
-            acceptances += _accepted_in_history(
-                home, repository.git("rev-list", span, "--").split()
-            )
-        results = _accept(mute(comparison.results, home), acceptances, head, size_at)
+            acceptances += accepted_in_history(home, repository.git("rev-list", span, "--").split())
+        results = accept(mute(comparison.results, home), acceptances, head, size_at)
     comparison = comparison.model_copy(update={"results": results})
     cautions = [
         *comparison.cautions,
@@ -142,33 +136,6 @@ def gated(settings: Settings) -> list[Benchmark]:
             remedy=f"Add one, or use the job {GATE_JOB}, which gates the built-in workloads.",
         )
     return chosen
-
-
-def mute(results: Sequence[Result], home: Path) -> list[Result]:
-    """Mark as accepted the results of the series that ``history mute`` has silenced."""
-    if not (home / "history.sqlite").exists():
-        return list(results)
-    with History(home) as history:
-        series = {stored.series.id: stored.series for stored in history.stored_series()}
-        mutes = [
-            (series[decision.series_id], decision.reason)
-            for decision in history.decisions()
-            if decision.series_id in series and decision.mutes_now
-        ]
-
-    def muted(result: Result) -> Result:
-        own = _as_listed(result).series
-        for known, reason in mutes if _needs_accepting(result) else ():
-            # A benchmark that gave no value has no metric, and answers for all of its series.
-            is_same = (known.name, known.metric) == (own.name, own.metric) or (
-                not own.metric and f"{known.name}.".startswith(f"{own.name}.")
-            )
-            if is_same and known.parameters == own.parameters:
-                accepted = Acceptance(known.name, f"muted: {reason}", "")
-                return result.model_copy(update={"accepted": accepted})
-        return result
-
-    return list(map(muted, results))
 
 
 def chosen_by(settings: Settings) -> list[Benchmark]:
@@ -240,89 +207,6 @@ def _with_metrics_of(benchmark: Benchmark, before: Settings | None) -> Benchmark
     return benchmark.with_settings(metrics=[*new.metrics, *dropped])
 
 
-def _label() -> list[Acceptance]:
-    """Return an acceptance of everything, if the pull request has the label for that."""
-    labels = os.environ.get("CI_MERGE_REQUEST_LABELS", "").split(",")
-    with suppress(KeyError, TypeError, OSError, ValueError):  # It is no pull request on GitHub.
-        event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-        labels += [found["name"] for found in event["pull_request"]["labels"]]
-    return [Acceptance("*", f"the label {ACCEPT_LABEL}", "")] if ACCEPT_LABEL in labels else []
-
-
-def _accepted_in_history(home: Path, commits: list[str]) -> list[Acceptance]:
-    """Return what ``history accept`` accepted in runs of these commits."""
-    if not (home / "history.sqlite").exists():
-        return []
-    with History(home) as history:
-        series = {stored.series.id: stored.series for stored in history.stored_series()}
-        runs = {run.id: run.commit for run in history.runs() if run.commit in commits}
-        decisions = [found for found in history.decisions() if found.kind == "accept"]
-    return [
-        Acceptance(label(f"{known.name}:{known.metric}", known.parameters), found.reason, commit)
-        for found in reversed(decisions)
-        if not found.undone
-        if (known := series.get(found.series_id or "")) and (commit := runs.get(found.run_id or ""))
-    ]
-
-
-def _accept(
-    results: list[Result], acceptances: list[Acceptance], head: Commit, size_at: SizeAt
-) -> list[Result]:
-    """Apply to each result the first acceptance that names it, up to the size that it accepted."""
-    covered: dict[int, Acceptance] = {}
-    for index, result in enumerate(results):
-        if _needs_accepting(result) and result.verdict != "failed":
-            series = _as_listed(result).series
-            if found := next((found for found in acceptances if covers(found, series)), None):
-                covered[index] = found
-    earlier: dict[str, list[Result]] = {}
-    for index, acceptance in covered.items():
-        is_head = acceptance.commit == head.id and not head.uncommitted
-        if results[index].change and acceptance.commit and not (is_head or stated_size(acceptance)):
-            earlier.setdefault(acceptance.commit, []).append(results[index])
-    sizes = {
-        (commit, found.label, found.series.metric): found.slowdown
-        for commit, waiting in earlier.items()
-        for found in size_at(commit, waiting).results
-        if found.change
-    }
-    accepted = list(results)
-    for index, acceptance in covered.items():
-        result, size = results[index], None
-        if stated := acceptance.commit and stated_size(acceptance):
-            size = Interval(*[math.log(stated)] * 3)
-        elif result in earlier.get(acceptance.commit, []):
-            key = (acceptance.commit, result.label, result.series.metric)
-            size = sizes.get(key, Interval(0.0, 0.0, 0.0))
-        accepted[index] = _accept_up_to(result, acceptance, size)
-    return accepted
-
-
-def _accept_up_to(result: Result, acceptance: Acceptance, size: Interval | None) -> Result:
-    if size and result.change:
-        limit = math.log1p(result.threshold)
-        noise = min(limit, math.hypot(size.margin, result.slowdown.margin))
-        if result.slowdown.estimate > max(0.0, size.estimate) + limit + noise:
-            note = (
-                f"Commit {acceptance.commit[:10]} accepts {math.expm1(size.estimate):+.0%}, and "
-                "this is more. Accept it again in a later commit."
-            )
-            return result.model_copy(update={"notes": [*result.notes, note]})
-    return result.model_copy(update={"accepted": acceptance})
-
-
-def _needs_accepting(result: Result) -> bool:
-    return result.verdict in ("slower", "inconclusive", "removed", "failed") and not result.accepted
-
-
-def _as_listed(result: Result) -> Result:
-    """Return the result under the metric by which users know it: a first call is wall time too."""
-    if result.series.metric not in (FIRST_CALL_TIME, MEAN_TIME):
-        return result
-    series = result.series.model_copy(update={"metric": "wall_time"})
-    return result.model_copy(update={"series": series})
-
-
 def _edited_settings(before: Settings | None, after: Settings) -> Iterator[str]:
     if before is None:
         return
@@ -348,7 +232,7 @@ def _unused_names(
     settings: Settings, acceptances: Sequence[Acceptance], comparison: Comparison, is_whole: bool
 ) -> Iterator[str]:
     """Name each bound or trailer that matches nothing, and each that is short for a member."""
-    series = [_as_listed(result).series for result in comparison.results]
+    series = [as_listed(result).series for result in comparison.results]
     others = known_workloads().keys() - {OWN_WORKLOAD}
     # An unaffected benchmark does not say which metrics it has.
     is_whole &= not comparison.having("unaffected")

@@ -1,9 +1,12 @@
 """Benchmarks and helpers for the tests that compare revisions."""
 
-from nightbench.comparison.comparing import compare_commits
-from nightbench.comparison.planning import plan_contests
+from nightbench.compare import plan
+from nightbench.compare.comparison import Options, compare
+from nightbench.compare.gate import run_gate
+from nightbench.history.rules import rules_of
 from nightbench.revisions.repository import Repository
-from nightbench.settings.loading import load_settings
+from nightbench.revisions.revisions import Checkouts
+from nightbench.settings.loading import home_folder, load_settings
 
 SPIN = "def spin(count):\n    for number in range(count):\n        number * number\n"
 
@@ -18,14 +21,25 @@ def spinning(count):
     return f"{SPIN}def work():\n    spin({count})\n"
 
 
-def compared(first="HEAD~", second="HEAD", file=None, rounds=3, **options):
+def compared(base="HEAD~", head="HEAD", file=None, rounds=3, names=(), runner=None, **options):
+    """Compare two commits of the current folder, as ``nightbench compare --all`` does."""
     settings = load_settings(file)
     repository = Repository.around(settings.folder)
-    contests = plan_contests(settings, rounds=rounds, **options)
-    return compare_commits(repository, *map(repository.commit, (first, second)), contests)
+    benchmarks, wanted = plan.choose(settings, names)
+    usual = {"rounds": rounds, "only_time": True, "measure_all": True, "wanted": wanted}
+    with Checkouts(repository, benchmarks) as checkouts:
+        commits = map(repository.commit, (base, head))
+        chosen = Options(**usual | options)
+        return compare(checkouts, *commits, benchmarks, rules_of(settings), chosen, runner)
+
+
+def gated(file=None, runner=None, base=None, names=(), **options):
+    """Run the gate on the current folder: for three rounds, unless the runner is a fake."""
+    chosen = Options(**{"rounds": None if runner else 3} | options)
+    return run_gate(load_settings(file), home_folder(), chosen, base, names, runner)
 
 
 def medians(*arguments, **options):
     comparison = compared(*arguments, **options)
-    assert not comparison.problems
-    return comparison.differences[0].medians
+    assert [result.message for result in comparison.results if not result.change] == []
+    return comparison.results[0].medians
