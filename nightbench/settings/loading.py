@@ -26,7 +26,7 @@ from nightbench.errors import InputError
 from nightbench.formats.atomic import write_text
 from nightbench.formats.messages import suggest
 from nightbench.formats.text import read_text
-from nightbench.redaction import redact
+from nightbench.redaction import add_variables, redact
 from nightbench.settings.dataproc import DataprocSettings
 from nightbench.settings.section import Section
 from nightbench.settings.slurm import SlurmSettings
@@ -73,6 +73,8 @@ class Settings(Section):
         written = self.model_extra or {}
         tables = workload_tables().model_validate(written, context=info.context)
         object.__setattr__(self, "__pydantic_extra__", dict(tables))
+        for benchmark in self.benchmarks.values():
+            add_variables(benchmark.env)
         return self
 
     if TYPE_CHECKING:
