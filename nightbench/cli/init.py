@@ -1,4 +1,4 @@
-"""``nightbench init``."""
+"""``nightbench init`` writes a project's first settings and, on request, its GitHub workflows."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from nightbench.cli.workflows import UNKNOWN_REPOSITORY, github_workflows, installed_address
 from nightbench.errors import InputError
 from nightbench.formats.atomic import write_bytes
 from nightbench.render.terminal import show
@@ -28,14 +29,42 @@ def init(
     path: Annotated[
         Path, typer.Argument(help="The file to write, or the folder to write it in.")
     ] = DEFAULT_FILE,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    github: Annotated[
+        bool,
+        typer.Option("--github", help="Also write GitHub workflows. Existing settings are kept."),
+    ] = False,
+    action: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OWNER/REPOSITORY@REF",
+            help="Where GitHub finds Nightbench. Default: where it was installed from.",
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace existing files.")] = False,
 ) -> None:
     """Write a short, commented settings file, with the suites that the project has."""
     file = path / DEFAULT_FILE if path.is_dir() or not path.suffix else path
-    if os.path.lexists(file) and not force:
-        raise InputError(
-            "this file exists already", path=file, remedy="Edit it, or replace it with --force."
+    address = action or installed_address() if github or action else None
+    workflows = github_workflows(file, address) if address else {}
+    for target in workflows or [file]:
+        if os.path.lexists(target) and not force:
+            remedy = "Edit it, or replace it with --force."
+            raise InputError("this file exists already", path=target, remedy=remedy)
+    if not (workflows and os.path.lexists(file)):
+        _write_settings(file)
+    for target, text in workflows.items():
+        write_bytes(target, text.encode())
+        show(f"Wrote {os.path.relpath(target)}.")
+    if address and address.startswith(UNKNOWN_REPOSITORY):
+        show(
+            "Nightbench was not installed from GitHub. In both workflows, replace "
+            f"{UNKNOWN_REPOSITORY} with a repository there that holds it."
         )
+    if workflows:
+        show("Commit these files. Comments start once they are on the default branch.")
+
+
+def _write_settings(file: Path) -> None:
     from nightbench.benchmarks.suites.locations import find_suites
 
     folder = file.parent.absolute()
@@ -64,7 +93,7 @@ def _is_nightbench(folder: Path) -> bool:
 
 
 def _is_a_project(folder: Path) -> bool:
-    in_git = any((each / ".git").exists() for each in [folder, *folder.parents])
+    in_git = any((parent / ".git").exists() for parent in [folder, *folder.parents])
     has_files = any((folder / name).exists() for name in _PROJECT_FILES)
     return (in_git or has_files) and not _is_nightbench(folder)
 
