@@ -9,7 +9,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +37,9 @@ def install_project(how: str) -> str:
     if how == "false":
         return str(environments[0] / "bin/python") if environments else shutil.which("python") or ""
     if not environments:
-        environments = [Path(tempfile.mkdtemp(dir=os.environ.get("RUNNER_TEMP"))) / "venv"]
+        # Cached builds may depend on this path, so it is the same in every run.
+        name = "-".join(folder.parts[1:])
+        environments = [Path(os.environ["RUNNER_TEMP"], "nightbench/projects", name)]
     commands = list(_uv_commands(folder)) if how == "auto" else [["bash", "-e", "-c", how]]
     if any(benchmark.pytest for benchmark in benchmarks):
         commands.append(["uv", "pip", "install", "pytest"])

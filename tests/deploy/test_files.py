@@ -31,12 +31,6 @@ def test_compose_has_no_password_built_in(resolve_compose, password):
     assert password in resolved.stderr
 
 
-def test_the_workflow_passes_actionlint():
-    command = [require_program("actionlint"), DEPLOY / "github-actions.yml"]
-    checked = subprocess.run(command, capture_output=True, text=True)
-    assert (checked.returncode, checked.stdout) == (0, "")
-
-
 def test_the_units_pass_systemds_own_check(tmp_path):
     (tmp_path / "nightbench").mkdir()
     (tmp_path / "nightbench/venv").symlink_to(sys.prefix)

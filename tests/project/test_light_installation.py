@@ -39,7 +39,9 @@ def use_without_the_workloads(python):
 
 
 def test_it_needs_a_part_of_what_the_whole_needs():
-    assert dependencies(CORE) < dependencies(REPOSITORY)
+    assert (
+        dependencies(REPOSITORY / "packaging/gate") < dependencies(CORE) < dependencies(REPOSITORY)
+    )
 
 
 @pytest.mark.slow
