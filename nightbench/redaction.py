@@ -86,7 +86,8 @@ class Secrets:
     @classmethod
     @lru_cache(maxsize=4)
     def _of(cls, inherited: frozenset[tuple[str, str]], added: frozenset[tuple[str, str]]) -> Self:
-        secrets, credentials = set(), set()
+        secrets: set[str] = set()
+        credentials: set[str] = set()
         for name, value in inherited | added:
             words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
             credentials.update(_credentials_in(words, value))
