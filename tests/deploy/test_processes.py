@@ -49,7 +49,7 @@ def test_the_daemon_fires_the_schedule_and_the_run_ends_in_the_history_and_in_mo
             NIGHTBENCH_MONGO_URI=mongod.uri,
             NIGHTBENCH_WEBHOOK_URL="",
         )
-        for service, port in {"code": code_port, "webserver": web_port, "daemon": None}.items():
+        for service, port in {"code": code_port, "daemon": None, "webserver": web_port}.items():
             program, *arguments = (on_loopback.get(w, w) for w in services[service]["command"])
             command = [require_program(program), *arguments]
             running.enter_context(supervised(command, env=environment, stderr=subprocess.STDOUT))
