@@ -145,7 +145,7 @@ def _from_version_1(stored: dict[str, Any]) -> SavedGate:
         for found in stored["results"]
     ]
     assets, headline = stored["compared"], stored["headline"]
-    if assets and Comparison(results=results).verdict != stored["verdict"]:
+    if assets and (not results or Comparison(results=results).verdict != stored["verdict"]):
         verdict = "no difference shown" if stored["verdict"] == "passed" else stored["verdict"]
         results.append(_gate_failure(headline).model_copy(update={"verdict": verdict}))
     base = Commit(stored["base"], "") if stored["base"] else None

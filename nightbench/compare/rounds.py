@@ -112,7 +112,8 @@ class Rounds:
         self._looks += 1
         keys = [key for key in self._series if self._is_judged(key)]
         rate = FALSE_ALARM_RATE * false_alarm_share(self._looks, is_last)
-        rate /= self._criteria.benchmarks * max(1, len(keys))
+        # The rate is for both ends, which leaves room for a trimmed mean's long tails.
+        rate /= 2 * self._criteria.benchmarks * max(1, len(keys))
         results, self.is_done = [], True
         for key in keys:
             result, is_final = self._judge(key, round_, rate, is_last)

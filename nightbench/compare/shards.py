@@ -59,9 +59,10 @@ def merge_shards(files: Sequence[Path]) -> Comparison:
 
 
 def _read(file: Path) -> Comparison:
+    stored = read_versioned_json(file, FORMAT_VERSION)
     try:
-        part = Comparison.model_validate(read_versioned_json(file, FORMAT_VERSION).get("shard"))
-    except ValidationError:
+        part = Comparison.model_validate(stored["shard"])
+    except (ValidationError, LookupError, TypeError):
         part = Comparison()
     if part.shard is None:
         raise InputError(

@@ -21,6 +21,7 @@ from nightbench.render.document import Block, Bullets, Code, Details, Document, 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Wide enough that a table in a CI log or a pipe is never wrapped.
 _WIDTH_WITHOUT_TERMINAL = 400
+_DOCUMENT_WIDTH = 100
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -43,7 +44,7 @@ def show_document(document: Document) -> None:
 def _show_block(block: Block) -> None:
     match block:
         case Table():
-            show_table(block)
+            show_table(block, _DOCUMENT_WIDTH)
         case Bullets():
             show("".join(f"{redact(item)}\n" for item in block.items))
         case Link():
@@ -57,7 +58,7 @@ def _show_block(block: Block) -> None:
             show(redact(block))
 
 
-def show_table(table: Table) -> None:
+def show_table(table: Table, piped_width: int = _WIDTH_WITHOUT_TERMINAL) -> None:
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for number, column in enumerate(table.columns):
         is_text = any(isinstance(row[number], str | bool) for row in table.rows)
@@ -66,7 +67,7 @@ def show_table(table: Table) -> None:
         )
     for row in table.rows:
         drawn.add_row(*(_printable(format_cell(cell)) for cell in row))
-    width = None if sys.stdout.isatty() else _WIDTH_WITHOUT_TERMINAL
+    width = None if sys.stdout.isatty() else piped_width
     console = Console(markup=False, highlight=False, emoji=False, width=width)
     with console.capture() as captured:
         if table.title:

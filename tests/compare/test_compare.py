@@ -25,7 +25,7 @@ def compare(*arguments, expect):
 
 
 def verdicts(answer):
-    return {each["series"]: each["verdict"] for each in answer["results"]}
+    return {result["series"]: result["verdict"] for result in answer["results"]}
 
 
 def test_the_commit_that_slows_a_function_is_found(project):
@@ -40,7 +40,7 @@ def test_the_commit_that_slows_a_function_is_found(project):
     chosen = ["--bisect", "work", "--benchmark", "work"]
     done = nightbench("compare", commits[0], "main", *chosen, expect=1)
 
-    assert "B is slower in 1 of 1 series." in done.stdout
+    assert "The comparison failed: work is slower" in done.stdout
     assert f"The first slow commit is {commits[2][:10]} (Change 2)." in done.stdout
     assert re.search(r"function +place +share of the rise +calls.*\n +work +lib.py:4", done.stdout)
     assert "uncommitted changes" in done.stderr
@@ -73,12 +73,15 @@ def test_a_new_benchmark_passes_and_a_broken_one_fails(project):
     project.commit("New", {"new": ""})
 
     added = compare(old, "HEAD", "--rounds", "3", expect=0)
-    assert [each["commit"] for each in added["failures"]] == [old]
+    assert [failure["commit"] for failure in added["failures"]] == [old]
     assert len(added["results"]) == 2
     broken = nightbench("compare", "HEAD", old, "--rounds", "3", expect=1).stdout
-    assert f"Failed at {old[:10]} (Old): new: the command exited with code 1" in broken
-    shared = nightbench("compare", old, old, "--rounds", "3", expect=1).stdout
-    assert shared.count("Failed at") == shared.count("Failed at both revisions: new") == 1
+    assert "Failed: new: the command exited with code 1" in broken
+    shared = nightbench(
+        "compare", old, old, "--rounds", "3", "--format", "markdown", expect=1
+    ).stdout
+    assert shared.startswith("## Benchmarks\n\n**The comparison failed: new failed.**")
+    assert shared.count("exited with code 1") == shared.count("It fails at the base too") == 1
 
 
 @pytest.mark.parametrize(

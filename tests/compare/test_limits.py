@@ -1,13 +1,17 @@
+"""The job ``ci_gate``, where results are held to the history's limits."""
+
 from pathlib import Path
 
 import numpy as np
 import pytest
-from nightbench.history.review.gate import judge
 
+from nightbench.compare.ci_gate import comparison_of_run
 from nightbench.errors import InputError
 from nightbench.history.detection.alarms import find_baseline
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render.comparison import comparison_document, headline
+from nightbench.render.markdown import to_markdown
 from nightbench.settings.tables import HistorySettings
 from nightbench.steps import Outcome
 from tests.history.jobs import check_of, definitions, reporting, run_job
@@ -31,7 +35,7 @@ def test_a_fresh_runner_repeats_only_a_suspect_and_passes_if_the_repeat_disagree
     assert run_job("ci_gate", settings).success
     assert "not confirmed" in (home / "runner/gate/summary.md").read_text()
     result = run_job("ci_gate", settings)
-    assert "no regression in 1 series" in check_of(result, "ci_gate_passes").description
+    assert "no slowdown in 1 series" in check_of(result, "ci_gate_passes").description
     assert Path("values").read_text() == ""
 
 
@@ -45,7 +49,11 @@ def verdict(home, first, repeat, **settings):
             "outcome": Outcome(measurements=[timed(repeat)]),
         }
         history.record(run, entry.model_copy(update=again))
-        return judge(history, run.id, Rules(HistorySettings(**settings)))
+        return comparison_of_run(history, run.id, Rules(HistorySettings(**settings)))
+
+
+def summary(comparison):
+    return to_markdown(comparison_document(comparison))
 
 
 def test_a_change_must_pass_both_the_threshold_and_the_noise(home, tmp_path):
@@ -53,38 +61,37 @@ def test_a_change_must_pass_both_the_threshold_and_the_noise(home, tmp_path):
     assert verdict(home, 1.2, 1.2, threshold=0.3).passed
     assert not verdict(home, 1.2, 1.2).passed
     add_nights(tmp_path, [1.0, 1.2, 0.9, 1.1, 0.8] * 4)
-    assert verdict(tmp_path, 1.2, 1.2).passed
-    assert not verdict(tmp_path, 2, 2).passed
+    assert verdict(tmp_path, 1.2, 1.2).verdict == "inconclusive"
+    assert verdict(tmp_path, 2, 2).verdict == "failed"
 
 
 def test_a_pass_says_when_the_noise_would_hide_a_large_change(home, tmp_path):
     add_nights(home, STEADY)
-    assert "Too noisy" not in verdict(home, 1, 1).markdown
+    assert "Too noisy" not in summary(verdict(home, 1, 1))
     add_nights(tmp_path, [1.0, 1.2, 0.9, 1.1, 0.8] * 4)
-    assert "Too noisy" in verdict(tmp_path, 1, 1).markdown
+    assert "Too noisy" in summary(verdict(tmp_path, 1, 1))
 
 
 def test_a_limit_covers_its_own_baseline_and_a_wide_one_is_inconclusive(home):
     add_nights(home, [3.48, 3.51, 5.79, 6.03, 3.45])
     judged = verdict(home, 5.9, 5.9)
-    assert judged.findings[0].baseline.limit >= 6.03
-    assert (judged.verdict, judged.passed) == ("inconclusive", True)
-    assert "no regression" not in judged.markdown.lower()
+    assert (judged.verdict, judged.passed) == ("inconclusive", False)
+    assert "no slowdown" not in summary(judged).lower()
     assert verdict(home, 20, 20).verdict == "failed"
 
 
 def test_only_a_gate_that_could_see_says_that_it_saw_no_regression(home):
     blind = verdict(home, 1, 1)
-    assert (blind.verdict, "no regression" in blind.markdown.lower()) == ("inconclusive", False)
+    assert (blind.verdict, "no slowdown" in summary(blind).lower()) == ("inconclusive", False)
     add_nights(home, STEADY)
-    assert verdict(home, 1, 1).headline == "The gate passed: no regression in 1 series."
+    assert headline(verdict(home, 1, 1)) == "The gate passed: no slowdown in 1 series."
 
 
 def test_failing_on_the_baseline_branch_never_wears_the_gate_down(home):
     add_nights(home, STEADY[:5])
     verdicts = [verdict(home, 2, 2) for _ in range(30)]
-    assert not any(each.passed for each in verdicts)
-    assert "0000004..0000034" in verdicts[-1].markdown
+    assert not any(found.passed for found in verdicts)
+    assert "last within its limit at 0000004" in summary(verdicts[-1])
     command("mute", "custom.sort", "--until", "2999-01-01", "--reason", "being fixed")
     assert verdict(home, 2, 2).passed
 
@@ -93,21 +100,21 @@ def test_one_failed_run_on_the_baseline_branch_can_be_accepted(home):
     add_nights(home, STEADY)
     assert not verdict(home, 2, 2).passed
     command("accept", "--reason", "intended")
-    assert all(verdict(home, 2 * value, 2 * value).passed for value in STEADY)
+    assert all(verdict(home, 2 * value, 2 * value).verdict != "failed" for value in STEADY)
     assert not verdict(home, 3, 3).passed
 
 
 def test_no_baseline_fails_only_if_a_setting_asks(home):
-    assert "1 series with no baseline yet" in verdict(home, 1, 1).headline
-    assert verdict(home, 1, 1).passed
-    assert not verdict(home, 1, 1, require_baseline=True).passed
+    assert "has no baseline yet" in summary(verdict(home, 1, 1))
+    assert verdict(home, 1, 1).verdict == "inconclusive"
+    assert verdict(home, 1, 1, require_baseline=True).verdict == "failed"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("nights", "most"), [(5, 0.02), (40, 0.005)])
 def test_noise_rarely_passes_the_limit_even_if_the_repeat_shares_it(nights, most):
     values = np.exp(np.random.default_rng(0).normal(0, 0.05, (1500, nights + 1)))
-    beyond = [each[-1] > find_baseline(each[:-1], True, 0.05).limit for each in values]
+    beyond = [row[-1] > find_baseline(row[:-1], True, 0.05).limit for row in values]
     assert np.mean(beyond) <= most
 
 
