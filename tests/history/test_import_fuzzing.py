@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightbench.errors import InputError
-from nightbench.history.importers.importing import Labels, load_file
+from nightbench.history.importers.imported_runs import Labels, load_file
 from nightbench.settings.tables import HistorySettings
 from tests.history.result_files import DOCUMENTS, TEXTS, written
 

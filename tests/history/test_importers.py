@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nightbench.errors import InputError
-from nightbench.history.importers import plain_tables, read_results
+from nightbench.history.importers import plain_files, read_results
 from tests.history.nights import command, contents, only_series, review
 from tests.history.result_files import DOCUMENTS
 
@@ -105,7 +105,7 @@ def test_the_time_option_dates_only_what_has_no_time():
 
 
 def test_a_table_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(plain_tables, "MAX_ROWS", 2)
+    monkeypatch.setattr(plain_files, "MAX_ROWS", 2)
     Path("t.csv").write_text("name,value,time\n" + "a,1,2025-01-01\n" * 3)
     with pytest.raises(InputError, match=r"line 4.*more than 2 rows"):
         command("import", "t.csv")

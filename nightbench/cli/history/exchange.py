@@ -35,7 +35,7 @@ def import_files(
     as_json: JsonOption = False,
 ) -> None:
     """Add result files. The format is recognised, and nothing is added twice."""
-    from nightbench.history.importers.importing import Labels, load_file
+    from nightbench.history.importers.imported_runs import Labels, load_file
     from nightbench.history.store.history import History
     from nightbench.settings.loading import home_folder, load_settings
 

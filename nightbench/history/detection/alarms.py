@@ -1,71 +1,141 @@
-"""Says whether a series is worse than its baseline."""
+"""Finds a series' baseline, and whether the series is now worse than it.
+
+Series of one machine share noise. Subtracting it uncovers steps that series alone would hide.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from nightbench.errors import InputError
-from nightbench.history.detection.level import Past
+from nightbench.history.detection.level import Summary
 from nightbench.history.detection.noise import typical
 from nightbench.history.detection.scale import Floats, Scale, finite_values, relative_change
-from nightbench.history.detection.shared_noise import without_shared_noise
 from nightbench.history.detection.tracker import Tracker
 from nightbench.settings.tables import BASELINE_RUNS
 
+_SHARED_NOISE_RUNS = 150
+"""Shared noise is estimated over this many of the latest runs."""
+_LEAST_SERIES = 4
+_LEAST_RUNS = 20
+_MOST_SAMPLED_SERIES = 200
+_GROUPS = 8
+_LARGEST_REMAINDER = 0.7
 _COMPARED_RUNS = 60
 _OWN_SHARE = 0.6
 _ROUNDING = 1e-9
 
 
+def _without_shared_noise(
+    scores: Sequence[Floats], runs: Sequence[NDArray[np.integer]]
+) -> Iterator[tuple[int, Floats]]:
+    """Yield the position and the denoised last scores of each series that gets much steadier.
+
+    A series is corrected by what the others did in the same run, never by itself.
+    """
+    if len(scores) < _LEAST_SERIES:
+        return
+    every_run, columns = np.unique(
+        np.concatenate([series[-_SHARED_NOISE_RUNS:] for series in runs]), return_inverse=True
+    )
+    columns_of = np.split(
+        columns, np.cumsum([len(series[-_SHARED_NOISE_RUNS:]) for series in runs])[:-1]
+    )
+    sampled = range(0, len(scores), 1 + len(scores) // _MOST_SAMPLED_SERIES)
+    table = np.full((len(sampled), len(every_run)), np.nan)
+    for row, number in enumerate(sampled):
+        recent = scores[number][-_SHARED_NOISE_RUNS:]
+        if len(recent) >= _LEAST_RUNS and np.ptp(recent) > 0:
+            table[row, columns_of[number]] = recent - np.median(recent)
+    groups = np.array(sampled) % _GROUPS
+    machine = [
+        _median_of_each_run(table[groups != group]) for group in range(min(_GROUPS, len(scores)))
+    ]
+    for number, series in enumerate(scores):
+        if len(series) >= _LEAST_RUNS:
+            denoised = _corrected(
+                series[-_SHARED_NOISE_RUNS:], machine[number % _GROUPS][columns_of[number]]
+            )
+            if denoised is not None:
+                yield number, denoised
+
+
+def _median_of_each_run(table: Floats) -> Floats:
+    """Return, for each run, the median distance of the series from their usual values."""
+    counts = np.isfinite(table).sum(axis=0)
+    if not len(table):
+        return np.zeros(len(counts))
+    ordered, runs = np.sort(table, axis=0), np.arange(len(counts))
+    middle = (ordered[counts // 2 - (counts % 2 == 0), runs] + ordered[counts // 2, runs]) / 2
+    return np.where(counts >= _LEAST_SERIES - 1, middle, 0.0)
+
+
+def _corrected(scores: Floats, machine: Floats) -> Floats | None:
+    # From run to run, since a step that the series share says nothing about their noise.
+    own, shared = scores[1:] - scores[:-1], machine[1:] - machine[:-1]
+    if not (size := np.abs(shared).sum()):
+        return None
+    weight = float(np.sign(shared) @ own / size)
+    if np.abs(own - weight * shared).sum() >= _LARGEST_REMAINDER * np.abs(own).sum():
+        return None
+    return scores - weight * machine
+
+
 @dataclass(frozen=True)
 class Step:
+    """A change of a series from one level to another."""
+
     index: int
-    """Where it began."""
+    """The index of the first value at the new level."""
     baseline: float
     value: float
 
     @property
     def change(self) -> float:
-        """0.1 for a value 10% above the baseline. Infinite if the baseline is zero."""
+        """The relative change: 0.1 for 10% above the baseline, infinite for a zero baseline."""
         return relative_change(self.baseline, self.value)
 
 
 @dataclass(frozen=True)
 class Alarm(Step):
-    """A regression that is in force. Its value is the median of its last five."""
+    """A regression that is in force. Its value is the median of its last five values."""
 
     steps: tuple[Step, ...] = ()
-    """The steps that it is made of, oldest first, each from the level before it."""
+    """The steps that it is made of, oldest first, series from the level before it."""
 
 
 @dataclass(frozen=True)
 class Acceptance:
+    """A level that someone accepted as the series' new baseline."""
+
     index: int
-    """The first value that it applies to."""
+    """The index of the first value that it applies to."""
     value: float
     ahead: bool
-    """The level was seen on another branch, and has yet to reach this series."""
+    """True if the level was seen on another branch, and has yet to reach this series."""
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """The expected value of a series, its limits, and the regression in force, if any."""
+
     value: float
     band: tuple[float, float]
-    """Where single runs lie by chance."""
+    """The range in which single runs lie by chance."""
     allowed: float
-    """The value, or a worse one that was accepted ahead."""
+    """The same as ``value``, unless a worse level was accepted on another branch."""
     limit: float
-    """Beyond both the threshold and the band, from the allowed value."""
+    """A value past this differs from ``allowed`` by more than the threshold and the noise."""
     alarm: Alarm | None
     other_limit: float | None = None
     """The lower limit of a series that is watched both ways. ``limit`` is then the upper."""
     lower_is_better: bool | None = True
     changes: tuple[int, ...] = ()
-    """The indexes at which it saw a new level begin, for better or worse."""
+    """The indexes at which a new level began, whether better or worse."""
 
     def is_beyond(self, value: float) -> bool:
         if self.other_limit is not None and value < self.other_limit:
@@ -75,20 +145,23 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Watched:
+    """A series to check, with its direction, threshold and accepted levels."""
+
     values: ArrayLike
     runs: ArrayLike
-    """A number for each value's run, the same in every series."""
+    """A number for series value's run, the same in every series."""
     lower_is_better: bool | None
-    """None watches both ways."""
+    """If this is None, a change in either direction counts."""
     threshold: float
     acceptances: Sequence[Acceptance] = ()
     machine: Hashable = None
 
 
 def alarm(values: ArrayLike, lower_is_better: bool = True, threshold: float = 0.05) -> Alarm | None:
-    """The regression in force at the last value, if any. Values that are not finite are skipped.
+    """Return the regression in force at the last value, if any.
 
-    ``threshold`` is the least change that counts, as a fraction.
+    Values that are not finite are skipped. ``threshold`` is the least change that counts, as a
+    fraction.
     """
     baseline = find_baseline(values, lower_is_better, threshold)
     return baseline.alarm if baseline else None
@@ -101,7 +174,7 @@ def find_baseline(
     baseline_runs: int = BASELINE_RUNS,
     acceptances: Sequence[Acceptance] = (),
 ) -> Baseline | None:
-    """The baseline after the last value, or None while there are too few."""
+    """Return the baseline after the last value, or None while there are too few values."""
     watched = Watched(values, (), lower_is_better, threshold, acceptances)
     return _Scored(watched, baseline_runs).baseline()
 
@@ -109,22 +182,23 @@ def find_baseline(
 def find_baselines(
     watched: Sequence[Watched], baseline_runs: int = BASELINE_RUNS
 ) -> list[Baseline | None]:
-    """Like ``find_baseline``, but also finds steps that hide in the noise of a shared machine.
+    """Like ``find_baseline``, but also find steps that hide in the noise of a shared machine.
 
-    The others can only add an alarm. A slowdown of every series looks just like a slow machine.
+    The other series can only add an alarm, never remove one, since a slowdown of every series looks
+    just like a slow machine.
     """
-    scored = [_Scored(each, baseline_runs) for each in watched]
-    baselines = [each.baseline() for each in scored]
+    scored = [_Scored(series, baseline_runs) for series in watched]
+    baselines = [series.baseline() for series in scored]
     machines: dict[Hashable, list[int]] = defaultdict(list)
-    for number, each in enumerate(watched):
-        machines[each.machine].append(number)
+    for number, series in enumerate(watched):
+        machines[series.machine].append(number)
     for numbers in machines.values():
         scores = [scored[number].scores for number in numbers]
         runs = [np.asarray(watched[number].runs)[scored[number].indexes] for number in numbers]
-        for place, steadier in without_shared_noise(scores, runs):
+        for place, denoised in _without_shared_noise(scores, runs):
             number = numbers[place]
             if (baseline := baselines[number]) and not baseline.alarm:
-                baselines[number] = scored[number].second_look(baseline, steadier)
+                baselines[number] = scored[number].with_hidden_step(baseline, denoised)
     return baselines
 
 
@@ -144,50 +218,50 @@ class _Scored:
         tracker, value = self._track(self.scores), self._scale.value
         if not tracker.has_baseline:
             return None
-        past, both_ways = tracker.baseline(), self._watched.lower_is_better is None
-        level = past.origin(1)
+        summary, both_ways = tracker.baseline(), self._watched.lower_is_better is None
+        level = summary.origin(1)
         if tracker.regression or both_ways:
-            level = tracker.regression.rises[0].origin if tracker.regression else past.anchor
-        low, high = sorted([value(level - past.reach(1)), value(level + past.reach(1))])
+            level = tracker.regression.steps[0].origin if tracker.regression else summary.anchor
+        low, high = sorted([value(level - summary.reach(1)), value(level + summary.reach(1))])
         return Baseline(
             value=value(level),
             band=(low, high),
             allowed=value(tracker.allowed(level, 1)),
-            limit=self._limit(tracker, past, level, 1),
+            limit=self._limit(tracker, summary, level, 1),
             alarm=self._alarm(tracker),
-            other_limit=self._limit(tracker, past, level, -1) if both_ways else None,
+            other_limit=self._limit(tracker, summary, level, -1) if both_ways else None,
             lower_is_better=self._watched.lower_is_better,
             changes=tuple(self.indexes[sorted(set(tracker.changes))].tolist()),
         )
 
-    def second_look(self, baseline: Baseline, steadier: Floats) -> Baseline:
-        """Adds an alarm that only the steadier scores show, if the measured ones have moved too."""
+    def with_hidden_step(self, baseline: Baseline, denoised: Floats) -> Baseline:
+        """Add an alarm that only the denoised scores show, if the measured ones moved too."""
         if baseline.band[1] - baseline.band[0] < 2 * self._threshold * abs(baseline.value):
             return baseline
-        tracker = self._track(steadier)
-        if not (episode := tracker.regression):
+        tracker = self._track(denoised)
+        if not (regression := tracker.regression):
             return baseline
-        start = len(self.scores) - len(steadier) + episode.rises[0].start
+        start = len(self.scores) - len(denoised) + regression.steps[0].start
         before = typical(self.scores[max(start - _COMPARED_RUNS, 0) : start])
         after = typical(self.scores[start:])
-        size = tracker.current(episode) - episode.rises[0].origin
-        if episode.move.sign * (after - before) < max(self._threshold, _OWN_SHARE * abs(size)):
+        size = tracker.current(regression) - regression.steps[0].origin
+        if regression.move.sign * (after - before) < max(self._threshold, _OWN_SHARE * abs(size)):
             return baseline  # It is the other series that have changed.
         step = Step(int(self.indexes[start]), *map(self._scale.value, (before, before + size)))
         return replace(baseline, alarm=Alarm(step.index, step.baseline, step.value, (step,)))
 
-    def _limit(self, tracker: Tracker, past: Past, level: float, sign: int) -> float:
-        """A repeat of one of the baseline's own runs must not count as worse than it."""
-        covering = sign * (past.worst(sign) - level) + _ROUNDING
-        distance = max(past.reach(sign), self._threshold, covering)
+    def _limit(self, tracker: Tracker, summary: Summary, level: float, sign: int) -> float:
+        """Return the limit on one side. It covers the baseline's own runs, should they recur."""
+        covering = sign * (summary.worst(sign) - level) + _ROUNDING
+        distance = max(summary.reach(sign), self._threshold, covering)
         return self._scale.value(tracker.allowed(level, sign) + sign * distance)
 
     def _track(self, scores: Floats) -> Tracker:
-        """``scores`` stand for the last so many values."""
+        """Run the tracker over ``scores``, which correspond to the last values of the series."""
         both_ways = self._watched.lower_is_better is None
         tracker = Tracker(scores, self._threshold, self._baseline_runs, both_ways)
         skipped = len(self.scores) - len(scores)
-        for acceptance in sorted(self._watched.acceptances, key=lambda each: each.index):
+        for acceptance in sorted(self._watched.acceptances, key=lambda item: item.index):
             tracker.follow(int(self.indexes.searchsorted(acceptance.index)) - skipped)
             decide = tracker.tolerate if acceptance.ahead else tracker.accept
             decide(self._scale.score(acceptance.value))
@@ -195,12 +269,12 @@ class _Scored:
         return tracker
 
     def _alarm(self, tracker: Tracker) -> Alarm | None:
-        if not (episode := tracker.regression):
+        if not (regression := tracker.regression):
             return None
-        scores = [*(rise.origin for rise in episode.rises), tracker.current(episode)]
+        scores = [*(step.origin for step in regression.steps), tracker.current(regression)]
         levels = [self._scale.value(score) for score in scores]
         steps = tuple(
-            Step(int(self.indexes[rise.start]), before, after)
-            for rise, before, after in zip(episode.rises, levels, levels[1:], strict=False)
+            Step(int(self.indexes[step.start]), before, after)
+            for step, before, after in zip(regression.steps, levels, levels[1:], strict=False)
         )
         return Alarm(steps[0].index, levels[0], levels[-1], steps)

@@ -1,4 +1,4 @@
-"""How a series varies when nothing changes, and how surprising a stretch of it is."""
+"""Estimates how a series varies when nothing changes, on a scale on which higher is worse."""
 
 import math
 from collections.abc import Sequence
@@ -33,13 +33,13 @@ def without_outliers(values: ArrayLike) -> Floats:
 
 
 def typical(values: ArrayLike) -> float:
-    """As steady as a mean, and as deaf to spikes as a median."""
+    """Return the mean without outliers."""
     kept = without_outliers(values)
     return float(kept[0] + (kept - kept[0]).sum() / len(kept))
 
 
 def _middle(values: Floats) -> float:
-    """Several times quicker than ``np.median`` for a hundred values."""
+    """Return the median, several times faster than ``np.median`` for a hundred values."""
     ordered = values.copy()
     ordered.sort()
     return (ordered.item(len(ordered) // 2) + ordered.item(~(len(ordered) // 2))) / 2
@@ -47,9 +47,11 @@ def _middle(values: Floats) -> float:
 
 @dataclass(frozen=True)
 class Noise:
+    """The standard deviation and the autocorrelation of a series' residuals."""
+
     deviation: float
     correlation: float
-    """Between one run and the next."""
+    """The correlation between one run and the next."""
     runs: int
 
     @classmethod
@@ -66,26 +68,26 @@ class Noise:
         return cls(deviation, min(max(correlation, 0.0), _MAX_CORRELATION), len(residuals))
 
     def wander(self, runs: int, runs_before: int) -> float:
-        """The part of the standard error that independent runs would not have."""
+        """Return the part of the standard error that independent runs would not have."""
         variance = self.mean_variance(runs) - self.deviation**2 / runs
         variance = max(variance, 0.0) + self.mean_variance(runs_before)
         return math.sqrt(variance) * (1 + 4 / self.runs)
 
     def mean_variance(self, runs: int) -> float:
-        """The variance of the mean of consecutive runs, for first-order autoregressive noise."""
+        """Return the variance of the mean of consecutive runs, for AR(1) noise."""
         rho = self.correlation
         inflation = (1 + rho) / (1 - rho) - 2 * rho * (1 - rho**runs) / (runs * (1 - rho) ** 2)
         return self.deviation**2 * inflation / runs
 
     def standard_error(self, runs: int, runs_before: int) -> float:
-        """Of the difference of two means, widened by how little is known about the noise."""
+        """Return the standard error of a difference of two means, widened for short series."""
         error = math.sqrt(self.mean_variance(runs) + self.mean_variance(runs_before))
         independent_runs = self.runs * (1 - self.correlation) / (1 + self.correlation)
         return error * (1 + 4 / independent_runs)
 
 
 def rarity(stretch: Sequence[float], past: Sequence[float]) -> float:
-    """Minus the log of the chance that the past would give a stretch this high.
+    """Return minus the log of the chance that the past would give a stretch this high.
 
     It assumes no distribution, which keeps heavy tails and machines with two speeds quiet.
     """
@@ -96,9 +98,9 @@ def rarity(stretch: Sequence[float], past: Sequence[float]) -> float:
 
 
 def runs_to_outlast(past: Sequence[float], height: float) -> int:
-    """How long a spell at this height must last to differ from those that ended by themselves.
+    """Return how long a spell at this height must last to differ from earlier passing ones.
 
-    One earlier spell may have been a regression that was fixed. Several are the machine's habit.
+    One earlier spell may have been a regression that was fixed. Several are the machine's noise.
     """
     lengths: list[int] = []
     spell: list[float] = []

@@ -16,7 +16,7 @@ _LARGEST_EXPONENT = 700.0
 
 
 def finite_values(values: ArrayLike) -> tuple[Floats, NDArray[np.intp]]:
-    """The values that are numbers, and their indexes."""
+    """Return the finite values, and their indexes."""
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -64,7 +64,7 @@ class Scale:
 
 
 def relative_change(baseline: float, value: float) -> float:
-    """0.1 for a value 10% above the baseline. Infinite if the baseline is zero."""
+    """Return 0.1 for a value 10% above the baseline, and infinity if the baseline is zero."""
     if baseline == 0:
         return math.copysign(math.inf, value) if value else 0.0
     return (value - baseline) / abs(baseline)

@@ -12,7 +12,7 @@ from nightbench.history.detection.scale import Floats, Scale, finite_values
 
 _SHORTEST_LEVEL = 4
 _LEAST_CHANGE = 0.025
-"""Half the usual threshold: the least improvement that moves a baseline, too."""
+"""This is half the default threshold, which is also the least improvement that moves a baseline."""
 _NEIGHBOURS = 100
 """A change is judged by this many values on each side."""
 _CANDIDATE_ERRORS = 4.0
@@ -21,7 +21,7 @@ _RARITY = 8.0
 
 
 def change_points(values: ArrayLike) -> list[int]:
-    """The indexes at which a new level starts, in either direction.
+    """Return the indexes at which a new level starts, in either direction.
 
     A level lasts at least 4 values and differs by at least 2.5%. Values that are not finite are
     skipped.
@@ -44,7 +44,7 @@ def _without_spikes(scores: Floats, deviation: float) -> Floats:
 
 
 def _candidates(scores: Floats, deviation: float) -> list[int]:
-    """Peaks of the difference between two adjacent windows, at every doubling of their width."""
+    """Find peaks of the difference between adjacent windows, at each doubling of their width."""
     sums = np.concatenate([[0.0], np.cumsum(scores - scores[0])])
     found: set[int] = set()
     width = _SHORTEST_LEVEL
@@ -91,7 +91,7 @@ def _prune(starts: list[int], scores: list[float], smooth: Floats) -> list[int]:
 
 
 def _strength(scores: list[float], first: int, start: int, end: int) -> float:
-    """At least 1 if the levels before and after ``start`` differ beyond doubt."""
+    """Return at least 1 if the levels before and after ``start`` clearly differ."""
     first, end = max(first, start - _NEIGHBOURS), min(end, start + _NEIGHBOURS)
     longer, shorter = sorted([scores[first:start], scores[start:end]], key=len, reverse=True)
     shift = median(shorter) - median(longer)
@@ -99,7 +99,7 @@ def _strength(scores: list[float], first: int, start: int, end: int) -> float:
     edges = [max(first - _NEIGHBOURS // 4, 0), first, start, end, end + _NEIGHBOURS // 4]
     parts = [part for left, right in pairwise(edges) if (part := scores[left:right])]
     levels = map(median, parts)
-    residuals = [each - level for part, level in zip(parts, levels, strict=True) for each in part]
+    residuals = [x - level for part, level in zip(parts, levels, strict=True) for x in part]
     noise = Noise.of(residuals, _LEAST_CHANGE / 20)
     side, level = math.copysign(1, shift), median(longer)
     stretch = [side * (score - level) for score in shorter]
@@ -111,7 +111,7 @@ def _strength(scores: list[float], first: int, start: int, end: int) -> float:
 
 
 def _best_split(scores: Floats, first: int, start: int, end: int) -> int:
-    """The least-squares position of a change that is near ``start``."""
+    """Return the least-squares position of a change that is near ``start``."""
     first, end = max(first, start - _NEIGHBOURS), min(end, start + _NEIGHBOURS)
     part = scores[first:end]
     sizes = np.arange(_SHORTEST_LEVEL, part.size - _SHORTEST_LEVEL + 1)

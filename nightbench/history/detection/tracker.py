@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nightbench.history.detection.level import BETTER, WORSE, Level, Move, Past
+from nightbench.history.detection.level import BETTER, WORSE, Level, Move, Summary
 from nightbench.history.detection.noise import Noise, median, runs_to_outlast, typical
 from nightbench.history.detection.scale import Floats
 
@@ -30,21 +30,21 @@ _PARTLY_FIXED = replace(WORSE, for_a_shift=9.0)
 
 
 @dataclass(frozen=True)
-class Rise:
-    """One step of a regression."""
+class StepStart:
+    """The index at which one step of a regression began, and the score before it."""
 
     start: int
     origin: float
 
 
 @dataclass
-class Episode:
-    """A regression."""
+class OpenRegression:
+    """A regression in force, with the level that the series left."""
 
     left: Level
     move: Move
-    """How it left that level."""
-    rises: list[Rise]
+    """The move by which the series left that level."""
+    steps: list[StepStart]
 
 
 class Tracker:
@@ -56,7 +56,7 @@ class Tracker:
         self._baseline_runs = baseline_runs
         self._seen = 0
         self._tolerated, self._tolerated_until = 0.0, 0
-        self.regression: Episode | None = None
+        self.regression: OpenRegression | None = None
         self.changes: list[int] = []
         """The index at which each level after the first began."""
 
@@ -64,36 +64,36 @@ class Tracker:
     def has_baseline(self) -> bool:
         return self._seen >= self._baseline_runs
 
-    def baseline(self) -> Past:
+    def baseline(self) -> Summary:
         if self.regression:
-            return self.regression.move.past
+            return self.regression.move.summary
         level, end = self._level, self._seen - self._level.offset
-        past = level.past(end)
+        summary = level.summary(end)
         # Last runs that stand out may be the start of a regression, and must not excuse it.
-        reach, settled = max(self._threshold, 3 * past.noise.deviation), end
+        reach, settled = max(self._threshold, 3 * summary.noise.deviation), end
         while settled > max(level.first_runs, end - _ESTABLISHED_RUNS) and (
-            abs(level.scores[settled - 1] - past.recent) > reach
+            abs(level.scores[settled - 1] - summary.recent) > reach
         ):
             settled -= 1
-        return past if settled == end else level.past(settled)
+        return summary if settled == end else level.summary(settled)
 
     def allowed(self, origin: float, sign: int) -> float:
-        """The origin, or a level beyond it that was accepted before it reached this series."""
+        """Return the origin, or a level beyond it that was accepted on another branch."""
         tolerating = self._seen < self._tolerated_until
         return sign * max(sign * origin, sign * self._tolerated) if tolerating else origin
 
-    def current(self, episode: Episode) -> float:
-        """Where a regression stands, leaving out last runs that may be its end."""
+    def current(self, regression: OpenRegression) -> float:
+        """Return a regression's current score, leaving out last runs that may be its end."""
         end = self._seen
-        evidence = self._recovery_evidence(episode, end)
-        while end > episode.rises[-1].start + 1 and evidence[end - self._seen - 1] > 0:
+        evidence = self._recovery_evidence(regression, end)
+        while end > regression.steps[-1].start + 1 and evidence[end - self._seen - 1] > 0:
             end -= 1
         return median(
-            self._scores[max(episode.rises[-1].start, end - _CURRENT_RUNS) : end].tolist()
+            self._scores[max(regression.steps[-1].start, end - _CURRENT_RUNS) : end].tolist()
         )
 
     def follow(self, until: int) -> None:
-        """Take in the runs before this index."""
+        """Process the runs before this index."""
         while self._seen < until:
             recovery = self._recovery(self.regression, until) if self.regression else None
             end = recovery[1] - 1 if recovery else until
@@ -105,76 +105,78 @@ class Tracker:
                 self._seen = until
 
     def accept(self, score: float) -> None:
-        """Make this the level, from now on."""
+        """Make this score the baseline from now on."""
         if self.has_baseline:
-            runs = min(self._seen - self.regression.rises[-1].start, 3) if self.regression else 1
+            runs = min(self._seen - self.regression.steps[-1].start, 3) if self.regression else 1
             scores = np.concatenate([np.full(runs, score), self._scores[self._seen :]])
-            borrowed = self.baseline().residuals
-            self._level = Level(scores, self._seen - runs, runs, self._threshold, borrowed)
+            residuals = self.baseline().residuals
+            self._level = Level(scores, self._seen - runs, runs, self._threshold, residuals)
             self.regression, self._tolerated_until = None, 0
 
     def tolerate(self, score: float) -> None:
         """Let the series move to this level without an alarm."""
         self._tolerated, self._tolerated_until = score, self._seen + _TOLERANCE_RUNS
-        if (episode := self.regression) and self._is_tolerated(self.current(episode), episode.move):
+        if (regression := self.regression) and self._is_tolerated(
+            self.current(regression), regression.move
+        ):
             self.regression, self._tolerated_until = None, 0
 
     def _next_move(self, until: int) -> Move | None:
         if self.regression:
             sign = self.regression.move.sign
-            proofs = {sign: WORSE, -sign: _PARTLY_FIXED}
+            by_sign = {sign: WORSE, -sign: _PARTLY_FIXED}
         else:
-            proofs = {1: WORSE, -1: WORSE if self._both_ways else BETTER}
+            by_sign = {1: WORSE, -1: WORSE if self._both_ways else BETTER}
         offset = self._level.offset
-        moves = self._level.moves(proofs, self._seen - offset, until - offset)
-        return next((move for move in moves if not self._is_habit(move)), None)
+        moves = self._level.moves(by_sign, self._seen - offset, until - offset)
+        return next((move for move in moves if not self._is_usual_slow_spell(move)), None)
 
-    def _is_habit(self, move: Move) -> bool:
+    def _is_usual_slow_spell(self, move: Move) -> bool:
         if move.kind != "step":
             return False
         start = move.start + self._level.offset
-        earlier = self._scores[max(start - _REMEMBERED_RUNS, 0) : start] - move.past.recent
-        height = median(self._level.scores[move.start : move.end].tolist()) - move.past.recent
+        earlier = self._scores[max(start - _REMEMBERED_RUNS, 0) : start] - move.summary.recent
+        height = median(self._level.scores[move.start : move.end].tolist()) - move.summary.recent
         outlast = runs_to_outlast((move.sign * earlier).tolist(), move.sign * height)
         return move.end - move.start < outlast
 
     def _take(self, move: Move) -> None:
-        left, episode = self._level, self.regression
+        left, regression = self._level, self.regression
         start, self._seen = move.start + left.offset, move.end + left.offset
         self.changes.append(start)
         # A drift has only now arrived at its level.
         first = max(start, self._seen - _ESTABLISHED_RUNS) if move.kind == "drift" else start
         self._level = Level(
-            self._scores[first:], first, self._seen - first, self._threshold, move.past.residuals
+            self._scores[first:], first, self._seen - first, self._threshold, move.summary.residuals
         )
         arrived = typical(self._scores[first : self._seen])
-        rise = Rise(start, move.past.origin(move.sign))
-        if episode and move.sign == episode.move.sign:
-            episode.rises.append(rise)
-        elif episode:
-            while len(episode.rises) > 1 and (
-                move.sign * (episode.rises[-1].origin - arrived) < self._threshold
+        step = StepStart(start, move.summary.origin(move.sign))
+        if regression and move.sign == regression.move.sign:
+            regression.steps.append(step)
+        elif regression:
+            while len(regression.steps) > 1 and (
+                move.sign * (regression.steps[-1].origin - arrived) < self._threshold
             ):
-                episode.rises.pop()
+                regression.steps.pop()
         elif move.sign > 0 or self._both_ways:
             if self._is_tolerated(arrived, move):
                 self._tolerated_until = 0
             else:
-                self.regression = Episode(left, move, [rise])
+                self.regression = OpenRegression(left, move, [step])
 
     def _is_tolerated(self, score: float, move: Move) -> bool:
-        slack = max(self._threshold, move.past.reach(move.sign))
+        slack = max(self._threshold, move.summary.reach(move.sign))
         within = move.sign * (score - self._tolerated) <= slack
         return within and self._seen < self._tolerated_until
 
-    def _recovery_evidence(self, episode: Episode, until: int) -> Floats:
-        """For each run since it opened, the log of how much likelier it is at the old level."""
-        move, threshold = episode.move, self._threshold
-        start, opened = episode.rises[0].start, move.end + episode.left.offset
-        shifts = move.sign * (self._scores[start:until] - episode.rises[0].origin)
-        proof = shifts[: opened - start]
-        deviation = max(move.past.noise.deviation, Noise.of(proof, 0).deviation)
-        size = max(median(proof.tolist()), threshold, 1e-12)
+    def _recovery_evidence(self, regression: OpenRegression, until: int) -> Floats:
+        """Return, for each run since it opened, the log likelihood ratio for the old level."""
+        move, threshold = regression.move, self._threshold
+        start, opened = regression.steps[0].start, move.end + regression.left.offset
+        shifts = move.sign * (self._scores[start:until] - regression.steps[0].origin)
+        first_shifts = shifts[: opened - start]
+        deviation = max(move.summary.noise.deviation, Noise.of(first_shifts, 0).deviation)
+        size = max(median(first_shifts.tolist()), threshold, 1e-12)
         boundary = np.full(len(shifts), min(size / 2, max(threshold, 1.5 * deviation)))
         boundary[_ESTABLISHED_RUNS:] = max(
             boundary[0], min(0.75 * threshold, threshold - deviation)
@@ -185,32 +187,32 @@ class Tracker:
         evidence[: opened - start] = -math.inf
         return evidence.clip(-_RECOVERY_EVIDENCE, most)
 
-    def _recovery(self, episode: Episode, until: int) -> tuple[int, int] | None:
-        """The index at which the series was back, and one past the run that proved it."""
-        totals = self._recovery_evidence(episode, until).cumsum()
+    def _recovery(self, regression: OpenRegression, until: int) -> tuple[int, int] | None:
+        """Return the index at which the series recovered, and one past the run that shows it."""
+        totals = self._recovery_evidence(regression, until).cumsum()
         proved = np.flatnonzero(totals - np.minimum.accumulate(totals) >= _RECOVERY_EVIDENCE - 1e-6)
-        start = episode.rises[0].start
+        start = regression.steps[0].start
         end = start + int(proved[0]) + 1 if proved.size else until
         for runs in _REVIEWED_AFTER:
-            if self._seen < start + runs <= end and self._was_mistaken(episode, start + runs):
+            if self._seen < start + runs <= end and self._was_false_alarm(regression, start + runs):
                 return start, start + runs
         return (start + int(totals[: proved[0]].argmin()) + 1, end) if proved.size else None
 
-    def _was_mistaken(self, episode: Episode, end: int) -> bool:
-        """Whether later runs show that a short baseline was a lucky spell of the same noise."""
-        past, rise = episode.move.past, episode.rises[0]
-        if past.noise.runs >= _YOUNG_RUNS or episode.move.kind != "step":
+    def _was_false_alarm(self, regression: OpenRegression, end: int) -> bool:
+        """True if later runs show that a short baseline was a lucky spell of the same noise."""
+        summary, step = regression.move.summary, regression.steps[0]
+        if summary.noise.runs >= _YOUNG_RUNS or regression.move.kind != "step":
             return False
-        later = self._scores[rise.start : end]
+        later = self._scores[step.start : end]
         deviation = _DEVIATIONS_PER_STEP * median(np.abs(np.diff(later)).tolist())
-        deviation = min(deviation, _MOST_UNDERESTIMATED * past.noise.deviation)
-        error = deviation * math.sqrt(1 / past.runs + 1 / len(later))
-        return episode.move.sign * (typical(later) - rise.origin) < _REVIEW_ERRORS * error
+        deviation = min(deviation, _MOST_UNDERESTIMATED * summary.noise.deviation)
+        error = deviation * math.sqrt(1 / summary.runs + 1 / len(later))
+        return regression.move.sign * (typical(later) - step.origin) < _REVIEW_ERRORS * error
 
-    def _recover(self, episode: Episode, back: int, seen: int) -> None:
-        left, kept = episode.left, episode.move.start
-        if back == episode.rises[0].start or self._was_noise(episode, back):
-            back = episode.rises[0].start
+    def _recover(self, regression: OpenRegression, back: int, seen: int) -> None:
+        left, kept = regression.left, regression.move.start
+        if back == regression.steps[0].start or self._was_noise(regression, back):
+            back = regression.steps[0].start
             self.changes = [start for start in self.changes if start < back]
         else:
             self.changes.append(back)
@@ -218,14 +220,14 @@ class Tracker:
         self._level = replace(left, scores=scores, offset=back - kept, first_runs=kept)
         self.regression, self._seen = None, max(seen, self._seen)
 
-    def _was_noise(self, episode: Episode, back: int) -> bool:
-        """Whether a spell that has ended shows how the series varies, or was a fault now fixed."""
-        move, rise = episode.move, episode.rises[0]
-        if move.kind == "break" or back - rise.start > _LONGEST_SPELL:
-            return back - rise.start < WORSE.runs
-        shifts = move.sign * (self._scores[:back] - rise.origin)
-        earlier = shifts[max(rise.start - _REMEMBERED_RUNS // 2, 0) : rise.start]
-        height, noise = median(shifts[rise.start :].tolist()), move.past.noise
+    def _was_noise(self, regression: OpenRegression, back: int) -> bool:
+        """True if a spell that has ended was the series' own noise, and not a fault now fixed."""
+        move, step = regression.move, regression.steps[0]
+        if move.kind == "break" or back - step.start > _LONGEST_SPELL:
+            return back - step.start < WORSE.runs
+        shifts = move.sign * (self._scores[:back] - step.origin)
+        earlier = shifts[max(step.start - _REMEMBERED_RUNS // 2, 0) : step.start]
+        height, noise = median(shifts[step.start :].tolist()), move.summary.noise
         visits = int((earlier >= height / 2).sum())
         # A short baseline may have missed some of the noise, but not by this much.
         is_unseen_noise = noise.runs < _YOUNG_RUNS and height < _FAULT_DEVIATIONS * noise.deviation

@@ -1,4 +1,4 @@
-"""The results folder of airspeed velocity, or one file in it, in format 1 or 2."""
+"""Reads the results folder of airspeed velocity, or one file in it, in format 1 or 2."""
 
 import ast
 import itertools
@@ -61,7 +61,7 @@ class _Description(BaseModel):
 
 
 def metric_and_unit(name: str, unit: str) -> tuple[str, str]:
-    """What a benchmark of this name gives. Only a ``track_`` has a unit of its own."""
+    """Return the metric and unit that a benchmark's name implies. ``track_`` has its own unit."""
     if kind := _KIND.match(name.rpartition(".")[2]):
         return _METRICS[kind[1].lower()]
     plain, factor = base_unit(unit)
@@ -69,12 +69,12 @@ def metric_and_unit(name: str, unit: str) -> tuple[str, str]:
 
 
 def parameter_axes(names: list[str], spellings: list[list[str]]) -> dict[str, list[Any]]:
-    """asv keeps the ``repr`` of each value. Numbers and text become themselves again."""
+    """Return each parameter's values, parsing numbers and text from the ``repr`` asv keeps."""
     if not len(set(names)) == len(names) == len(spellings):
         names = [f"param{number}" for number in range(1, len(spellings) + 1)]
     axes: dict[str, list[Any]] = {}
     for name, axis in zip(names, spellings, strict=True):
-        values = [_literal(each) for each in axis]
+        values = [_literal(spelling) for spelling in axis]
         are_distinct = len(set(map(str, values))) == len(set(values)) == len(values)
         axes[name] = values if are_distinct else axis
     return axes
@@ -106,7 +106,9 @@ def _result_files(folder: Path) -> list[Path]:
     machines = [
         file for inside in _MACHINE_FOLDERS for file in folder.glob(f"{inside}machine.json")
     ]
-    return sorted({file for each in machines for file in each.parent.glob("*.json")} - {*machines})
+    return sorted(
+        {file for machine in machines for file in machine.parent.glob("*.json")} - {*machines}
+    )
 
 
 def _descriptions(folder: Path) -> dict[str, _Description]:
@@ -119,7 +121,7 @@ def _descriptions(folder: Path) -> dict[str, _Description]:
 
 
 def _read_run(content: object, path: Path, described: dict[str, _Description]) -> Results:
-    """It is dated by its commit, as in asv's own charts: asv measures old commits at any time."""
+    """Read one result file. It is dated by its commit, since asv may measure old commits."""
     file = parse(_File, content, path, NAME)
     machine = str(file.params.get("machine") or path.absolute().parent.name)
     results = Results(NAME, file.date, file.commit_hash, testbed=machine, commit_time=file.date)
@@ -150,7 +152,7 @@ def _add(results: Results, name: str, result: _Result, about: _Description, env:
         return
     axes = parameter_axes(about.param_names, result.params or [])
     shared: Parameters = {"asv_env": env}
-    # Other code was measured under this name then. asv hides such results; here they stand apart.
+    # The benchmark's code has changed since. asv hides such results; we keep a separate series.
     if about.version and result.version not in (None, about.version, *about.version_alts):
         shared["asv_version"] = str(result.version)[:8]
     metric, unit = metric_and_unit(name, about.unit)
@@ -166,4 +168,4 @@ def _recognises(file: ResultFile) -> object:
     return _result_files(file.path) if file.path.is_dir() else file.has("commit_hash", "results")
 
 
-IMPORTER = Importer(f"{NAME}'s results folder", _recognises, _read)
+ASV = Importer(f"{NAME}'s results folder", _recognises, _read)

@@ -1,10 +1,9 @@
-"""Tells a result file's format from its content, and reads it."""
+"""Detects a result file's format from its content, and reads it."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,10 +15,16 @@ from nightbench.errors import InputError
 from nightbench.formats.json_files import parse_json, read_json_records
 from nightbench.formats.tables import read_table
 from nightbench.formats.text import first_bytes, open_text, read_text
-from nightbench.history.exchange import Archive, read_archive
-from nightbench.history.importers import flat_json, plain_tables
+from nightbench.history.importers import (
+    compiled_tools,
+    general_tools,
+    load_testers,
+    plain_files,
+    python_tools,
+)
+from nightbench.history.importers.asv import ASV
 from nightbench.history.importers.results import Results
-from nightbench.history.importers.sources import Importer, ResultFile, refusal
+from nightbench.history.importers.sources import Importer, ResultFile, format_error
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.steps import Outcome
 from nightbench.workloads.registry import known_workloads
@@ -27,18 +32,18 @@ from nightbench.workloads.registry import known_workloads
 TimeColumn = Literal["required", "optional", "ignored"]
 
 _TOOLS = (
-    "pytest_benchmark",
-    "google_benchmark",
-    "pyperf",
-    "hyperfine",
-    "asv",
-    "github_action",
-    "go",
-    "rust",
-    "jmh",
-    "vllm",
-    "guidellm",
-    "locust",
+    python_tools.PYTEST_BENCHMARK,
+    compiled_tools.GOOGLE_BENCHMARK,
+    python_tools.PYPERF,
+    general_tools.HYPERFINE,
+    ASV,
+    general_tools.GITHUB_ACTION,
+    compiled_tools.GO,
+    compiled_tools.CARGO,
+    compiled_tools.JMH,
+    load_testers.VLLM,
+    load_testers.GUIDELLM,
+    load_testers.LOCUST,
 )
 _SNIFF_BYTES = 1024
 _TABLE_MAGIC = (b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -49,9 +54,9 @@ _HEADER = re.compile(r"[\w \"/%.]+([,;\t][\w \"/%.]*)+\n")
 
 
 def read_results(path: Path, *, changed_after_ns: int = 0) -> Outcome:
-    """The measurements and failures of a file that holds one run."""
+    """Return the measurements and failures of a file that holds one run."""
     runs = read_file(path, "ignored", changed_after_ns=changed_after_ns)
-    if isinstance(runs, Archive):
+    if runs is None:
         raise InputError("this is an export of a history", path=path, remedy="Give one run's file.")
     whole = Results("all")
     for results in runs:
@@ -65,7 +70,8 @@ def read_file(
     time_column: TimeColumn,
     on_progress: OnProgress = ignore_progress,
     changed_after_ns: int = 0,
-) -> Sequence[Results] | Archive:
+) -> Sequence[Results] | None:
+    """Return the runs in a file or folder, or None if it is an export of a history."""
     file = ResultFile(
         path,
         needs_time=time_column == "required",
@@ -101,9 +107,8 @@ def read_file(
 
 
 def _importers() -> Iterator[Importer]:
-    """Each is loaded only when those before it have declined."""
-    for tool in _TOOLS:
-        yield import_module(f"{__package__}.{tool}").IMPORTER
+    """Yield the importers in order. A workload's are imported only if no earlier one matches."""
+    yield from _TOOLS
     for workload in known_workloads().values():
         yield from resolve_name(workload.importers) if workload.importers else ()
 
@@ -114,7 +119,7 @@ def _read_known(file: ResultFile) -> list[Results]:
             try:
                 return list(importer.read(file)) or [Results(importer.name)]
             except ValidationError as error:
-                raise refusal(error, file.path, importer.name) from None
+                raise format_error(error, file.path, importer.name) from None
     return []
 
 
@@ -122,13 +127,13 @@ def _refuse(path: Path, what: str) -> NoReturn:
     raise InputError(
         f"{what} is of no known format",
         path=path,
-        remedy=f"These are read: {', '.join(each.name for each in _importers())}, an export of a "
+        remedy=f"These are read: {', '.join(tool.name for tool in _importers())}, an export of a "
         "history, a flat JSON object, and a table with the columns name, value and time.",
     )
 
 
 def _read_binary(file: ResultFile) -> list[Results]:
-    """It may also be a log with a progress bar's control characters."""
+    """Read a file with control characters, which may also be a log with a progress bar."""
     for offered in (replace(file, is_text=True), replace(file, is_binary=True)):
         with suppress(InputError):
             if runs := _read_known(offered):
@@ -137,7 +142,7 @@ def _read_binary(file: ResultFile) -> list[Results]:
 
 
 def _read_json(file: ResultFile, *, is_array: bool) -> list[Results]:
-    """Nothing for records that are the rows of a table, or the lines of a log."""
+    """Return the runs in a JSON file, or none if its records are table rows or log lines."""
     contents = (content for _, content in read_json_records(file.path))
     try:
         first = next(contents)
@@ -152,34 +157,34 @@ def _read_json(file: ResultFile, *, is_array: bool) -> list[Results]:
             is_alone = not is_array and next(contents, None) is None
             return _read_flat(replace(file, document=first)) if is_alone else []
         runs += read
-    return _as_one_run(runs) if is_array and not any(each.time for each in runs) else runs
+    return _as_one_run(runs) if is_array and not any(run.time for run in runs) else runs
 
 
 def _read_flat(file: ResultFile) -> list[Results]:
-    if "nightbench_record" in file.document or not flat_json.recognises(file):
+    if "nightbench_record" in file.document or not plain_files.is_flat_json(file):
         return []
     try:
-        return [flat_json.read(file)]
+        return [plain_files.read_flat_json(file)]
     except ValidationError as error:
-        raise refusal(error, file.path, "JSON") from None
+        raise format_error(error, file.path, "JSON") from None
 
 
 def _as_one_run(parts: list[Results]) -> list[Results]:
-    """The items of an array are the benchmarks of a run."""
+    """Join the items of a JSON array, which are the benchmarks of one run."""
     whole = replace(parts[0], measurements=[], failures=[])
     for part in parts:
         whole.failures += part.failures
         if part.measurements:
             name = whole.distinct(part.measurements[0].benchmark, part.measurements[0].parameters)
             whole.measurements += [
-                each.model_copy(update={"benchmark": name}) for each in part.measurements
+                item.model_copy(update={"benchmark": name}) for item in part.measurements
             ]
     return [whole]
 
 
 def _read_text(
     file: ResultFile, time_column: TimeColumn, on_progress: OnProgress
-) -> Sequence[Results] | Archive:
+) -> Sequence[Results] | None:
     path = file.path
     try:
         columns = _columns(path)
@@ -188,12 +193,12 @@ def _read_text(
             return runs
         raise
     if "nightbench_record" in columns:
-        return read_archive(path, on_progress)
+        return None
     if not {"name", "value"} <= columns and (runs := _read_known(file)):
         return runs
     timed = time_column == "required" or (time_column == "optional" and "time" in columns)
     try:
-        return plain_tables.read_plain_table(path, timed=timed, on_progress=on_progress)
+        return plain_files.read_plain_table(path, timed=timed, on_progress=on_progress)
     except InputError:
         if columns & {"name", "value"}:
             raise
@@ -201,7 +206,7 @@ def _read_text(
 
 
 def _columns(path: Path) -> set[str]:
-    """Those of a plain table or an export that the file has."""
-    columns = {**plain_tables.PLAIN_COLUMNS, "nightbench_record": []}
+    """Return which of the columns of a plain table or an export the file has."""
+    columns = {**plain_files.PLAIN_COLUMNS, "nightbench_record": []}
     first = next(read_table(path, columns, required=[]), None)
     return set(first.cells) if first else set()

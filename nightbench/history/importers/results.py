@@ -1,4 +1,4 @@
-"""What every reader of a result file gives."""
+"""Defines an importer, the result file that it is given, and the results that it returns."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ Amount = Annotated[float, Field(ge=0, le=LARGEST)]
 
 @dataclass
 class Results:
-    """One run of a file. Whatever the file does not say is None."""
+    """The results of one run in a file. A field that the file does not state is None."""
 
     format: str
     time: datetime | None = None
@@ -31,7 +31,7 @@ class Results:
     failures: list[Failure] = field(default_factory=list)
     commit_time: datetime | None = None
     setting: Parameters = field(default_factory=dict)
-    """What sets the whole run apart from others of the format, which its failures leave alone."""
+    """The parameters of the whole run. Its failures do not count against other settings."""
     written: datetime | None = None
     """The last change of the files that were read, if they lie in a folder."""
     _named: Counter[str] = field(default_factory=Counter, init=False, repr=False)
@@ -46,7 +46,7 @@ class Results:
         lower_is_better: bool | None = None,
         parameters: Parameters | None = None,
     ) -> None:
-        """Without a direction, a well-known name or unit gives one."""
+        """Add a measurement. Without ``lower_is_better``, a well-known name or unit decides."""
         stated = {} if lower_is_better is None else {"lower_is_better": lower_is_better}
         self.measurements.append(
             Measurement(
@@ -60,7 +60,7 @@ class Results:
         )
 
     def add_value(self, benchmark: str, metric: str, value: float, unit: str, **rest: Any) -> None:
-        """One value, in the plain unit: 3 ms/op becomes 0.003 s. NaN is a failure."""
+        """Add one value in its base unit: 3 ms/op becomes 0.003 s. NaN is added as a failure."""
         if not abs(value) < LARGEST:
             self.fail(benchmark, f"{metric} is {value!s:.20}, which is no measurement")
             return
@@ -72,31 +72,31 @@ class Results:
         self.failures.append(Failure(benchmark=benchmark, message=message))
 
     def distinct(self, benchmark: str, parameters: Parameters | None = None) -> str:
-        """A name for a further result, where a namesake is other work and not a repetition."""
+        """Number a repeated name (``name #2``), for formats in which a repeat is different work."""
         key = repr((benchmark, sorted((parameters or {}).items())))
         self._named[key] += 1
         return benchmark if self._named[key] == 1 else f"{benchmark} #{self._named[key]}"
 
     def pooled_measurements(self) -> list[Measurement]:
-        """One for each series, with all the samples that the file gives for it."""
+        """Return one measurement for each series, with all the samples that the file has for it."""
         pools: dict[tuple[object, ...], list[Measurement]] = {}
-        for each in self.measurements:
-            key = (each.benchmark, each.metric, each.unit, each.lower_is_better)
-            pools.setdefault((*key, *sorted(each.parameters.items())), []).append(each)
+        for item in self.measurements:
+            key = (item.benchmark, item.metric, item.unit, item.lower_is_better)
+            pools.setdefault((*key, *sorted(item.parameters.items())), []).append(item)
         return [pool[0] if len(pool) == 1 else _pooled(pool) for pool in pools.values()]
 
 
 def _pooled(pool: list[Measurement]) -> Measurement:
-    return pool[0].model_copy(update={"samples": [one for each in pool for one in each.samples]})
+    return pool[0].model_copy(update={"samples": [x for item in pool for x in item.samples]})
 
 
 def hardware_name(cores: object, *description: object) -> str | None:
-    """A testbed for the hardware that a file describes, never its host name."""
+    """Return a testbed name made from the hardware that a file describes, not its host name."""
     return f"imported-{cores}c-{hash_value(description)[:6]}" if isinstance(cores, int) else None
 
 
 def metric_of(unit: str) -> str:
-    """For a format that gives a number and a unit, and no name for what was measured."""
+    """Choose a metric's name from its unit, for formats that do not name the metric."""
     amount, _, per = base_unit(unit)[0].partition("/")
     if amount == "s" and per in ("", "op", "iter"):
         return "wall_time"

@@ -24,23 +24,26 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 @dataclass(frozen=True)
 class ResultFile:
-    """A file or folder whose format is to be told."""
+    """A file or folder that is offered to each importer in turn."""
 
     path: Path
     document: dict[str, Any] = field(default_factory=dict)
     """Its JSON object, if it holds one. Of several, each is offered in turn."""
     is_binary: bool = False
     is_text: bool = False
-    """Text that is offered as a whole."""
+    """True if the file is offered as text."""
     needs_time: bool = True
     """False if the run is dated in another way."""
     latest_only: bool = False
     """Whether only the run that was written last is wanted."""
     changed_after_ns: int = 0
-    """The files of a folder that have not changed since then are left from an earlier run."""
+    """Files in a folder that have not changed since this time belong to an earlier run."""
 
     def has(self, *keys: str) -> bool:
         return all(key in self.document for key in keys)
+
+    def parse(self, model: type[Model], format_name: str) -> Model:
+        return parse(model, self.document, self.path, format_name)
 
     def has_columns(self, *names: str) -> bool:
         try:
@@ -51,11 +54,11 @@ class ResultFile:
 
     @cached_property
     def text(self) -> str:
-        """Without a terminal's colours."""
+        """The file's text, without terminal colour codes."""
         return _TERMINAL_CODES.sub("", read_text(self.path)) if self.is_text else ""
 
     def time(self, text: str, place: str) -> datetime | None:
-        """A date that the file states is never guessed at, and never silently replaced."""
+        """Parse a date that the file states. One that is invalid or ambiguous is an error."""
         readings = time_readings(text)
         if len(times := set(readings.values())) == 1:
             return times.pop()
@@ -73,20 +76,20 @@ class ResultFile:
 @dataclass(frozen=True)
 class Importer:
     name: str
-    """As the list of known formats shows it."""
+    """The format's name in the list of known formats."""
     recognises: Callable[[ResultFile], object]
     read: Callable[[ResultFile], Sequence[Results]]
-    """Gives the file's runs, or raises ``InputError``."""
+    """Returns the file's runs, or raises ``InputError``."""
 
 
 def parse(model: type[Model], content: object, path: Path, format_name: str) -> Model:
     try:
         return model.model_validate(content)
     except ValidationError as error:
-        raise refusal(error, path, format_name) from None
+        raise format_error(error, path, format_name) from None
 
 
-def refusal(error: ValidationError, path: Path, format_name: str) -> InputError:
+def format_error(error: ValidationError, path: Path, format_name: str) -> InputError:
     first = error.errors()[0]
     place, found = ".".join(map(str, first["loc"])), first["input"]
     if isinstance(found, float) and not math.isfinite(found):

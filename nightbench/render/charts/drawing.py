@@ -1,181 +1,235 @@
-"""Draws a workload's chart with matplotlib, for the files that commands write."""
+"""Turns a chart into lines, markers, bars and text at pixel positions, for any image format.
 
-import io
+Every trace has a marker or a hatch of its own as well as a colour.
+"""
+
 import math
-import warnings
-from typing import Any, Literal
-
-import matplotlib
-from matplotlib import ticker
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from nightbench.figures import Chart
+from nightbench.formats.units import short_number
 from nightbench.render.charts.layout import (
     CHARACTERS_ACROSS,
-    MOST_LEGEND_ENTRIES,
-    MOST_TICKS,
     Layout,
-    Marks,
-    fit,
-    name_of,
+    VisibleTrace,
+    tick_label,
+    value_axis,
+    wrap,
+    x_axis,
+    x_ticks,
 )
-from nightbench.render.charts.marks import INK, draw_bars, draw_line, write_values
 
-_WIDTH_INCHES = 5.4
-_HEIGHT_INCHES = 3.4
-_LINE_INCHES = 0.22
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # A label with dollar signs is text, not mathematics.
-    "text.usetex": False,
-    "figure.constrained_layout.h_pad": 0.08,
-    "figure.constrained_layout.w_pad": 0.08,
-    "font.size": 10.5,
-    "text.color": INK,
-    "axes.labelcolor": INK,
-    "axes.edgecolor": "#9aa5b1",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#e4e7eb",
-    "hatch.linewidth": 0.7,
-    "xtick.color": "#9aa5b1",
-    "ytick.color": "#9aa5b1",
-    "xtick.labelcolor": INK,
-    "ytick.labelcolor": INK,
-    "svg.hashsalt": "nightbench",  # The same chart gives the same bytes.
-}
+Point = tuple[float, float]
+
+WIDTH = 464
+_PLOT_HEIGHT = 180
+_MARGIN = 12
+_LINE_HEIGHT = 15
+_CHARACTER_WIDTH = 7.3
+_MOST_MARKERS = 30
+_MOST_LEGEND_ENTRIES = 24
 
 
-def draw_chart(chart: Chart, image_format: Literal["png", "svg"] = "png") -> bytes:
-    """Points that an axis cannot show, such as NaN, are left out, and a note counts them."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # A letter that the font lacks is drawn as a box, which says as much as the warning.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        image = io.BytesIO()
-        undated = {"Date": None} if image_format == "svg" else None
-        build_figure(chart).savefig(image, format=image_format, dpi=120, metadata=undated)
-    return image.getvalue()
+class Text(NamedTuple):
+    """One line of text. ``y`` is its baseline."""
+
+    text: str
+    x: float
+    y: float
+    anchor: str
+    style: str
 
 
-def build_figure(chart: Chart) -> Figure:
-    figure = Figure(figsize=(_WIDTH_INCHES, _HEIGHT_INCHES), layout="constrained")
-    axes = figure.subplots()
-    title = fit(chart.title, CHARACTERS_ACROSS - 8, lines=2)
-    figure.suptitle(title, x=0.012, ha="left", fontsize=11.5, fontweight="bold")
-    layout = Layout(chart)
-    if not layout.traces:
-        axes.set_axis_off()
-        axes.text(0.5, 0.5, "No values to show", ha="center")
-        return figure
-    handles = _draw_traces(axes, layout)
-    _set_value_axis(axes, layout.traces, chart.y_label, layout.log_y, layout.sideways)
-    if layout.sideways:
-        _list_categories(figure, axes, layout, chart.x_label)
-    else:
-        _set_x_axis(axes, layout, chart.x_label)
-    if len(layout.labels) > 1:
-        _add_legend(figure, handles)
-    if layout.note:
-        axes.set_title(layout.note, loc="right", fontsize=9)
-    return figure
+class Lines(NamedTuple):
+    """Polylines in one style. The style ``range`` is filled."""
+
+    style: str
+    lines: list[list[Point]]
+    key: int | None = None
+    """The trace's position in the legend, which chooses its colour, marker and hatch."""
 
 
-def _draw_traces(axes: Axes, layout: Layout) -> dict[str, list[Artist]]:
-    handles: dict[str, list[Artist]] = {}
-    for marks in layout.traces:
-        places, sideways = layout.places(marks), layout.sideways
-        if marks.trace.style == "bars":
-            handle = draw_bars(axes, marks, places, layout.bar_width * 0.92, sideways=sideways)
-            if layout.writes_values:
-                write_values(axes, marks, places, sideways=sideways)
+class Markers(NamedTuple):
+    points: list[Point]
+    key: int
+
+
+class Bar(NamedTuple):
+    left: float
+    top: float
+    width: float
+    height: float
+    key: int
+
+
+Shape = Text | Lines | Markers | Bar
+
+
+class Drawing:
+    """The shapes of a chart, added from the top down, and the height that they take."""
+
+    def __init__(self, chart: Chart) -> None:
+        self.shapes: list[Shape] = []
+        self.height: float = _MARGIN
+        layout = Layout(chart)
+        self._write(wrap(chart.title, CHARACTERS_ACROSS, lines=2), style="title")
+        if layout.traces:
+            self._add_plot(chart, layout)
+            if len(layout.labels) > 1:
+                self._add_legend(layout)
+            self._write(layout.note, style="small")
         else:
-            handle = draw_line(axes, marks, places)
-        handles.setdefault(marks.trace.label, []).append(handle)
-    return handles
+            self._write("No values to show")
+        self.height = round(self.height + _MARGIN)
+
+    def _write(self, text: str, x: float = _MARGIN, anchor: str = "start", style: str = "") -> None:
+        if text:
+            height = _height(text) + 4
+            self.shapes += _text(text, x, self.height + height / 2, anchor, style)
+            self.height += height
+
+    def _add_plot(self, chart: Chart, layout: Layout) -> None:
+        upper = _axis_title(chart.y_label, layout.log_y)
+        lower = _axis_title(chart.x_label, layout.log_x)
+        if layout.horizontal:
+            upper, lower = lower, upper
+        self._write(upper)
+        plot = _PlotArea(layout, top=self.height + 8)
+        self.shapes += plot.shapes()
+        self.height = plot.bottom + 6 + plot.tick_label_height
+        self._write(lower, (plot.left + plot.right) / 2, "middle")
+
+    def _add_legend(self, layout: Layout) -> None:
+        labels = list(dict.fromkeys(trace.label for trace in layout.traces))
+        x, y = float(_MARGIN), self.height + _LINE_HEIGHT
+        for label in labels[:_MOST_LEGEND_ENTRIES]:
+            name = wrap(label, CHARACTERS_ACROSS, lines=1)
+            if x > _MARGIN and x + 26 + _width(name) > WIDTH - _MARGIN:
+                x, y = _MARGIN, y + _LINE_HEIGHT + 3
+            for trace in layout.traces:
+                if trace.label == label:
+                    self.shapes += _legend_symbol(trace, x, y)
+            self.shapes += _text(name, x + 26, y, "start")
+            x += 40 + _width(name)
+        self.height = y + _LINE_HEIGHT / 2
+        if len(labels) > _MOST_LEGEND_ENTRIES:
+            self._write(f"The first {_MOST_LEGEND_ENTRIES} of {len(labels)}", style="small")
 
 
-def _set_value_axis(
-    axes: Axes, traces: list[Marks], label: str, logarithmic: bool, sideways: bool
-) -> None:
-    axis = axes.xaxis if sideways else axes.yaxis
-    set_limits = axes.set_xlim if sideways else axes.set_ylim
-    lowest = min(min(marks.low) for marks in traces)
-    highest = max(max(marks.high) for marks in traces)
-    has_bars = any(marks.trace.style == "bars" for marks in traces)
-    (axes.set_xmargin if sideways else axes.set_ymargin)(0.16 if has_bars else 0.07)
-    if logarithmic:
-        (axes.set_xscale if sideways else axes.set_yscale)("log")
-        if has_bars:  # Else the shortest bar would have next to no length.
-            set_limits(10 ** math.floor(math.log10(lowest / 2)), None)
-    elif 0 <= lowest < highest * 0.6:
-        set_limits(0, None)
-    _set_ticks(axis, logarithmic, lowest, highest, most=5 if sideways else 6)
-    axis.set_label_text(_axis_label(label, logarithmic, 36 if sideways else 30))
-    axis.grid(True)
+class _PlotArea:
+    """The rectangle between the axes, with its ticks and its traces."""
+
+    def __init__(self, layout: Layout, top: float) -> None:
+        self._layout, self._value_axis, self._x_axis = layout, value_axis(layout), x_axis(layout)
+        ticks = self._value_axis.ticks(4 if layout.horizontal else 5)
+        self._value_ticks = [(tick, tick_label(tick)) for tick in ticks]
+        self._x_ticks = x_ticks(layout, self._x_axis)
+        beside, below, height = self._value_ticks, self._x_ticks, float(_PLOT_HEIGHT)
+        if layout.horizontal:
+            beside, below = below, beside
+            row = max(16 * layout.bars_per_group, *(_height(name) for _, name in beside)) + 8
+            height = max(row * len(beside), _PLOT_HEIGHT / 2)
+        self.left = _MARGIN + 6 + max((_width(name) for _, name in beside), default=0)
+        self.right, self.top, self.bottom = WIDTH - 2 * _MARGIN, top, top + height
+        self.tick_label_height = max((_height(name) for _, name in below), default=0)
+
+    def shapes(self) -> Iterator[Shape]:
+        yield from self._axes()
+        for trace in self._layout.traces:
+            yield from self._bars(trace) if trace.style == "bars" else self._line(trace)
+
+    def _locate(self, position: float, value: float) -> Point:
+        along, up = self._x_axis.share(position), self._value_axis.share(value)
+        x, y = (up, along) if self._layout.horizontal else (along, 1 - up)
+        return self.left + x * (self.right - self.left), self.top + y * (self.bottom - self.top)
+
+    def _axes(self) -> Iterator[Shape]:
+        left, right, top, bottom = self.left, self.right, self.top, self.bottom
+        for value, name in self._value_ticks:
+            x, y = self._locate(1, value)
+            if self._layout.horizontal:
+                yield Lines("grid", [[(x, top), (x, bottom)]])
+                yield from _text(name, x, bottom + 12)
+            else:
+                yield Lines("grid", [[(left, y), (right, y)]])
+                yield from _text(name, left - 6, y, "end")
+        for position, name in self._x_ticks:
+            x, y = self._locate(position, 1)
+            if self._layout.horizontal:
+                yield from _text(name, left - 6, y, "end")
+            else:
+                yield Lines("edge", [[(x, bottom), (x, bottom + 3)]])
+                yield from _text(name, x, bottom + 5 + _height(name) / 2)
+        yield Lines("edge", [[(left, top), (left, bottom), (right, bottom)]])
+
+    def _line(self, trace: VisibleTrace) -> Iterator[Shape]:
+        positions, style = self._layout.positions(trace), trace.style
+        points, lows, highs = (
+            list(map(self._locate, positions, y)) for y in (trace.y, trace.low, trace.high)
+        )
+        is_curve = style == "dashed" or (style == "line" and len(points) > _MOST_MARKERS)
+        if trace.low != trace.high and is_curve:
+            yield Lines("range", [[*lows, *reversed(highs)]], trace.key)
+        elif trace.low != trace.high:
+            for low, high in zip(lows, highs, strict=True):
+                yield Lines("error", _error_bar(low, high), trace.key)
+        if style != "points":
+            yield Lines(style, [points], trace.key)
+        if style != "dashed":
+            yield Markers(points[:: math.ceil(len(points) / 10) if is_curve else 1], trace.key)
+
+    def _bars(self, trace: VisibleTrace) -> Iterator[Shape]:
+        layout, locate = self._layout, self._locate
+        half = layout.bar_width * 0.46
+        for position, value, low, high in zip(
+            layout.positions(trace), trace.y, trace.low, trace.high, strict=True
+        ):
+            corners = locate(position - half, 0), locate(position + half, value)
+            (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
+            yield Bar(left, top, right - left, bottom - top, trace.key)
+            if low < high:
+                yield Lines("whisker", _error_bar(locate(position, low), locate(position, high)))
+            if layout.labels_bars:
+                side = 1 if value >= 0 else -1
+                x, y = locate(position, high if value >= 0 else low)
+                if layout.horizontal:
+                    anchor = "start" if value >= 0 else "end"
+                    yield from _text(short_number(value), x + 5 * side, y, anchor, "small")
+                else:
+                    yield from _text(short_number(value), x, y - 9 * side, style="small")
 
 
-def _set_x_axis(axes: Axes, layout: Layout, label: str) -> None:
-    logarithmic, categories = layout.log_x, layout.categories
-    axes.set_xlabel(_axis_label(label, logarithmic, CHARACTERS_ACROSS))
-    if categories:
-        shown = range(0, len(categories), math.ceil(len(categories) / MOST_TICKS))
-        width = CHARACTERS_ACROSS // len(shown)
-        axes.set_xticks(shown, [fit(name_of(categories[each]), width, lines=3) for each in shown])
-        slack = max(0.6, (4 - len(categories)) / 2)  # A lone bar should not fill the chart.
-        axes.set_xlim(-slack, len(categories) - 1 + slack)
-        return
-    if logarithmic:
-        axes.set_xscale("log")
-    places = [x for marks in layout.traces for x in marks.x]
-    _set_ticks(axes.xaxis, logarithmic, min(places), max(places), most=7)
-    if ticks := layout.measured_ticks():
-        axes.set_xticks(ticks)
+def _legend_symbol(trace: VisibleTrace, x: float, y: float) -> Iterator[Shape]:
+    if trace.style == "bars":
+        yield Bar(x + 2, y - 5, 16, 10, trace.key)
+    if trace.style in ("line", "dashed"):
+        yield Lines(trace.style, [[(x, y), (x + 20, y)]], trace.key)
+    if trace.style in ("line", "points"):
+        yield Markers([(x + 10, y)], trace.key)
 
 
-def _list_categories(figure: Figure, axes: Axes, layout: Layout, label: str) -> None:
-    names = [fit(name_of(category), 22, lines=2) for category in layout.categories]
-    axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.set_ylabel(fit(label, 30, lines=2))
-    lines = max(layout.abreast + 0.4, *(name.count("\n") + 1.2 for name in names))
-    figure.set_figheight(max(2.8, 1.2 + len(names) * lines * _LINE_INCHES))
+def _error_bar(low: Point, high: Point) -> list[list[Point]]:
+    across, up = (3, 0) if low[0] == high[0] else (0, 3)
+    caps = ([(x - across, y - up), (x + across, y + up)] for x, y in (low, high))
+    return [[low, high], *caps]
 
 
-def _set_ticks(axis: Axis, logarithmic: bool, lowest: float, highest: float, most: int) -> None:
-    if logarithmic and highest / lowest > 5:
-        steps = [1.0, 2.0, 5.0] if highest / lowest < 100 else [1.0]
-        axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=most + 2))
-    else:
-        axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10]))
-    axis.set_minor_locator(ticker.NullLocator())
-    axis.set_major_formatter(lambda value, _: name_of(value))
+def _text(text: str, x: float, y: float, anchor: str = "middle", style: str = "") -> list[Text]:
+    """Return the lines of a text, centred vertically on ``y``."""
+    lines = text.split("\n")
+    top = y + 4 - _LINE_HEIGHT * (len(lines) - 1) / 2
+    return [Text(line, x, top + _LINE_HEIGHT * n, anchor, style) for n, line in enumerate(lines)]
 
 
-def _add_legend(figure: Figure, handles: dict[str, list[Artist]]) -> None:
-    shown = list(handles)[:MOST_LEGEND_ENTRIES]
-    labels = [fit(label, CHARACTERS_ACROSS, lines=1) for label in shown]
-    columns = max(1, min(len(labels), (CHARACTERS_ACROSS + 15) // (max(map(len, labels)) + 8)))
-    overlaid: list[Any] = [tuple(handles[label]) for label in shown]
-    figure.legend(
-        overlaid,
-        labels,
-        title=f"The first {len(shown)} of {len(handles)}" if len(shown) < len(handles) else None,
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        fontsize=10,
-        columnspacing=1.4,
-    )
-    rows = math.ceil(len(labels) / columns)
-    figure.set_figheight(figure.get_figheight() + rows * _LINE_INCHES)
+def _axis_title(label: str, logarithmic: bool) -> str:
+    title = wrap(label, CHARACTERS_ACROSS - 12, lines=2)
+    return f"{title} (log scale)" if logarithmic else title
 
 
-def _axis_label(label: str, logarithmic: bool, width: int) -> str:
-    label, note = fit(label, width, lines=2), "(log scale)"
-    if not logarithmic:
-        return label
-    return f"{label} {note}" if len(label) + len(note) < width else f"{label}\n{note}"
+def _width(text: str) -> float:
+    return _CHARACTER_WIDTH * max(map(len, text.split("\n")))
+
+
+def _height(text: str) -> float:
+    return _LINE_HEIGHT * (text.count("\n") + 1)

@@ -1,176 +1,160 @@
-"""A step's chart as SVG, for the report and for Dagster. It follows dark mode, and loads fast."""
+"""Writes a chart's drawing as an SVG or a PNG image.
+
+SVG follows dark mode and needs no library. matplotlib only paints the same shapes into a PNG.
+"""
 
 import base64
+import io
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+import warnings
+from html import escape
+from itertools import pairwise
+from typing import Any
 
 from nightbench.figures import Chart
-from nightbench.render.charts import svg_marks
-from nightbench.render.charts.axis import Axis
-from nightbench.render.charts.layout import (
-    CHARACTERS_ACROSS,
-    MOST_LEGEND_ENTRIES,
-    MOST_TICKS,
-    Layout,
-    fit,
-    name_of,
-)
-from nightbench.render.charts.svg_marks import LINE_HEIGHT, Point, path, text
+from nightbench.render.charts.drawing import WIDTH, Bar, Drawing, Lines, Markers, Point, Shape, Text
 
-_WIDTH = 464
-_PLOT_HEIGHT = 180
-_MARGIN = 12
-_CHARACTER_WIDTH = 7.3
+# Okabe and Ito's colours stay distinct for colour-blind readers. The numbers of markers and of
+# hatches share no factor with seven, so that a combination repeats late.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#4d4d4d"]
+_DARK_COLOURS = ["#56b4e9", "#f0873c", "#35c79e", "#e59cc4", "#e6c229", "#a9a0f5", "#c4c9cf"]
+_INK, _GRID, _EDGE = "#1f2933", "#e4e7eb", "#9aa5b1"
+_MARKERS: list[list[Point]] = [
+    [(3.6 * math.cos(n * math.tau / 12), 3.6 * math.sin(n * math.tau / 12)) for n in range(12)],
+    [(-3.2, -3.2), (3.2, -3.2), (3.2, 3.2), (-3.2, 3.2)],
+    [(0, -4.5), (4, 3), (-4, 3)],
+    [(0, -4.5), (4.5, 0), (0, 4.5), (-4.5, 0)],
+    [(0, 4.5), (4, -3), (-4, -3)],
+    [(-4.5, 0), (3, 4), (3, -4)],
+    [(-4, -4), (4, 4), (4, -4), (-4, 4)],
+    [(4.5, 0), (-3, 4), (-3, -4)],
+]
+# Each hatch is an SVG path in a tile of 6 pixels, with matplotlib's name for it.
+_HATCHES = [
+    ("", ""),
+    ("M0 6L6 0", "///"),
+    ("M2 3h2", "..."),
+    ("M0 0L6 6", "\\\\\\"),
+    ("M0 6L6 0M0 0L6 6", "xxx"),
+    ("M0 3H6", "---"),
+]
+_FONT_SIZES = {"": 12.5, "title": 14.5, "small": 11}
+_STYLE_SHEET = (
+    f"svg{{font:{_FONT_SIZES['']}px system-ui,sans-serif;"
+    f"--paper:#fff;--ink:{_INK};--grid:{_GRID};--edge:{_EDGE}}}"
+    + "".join(f".c{number}{{color:{colour}}}" for number, colour in enumerate(_COLOURS))
+    + "@media(prefers-color-scheme:dark){"
+    + "svg{--paper:#1d2126;--ink:#e4e7eb;--grid:#31373f;--edge:#66717d}"
+    + "".join(f".c{number}{{color:{colour}}}" for number, colour in enumerate(_DARK_COLOURS))
+    + f"}}.title{{font-size:{_FONT_SIZES['title']}px;font-weight:600}}"
+    f".small{{font-size:{_FONT_SIZES['small']}px}}text{{fill:var(--ink)}}"
+    ".paper{fill:var(--paper)}.grid{stroke:var(--grid)}.edge{stroke:var(--edge);fill:none}"
+    ".line,.dashed,.error{fill:none;stroke:currentColor}.line,.dashed{stroke-width:1.8}"
+    ".dashed{stroke-dasharray:6 4}.marker,.range{fill:currentColor}.range{opacity:.16}"
+    ".bar{stroke:currentColor}.whisker{stroke:var(--ink)}"
+)
+_PNG_PIXELS_PER_UNIT = 2
+_PNG_FONT_SCALE = 0.88  # matplotlib's font is wider than those of browsers.
+_PNG_LINES: dict[str, dict[str, Any]] = {
+    "grid": {"color": _GRID, "linewidth": 1},
+    "edge": {"color": _EDGE, "linewidth": 1},
+    "whisker": {"color": _INK, "linewidth": 1},
+    "error": {"linewidth": 1},
+    "line": {"linewidth": 1.8},
+    "dashed": {"linewidth": 1.8, "linestyle": "--"},
+}
 
 
 def svg_address(chart: Chart) -> str:
+    """Return the chart as a ``data:`` URL, for the report and for Dagster's metadata."""
     return f"data:image/svg+xml;base64,{base64.b64encode(draw_svg(chart).encode()).decode()}"
 
 
 def draw_svg(chart: Chart) -> str:
-    layout, page = Layout(chart), _Page()
-    page.write(fit(chart.title, CHARACTERS_ACROSS, lines=2), look="title")
-    if layout.traces:
-        _Plot(chart, layout).draw(page)
-        if len(layout.labels) > 1:
-            _legend(layout, page)
-        page.write(layout.note, look="small")
-    else:
-        page.write("No values to show")
-    size = f'width="{_WIDTH}" height="{page.y + _MARGIN:.0f}"'
+    drawing = Drawing(chart)
+    bar_keys = sorted({shape.key for shape in drawing.shapes if isinstance(shape, Bar)})
+    size = f'width="{WIDTH}" height="{drawing.height}"'
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} '
-        f'viewBox="0 0 {_WIDTH} {page.y + _MARGIN:.0f}"><style>{svg_marks.STYLE}</style>'
-        f'<rect class="paper" {size} rx="6"/>{"".join(svg_marks.patterns(layout))}'
-        f"{''.join(page.parts)}</svg>"
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {WIDTH} {drawing.height}">'
+        f'<style>{_STYLE_SHEET}</style><rect class="paper" {size} rx="6"/>'
+        f"{''.join(map(_svg_pattern, bar_keys))}{''.join(map(_svg_element, drawing.shapes))}</svg>"
     )
 
 
-class _Page:
-    """Filled from the top down."""
+def draw_png(chart: Chart) -> bytes:
+    from matplotlib import style  # matplotlib is slow to import.
+    from matplotlib.figure import Figure
 
-    def __init__(self) -> None:
-        self.parts: list[str] = []
-        self.y: float = _MARGIN
-
-    def write(self, words: str, x: float = _MARGIN, anchor: str = "start", look: str = "") -> None:
-        if words:
-            height = _height(words) + 4
-            self.parts.append(text(words, x, self.y + height / 2, anchor, look))
-            self.y += height
-
-
-class _Plot:
-    def __init__(self, chart: Chart, layout: Layout) -> None:
-        self._layout, self._values, self._places = layout, _value_axis(layout), _place_axis(layout)
-        labels = [_label(chart.y_label, layout.log_y), _label(chart.x_label, layout.log_x)]
-        self._upper_label, self._lower_label = labels[:: -1 if layout.sideways else 1]
-        ticks = self._values.ticks(4 if layout.sideways else 5)
-        self._value_ticks = [(tick, name_of(float(f"{tick:.12g}"))) for tick in ticks]
-        self._place_ticks = list(_place_ticks(layout, self._places))
-        beside = self._place_ticks if layout.sideways else self._value_ticks
-        self._left = _MARGIN + 6 + max((_width(name) for _, name in beside), default=0)
-        self._right = _WIDTH - 2 * _MARGIN
-        self._top, self._height = 0.0, float(_PLOT_HEIGHT)
-        if layout.sideways:
-            row = max(16 * layout.abreast, *(_height(name) for _, name in beside)) + 8
-            self._height = max(row * len(beside), _PLOT_HEIGHT / 2)
-
-    def draw(self, page: _Page) -> None:
-        page.write(self._upper_label)
-        self._top = page.y + 8
-        bottom, layout = self._top + self._height, self._layout
-        corner = [(self._left, self._top), (self._left, bottom), (self._right, bottom)]
-        page.parts += [*self._ticks(bottom), path("edge", corner)]
-        page.parts += [svg_marks.draw(layout, marks, self._locate) for marks in layout.traces]
-        below = self._value_ticks if layout.sideways else self._place_ticks
-        page.y = bottom + 6 + max((_height(name) for _, name in below), default=0)
-        page.write(self._lower_label, (self._left + self._right) / 2, "middle")
-
-    def _locate(self, place: float, value: float) -> Point:
-        along, up = self._places.share(place), self._values.share(value)
-        x, y = (up, along) if self._layout.sideways else (along, 1 - up)
-        return self._left + x * (self._right - self._left), self._top + y * self._height
-
-    def _ticks(self, bottom: float) -> Iterator[str]:
-        sideways = self._layout.sideways
-        for value, name in self._value_ticks:
-            x, y = self._locate(1, value)
-            ends = (
-                [(x, self._top), (x, bottom)] if sideways else [(self._left, y), (self._right, y)]
-            )
-            yield path("grid", ends)
-            yield text(name, x, bottom + 12) if sideways else text(name, self._left - 6, y, "end")
-        for place, name in self._place_ticks:
-            x, y = self._locate(place, 1)
-            if sideways:
-                yield text(name, self._left - 6, y, "end")
-            else:
-                yield path("edge", [(x, bottom), (x, bottom + 3)])
-                yield text(name, x, bottom + 5 + _height(name) / 2)
+    drawing, image = Drawing(chart), io.BytesIO()
+    with style.context("default"), warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box, which says as much as the warning.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=(WIDTH / 72, drawing.height / 72))
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(drawing.height, 0))
+        axes.set_axis_off()
+        for order, shape in enumerate(drawing.shapes):
+            _paint(axes, shape).set_zorder(order)
+        figure.savefig(image, format="png", dpi=72 * _PNG_PIXELS_PER_UNIT)
+    return image.getvalue()
 
 
-def _value_axis(layout: Layout) -> Axis:
-    lowest = min(min(marks.low) for marks in layout.traces)
-    highest = max(max(marks.high) for marks in layout.traces)
-    margin = 0.07 if not layout.has_bars else 0.25 if layout.sideways else 0.14
-    if layout.log_y:
-        if not layout.has_bars:
-            return Axis.around(lowest, highest, True, margin)
-        floor = math.floor(math.log10(lowest / 2))  # Else the shortest bar would have no length.
-        return replace(Axis.around(10.0**floor, highest, True, margin), low=floor)
-    if layout.has_bars or 0 <= lowest < highest * 0.6:
-        axis = Axis.around(min(lowest, 0), max(highest, 0), False, margin)
-        return replace(axis, low=0) if lowest >= 0 else axis
-    return Axis.around(lowest, highest, False, margin)
+def _svg_element(shape: Shape) -> str:
+    match shape:
+        case Text(text, x, y, anchor, style):
+            place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+            return f'<text {place} class="{style}">{escape(text)}</text>'
+        case Lines(style, lines, key):
+            moves = "".join("M" + " ".join(f"{x:.1f} {y:.1f}" for x, y in line) for line in lines)
+            classes = style if key is None else f"{style} {_colour_class(key)}"
+            return f'<path class="{classes}" d="{moves}"/>'
+        case Markers(points, key):
+            corners = [(0, 0), *_MARKERS[key % len(_MARKERS)]]
+            outline = " ".join(f"{x - a:.1f} {y - b:.1f}" for (a, b), (x, y) in pairwise(corners))
+            moves = "".join(f"M{x:.1f} {y:.1f}m{outline}z" for x, y in points)
+            return f'<path class="marker {_colour_class(key)}" d="{moves}"/>'
+        case Bar(left, top, width, height, key):
+            box = f'x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" height="{height:.1f}"'
+            return f'<rect class="bar {_colour_class(key)}" fill="url(#p{key})" {box}/>'
 
 
-def _place_axis(layout: Layout) -> Axis:
-    if count := len(layout.categories):
-        # A lone bar should not fill the chart.
-        slack = 0.6 if layout.sideways else max(0.6, (4 - count) / 2)
-        return Axis(-slack, count - 1 + slack)
-    places = [place for marks in layout.traces for place in layout.places(marks)]
-    half_bar = layout.bar_width / 2 if layout.has_bars else 0
-    return Axis.around(min(places) - half_bar, max(places) + half_bar, layout.log_x, 0.04)
+def _svg_pattern(key: int) -> str:
+    hatch, _ = _HATCHES[key % len(_HATCHES)]
+    return (
+        f'<pattern id="p{key}" class="{_colour_class(key)}" width="6" height="6" '
+        'patternUnits="userSpaceOnUse"><rect width="6" height="6" fill="currentColor" '
+        f'opacity="{0.25 if hatch else 0.85}"/><path class="error" d="{hatch}"/></pattern>'
+    )
 
 
-def _place_ticks(layout: Layout, axis: Axis) -> Iterator[tuple[float, str]]:
-    categories = layout.categories
-    if not categories:
-        ticks = layout.measured_ticks() or axis.ticks(6)
-        yield from ((tick, name_of(float(f"{tick:.12g}"))) for tick in ticks)
-        return
-    every = 1 if layout.sideways else math.ceil(len(categories) / MOST_TICKS)
-    shown = range(0, len(categories), every)
-    width, lines = (22, 2) if layout.sideways else (int(50 * every / (axis.high - axis.low)), 3)
-    yield from ((number, fit(name_of(categories[number]), width, lines)) for number in shown)
+def _colour_class(key: int) -> str:
+    return f"c{key % len(_COLOURS)}"
 
 
-def _legend(layout: Layout, page: _Page) -> None:
-    labels = list(dict.fromkeys(marks.trace.label for marks in layout.traces))
-    x, page.y = float(_MARGIN), page.y + LINE_HEIGHT
-    for label in labels[:MOST_LEGEND_ENTRIES]:
-        name = fit(label, CHARACTERS_ACROSS, lines=1)
-        if x > _MARGIN and x + 26 + _width(name) > _WIDTH - _MARGIN:
-            x, page.y = _MARGIN, page.y + LINE_HEIGHT + 3
-        own = (marks for marks in layout.traces if marks.trace.label == label)
-        page.parts += [svg_marks.sample(marks, x, page.y) for marks in own]
-        page.parts.append(text(name, x + 26, page.y, "start"))
-        x += 40 + _width(name)
-    page.y += LINE_HEIGHT / 2
-    if len(labels) > MOST_LEGEND_ENTRIES:
-        page.write(f"The first {MOST_LEGEND_ENTRIES} of {len(labels)}", look="small")
+def _paint(axes: Any, shape: Shape) -> Any:
+    """Add a shape to matplotlib's axes, and return the artist that it became."""
+    from matplotlib.collections import LineCollection, PolyCollection
 
-
-def _label(label: str, logarithmic: bool) -> str:
-    return fit(label, CHARACTERS_ACROSS - 12, lines=2) + " (log scale)" * logarithmic
-
-
-def _width(words: str) -> float:
-    return _CHARACTER_WIDTH * max(map(len, words.split("\n")))
-
-
-def _height(words: str) -> float:
-    return LINE_HEIGHT * (words.count("\n") + 1)
+    if isinstance(shape, Text):
+        font = {
+            "size": _FONT_SIZES[shape.style] * _PNG_FONT_SCALE,
+            "weight": "bold" if shape.style == "title" else "normal",
+            "ha": {"start": "left", "middle": "center", "end": "right"}[shape.anchor],
+        }
+        return axes.text(shape.x, shape.y, shape.text, font, color=_INK, parse_math=False)
+    colour = _COLOURS[(shape.key or 0) % len(_COLOURS)]
+    match shape:
+        case Lines("range", outlines):
+            painted: Any = PolyCollection(outlines, facecolor=colour, alpha=0.16)
+        case Lines(style, lines):
+            painted = LineCollection(lines, color=colour)
+            painted.set(**_PNG_LINES[style])
+        case Markers(points, key):
+            corners = _MARKERS[key % len(_MARKERS)]
+            outlines = [[(x + dx, y + dy) for dx, dy in corners] for x, y in points]
+            painted = PolyCollection(outlines, facecolor=colour)
+        case Bar(left, top, width, height, key):
+            right, bottom, (_, hatch) = left + width, top + height, _HATCHES[key % len(_HATCHES)]
+            box = [(left, top), (right, top), (right, bottom), (left, bottom)]
+            fill = (colour, 0.25 if hatch else 0.85)
+            painted = PolyCollection([box], facecolor=fill, edgecolor=colour, hatch=hatch)
+    return axes.add_collection(painted, autolim=False)

@@ -16,7 +16,7 @@ from nightbench.formats.units import format_quantities, short_number, unit_scale
 from nightbench.history.detection.scale import Floats
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment
-from nightbench.render.charts.axis import round_values
+from nightbench.render.charts.layout import round_values
 from nightbench.render.report.phrases import day
 
 # A steady series must look steady, and not have its noise blown up to the chart's height.

@@ -1,6 +1,7 @@
-"""A plain table of names, values and times."""
+"""Reads results that no known tool wrote: a table of names and values, or a flat JSON object."""
 
 import math
+import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nightbench.formats.rows import DECIMAL_POINT, Row
-from nightbench.formats.tables import read_table
+from nightbench.formats.tables import Wanted, read_table
 from nightbench.history.importers.results import Results
+from nightbench.history.importers.sources import ResultFile
 from nightbench.history.store.packing import PlainRow
 from nightbench.metrics import known_direction
 from nightbench.progress import OnProgress, ignore_progress
@@ -40,9 +42,11 @@ _SERIES_COLUMNS = ("name", "metric", "unit", "lower_is_better")
 def read_plain_table(
     path: Path, *, timed: bool, on_progress: OnProgress = ignore_progress
 ) -> Sequence[Results]:
-    """Rows that share a time, a commit, a branch and a testbed are one run."""
+    """Read a table. Rows that share a time, a commit, a branch and a testbed are one run."""
     required = ["name", "value", "time"] if timed else ["name", "value"]
-    columns = {name: each for name, each in PLAIN_COLUMNS.items() if timed or name != "time"}
+    columns = {
+        name: spellings for name, spellings in PLAIN_COLUMNS.items() if timed or name != "time"
+    }
     try:
         return PlainTable(read_table(path, columns, required), _plain_number, on_progress)
     except _NotPlainError:
@@ -63,13 +67,13 @@ class _Label(NamedTuple):
 
 class _RunRows(NamedTuple):
     results: Results
-    """Still without measurements."""
+    """The run, whose measurements are not filled in yet."""
     labels: "array[int]"
     values: "array[float]"
 
 
 class PlainTable(Sequence[Results]):
-    """Holds twelve bytes for a row, and makes a run's measurements when they are asked for."""
+    """The runs of a table. It keeps twelve bytes a row, and builds measurements on demand."""
 
     def __init__(
         self, rows: Iterator[Row], read_value: Callable[[Row], float], on_progress: OnProgress
@@ -107,7 +111,7 @@ class PlainTable(Sequence[Results]):
         return results
 
     def rows(self, index: int) -> tuple[Results, list[PlainRow]]:
-        """A run's failures, and its measurements in the form that is quickest to store."""
+        """Return a run with its failures, and its measurements in the form quickest to store."""
         run = self._runs[index]
         results = replace(run.results, measurements=[], failures=[])
         rows: dict[int, PlainRow] = {}
@@ -158,3 +162,39 @@ def _plain_number(row: Row) -> float:
 
 def _any_number(row: Row) -> float:
     return math.nan if row.text("value").lower() in _NO_VALUE else row.number("value")
+
+
+_FLAT_JSON = "flat JSON"
+_DATE_AND_AFTER = re.compile(r"[-_. ]?(19|20)\d\d-?\d\d-?\d\d.*")
+
+
+def is_flat_json(file: ResultFile) -> bool:
+    """True for an object of plain values, unless a name and a value make it a table's row."""
+    values = file.document.values()
+    columns = Wanted(PLAIN_COLUMNS, ()).candidates(list(file.document))
+    return (
+        not {"name", "value"} <= columns.keys()
+        and not any(isinstance(value, list | dict) for value in values)
+        and any(type(value) in (int, float) for value in values)
+    )
+
+
+def read_flat_json(file: ResultFile) -> Results:
+    """Read an object whose numbers are the metrics of one benchmark."""
+    texts = {key: value for key, value in file.document.items() if isinstance(value, str)}
+    numbers = {key: value for key, value in file.document.items() if type(value) in (int, float)}
+    if "timestamp" in numbers:
+        texts["timestamp"] = str(numbers.pop("timestamp"))
+    dated = next((key for key in ("timestamp", "date", "time") if key in texts), "time")
+    time = file.time(texts.get(dated, ""), dated)
+    results = Results(_FLAT_JSON, time, texts.get("commit"), texts.get("branch"))
+    # Behind {results}, the benchmark that wrote the file is the name.
+    name = "" if file.latest_only else texts.get("name") or _name_of_file(file)
+    for metric, value in numbers.items():
+        results.add_value(name, metric, value, "")
+    return results
+
+
+def _name_of_file(file: ResultFile) -> str:
+    stem = file.path.name.removesuffix(".gz").removesuffix(".json")
+    return _DATE_AND_AFTER.sub("", stem) or "results"

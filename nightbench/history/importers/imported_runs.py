@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from nightbench.formats.hashing import hash_value
-from nightbench.history.exchange import Added, Archive
-from nightbench.history.importers.plain_tables import PlainTable
+from nightbench.history.exchange import Added, Archive, read_archive
+from nightbench.history.importers.plain_files import PlainTable
 from nightbench.history.importers.recognition import read_file
 from nightbench.history.importers.results import Results
 from nightbench.history.records import IMPORT_JOB, Entry, Run, imported_entry
@@ -26,18 +26,18 @@ _IDENTIFYING_METRICS = {"Google Benchmark": ("wall_time", "cpu_time"), "hyperfin
 
 @dataclass(frozen=True)
 class Labels:
-    """What the user says about the runs of a file. It outranks what the file says."""
+    """The labels that the user gives the runs of a file. They override what the file says."""
 
     testbed: str | None = None
     commit: str | None = None
     branch: str | None = None
     time: datetime | None = None
-    """Only for a file that states none."""
+    """This applies only to a file that states no time."""
 
 
 @dataclass(frozen=True)
-class ResultFile:
-    """A table that has grown or was corrected adds only what its runs do not have yet."""
+class ImportedRuns:
+    """The runs of one file. A table that has grown or was corrected adds only what is new."""
 
     runs: Sequence[Results]
     modified: datetime
@@ -83,36 +83,36 @@ class ResultFile:
 
 def load_file(
     path: Path, settings: HistorySettings, labels: Labels, on_progress: OnProgress = ignore_progress
-) -> Archive | ResultFile:
+) -> Archive | ImportedRuns:
     runs = read_file(path, "optional" if labels.time else "required", on_progress)
-    if isinstance(runs, Archive):
-        return runs
-    return ResultFile(runs, datetime.fromtimestamp(path.stat().st_mtime, UTC), settings, labels)
+    if runs is None:
+        return read_archive(path, on_progress)
+    return ImportedRuns(runs, datetime.fromtimestamp(path.stat().st_mtime, UTC), settings, labels)
 
 
 def _unknown_part(
     results: Results, entry: Entry, rows: list[PlainRow], known: list[Entry]
 ) -> Entry:
     given = [*entry.outcome.measurements, *(row.measurement() for row in rows)]
-    measured = {repr(_content(each)) for old in known for each in old.outcome.measurements}
-    failed = {each for old in known for each in old.outcome.failures}
+    measured = {repr(_content(item)) for old in known for item in old.outcome.measurements}
+    failed = {item for old in known for item in old.outcome.failures}
     outcome = Outcome(
-        measurements=[each for each in given if repr(_content(each)) not in measured],
-        failures=[each for each in entry.outcome.failures if each not in failed],
+        measurements=[item for item in given if repr(_content(item)) not in measured],
+        failures=[item for item in entry.outcome.failures if item not in failed],
     )
     # Of two values in a run the later counts, in whatever order another home receives them.
     return _entry(entry.run_id, known[-1].time + timedelta(microseconds=1), results, outcome)
 
 
-def _content(each: Measurement) -> tuple[object, ...]:
-    series = (each.benchmark, each.metric, each.unit, each.lower_is_better, each.parameters)
-    return *series, each.testbed, each.samples
+def _content(item: Measurement) -> tuple[object, ...]:
+    series = (item.benchmark, item.metric, item.unit, item.lower_is_better, item.parameters)
+    return *series, item.testbed, item.samples
 
 
 def _entry(
     run_id: str, time: datetime, results: Results, outcome: Outcome, rows: Sequence[PlainRow] = ()
 ) -> Entry:
-    failures = [each.model_dump() for each in outcome.failures]
+    failures = [item.model_dump() for item in outcome.failures]
     entry_id = hash_value([run_id, list(map(_content, outcome.measurements)), rows, failures])
     return imported_entry(entry_id, run_id, time, results.format, results.setting, outcome)
 
@@ -126,7 +126,7 @@ def _run(
     identity: list[object] = [results.format, testbed, commit, branch]
     if stated_time:
         identity.append(stated_time.isoformat())
-    # A table that has grown names the same runs again. Other files are one run each.
+    # A table that has grown names the same runs again. Other files are one run item.
     if not stated_time or results.format != "table":
         identity.append(_identity(outcome, _IDENTIFYING_METRICS.get(results.format)))
     return Run(
@@ -143,13 +143,13 @@ def _run(
 
 
 def _identity(outcome: Outcome, metrics: Sequence[str] | None) -> dict[str, object]:
-    """Spelled as in version 1 of the history, so that a file imported then adds nothing now."""
+    """Return what identifies a run, as version 1 did, so that an old import is not repeated."""
     measurements = [
-        each.model_dump(exclude_defaults=True, exclude={"lower_is_better"})
-        | ({"lower_is_better": False} if each.lower_is_better is False else {})
-        for each in outcome.measurements
-        if metrics is None or each.metric in metrics
+        item.model_dump(exclude_defaults=True, exclude={"lower_is_better"})
+        | ({"lower_is_better": False} if item.lower_is_better is False else {})
+        for item in outcome.measurements
+        if metrics is None or item.metric in metrics
     ]
-    failures = [each.model_dump() for each in outcome.failures]
+    failures = [item.model_dump() for item in outcome.failures]
     parts = {"measurements": measurements, "failures": failures}
     return {name: part for name, part in parts.items() if part}
