@@ -1,4 +1,4 @@
-"""Settings and the registry in, Definitions out."""
+"""Builds Dagster's definitions from the settings and the installed workloads."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -36,7 +36,7 @@ from resources.steps import StepsResource
 def build_definitions(
     settings: Settings, home: Path, resources: Mapping[str, object] | None = None
 ) -> dg.Definitions:
-    """``resources`` replaces those of the same name."""
+    """Build all assets, jobs and resources. ``resources`` replaces those of the same name."""
     workloads = [
         asset
         for workload in installed_workloads().values()
@@ -68,7 +68,7 @@ def build_definitions(
 def build_resources(
     settings: Settings, home: Path, replaced: Mapping[str, object] | None = None
 ) -> dict[str, object]:
-    """Each resource is named after its table in the settings file."""
+    """Build the resources, each named after its table in the settings file."""
     resources: dict[str, Any] = {
         **{
             name: _build_resource(workload, settings)

@@ -1,4 +1,4 @@
-"""What Dagster loads: ``dagster job execute -m dagster_project.definitions -j NAME``."""
+"""The module that Dagster loads: ``dagster job execute -m dagster_project.definitions -j NAME``."""
 
 import dagster as dg
 

@@ -41,7 +41,7 @@ def execute(request: RunRequest) -> bool:
             if spec.group_name in (*request.groups, HISTORY_GROUP)
             or spec.key.to_user_string() in request.assets
         ]
-    config = {asset: {"config": each} for asset, each in request.assets.items() if each}
+    config = {asset: {"config": own} for asset, own in request.assets.items() if own}
     with dg.DagsterInstance.get() as instance:
         result = job.execute_in_process(
             {"ops": config},

@@ -29,7 +29,7 @@ def build_nightly_job(settings: ScheduleSettings) -> AssetJob:
 def expect_nightly(
     assets: Sequence[dg.AssetsDefinition], settings: Settings
 ) -> Sequence[dg.AssetsDefinition]:
-    """Dagster shows an asset of the nightly job as stale once it has missed a night."""
+    """Give the nightly assets a policy, so that Dagster shows one stale after a missed night."""
     schedule = settings.schedule
     if not schedule.enabled:
         return assets

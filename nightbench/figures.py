@@ -9,7 +9,7 @@ Cell = str | bool | int | float | None
 
 
 class Table(BaseModel, frozen=True, ser_json_inf_nan="constants"):
-    """A few dozen rows at most: it is shown whole, and stored with every run."""
+    """A table of a few dozen rows at most, since it is shown whole and stored with every run."""
 
     title: str
     columns: list[str]

@@ -1,4 +1,4 @@
-"""Repeated, interleaved timing under the measurement lock."""
+"""Times work in this process: wall time, CPU time and peak memory, including child processes."""
 
 import resource
 import statistics
@@ -25,6 +25,8 @@ _DISTURBING_SHARE = 0.15
 _ROUNDING_S = 0.05
 
 Result = TypeVar("Result")
+Work = Callable[[], object]
+_UNSTABLE_SPREAD = 0.10
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Sample:
     peak_memory_bytes: int
     """Resident memory, summed over the tree: pages that processes share count once for each."""
     other_cpu_s: float
-    """What the rest of the machine used on our cores meanwhile."""
+    """The CPU time that the rest of the machine used on our cores meanwhile."""
 
     @property
     def other_cpu_share(self) -> float:
@@ -65,13 +67,13 @@ def take_sample(work: Callable[[], Result]) -> tuple[Result, Sample]:
 
 def retake_if_disturbed(samples: list[Sample], take: Callable[[], Sample]) -> None:
     """Take the most disturbed sample again, and keep the quieter of the two."""
-    worst = max(samples, key=lambda each: each.other_cpu_share)
+    worst = max(samples, key=lambda sample: sample.other_cpu_share)
     if worst.disturbed and (again := take()).other_cpu_share < worst.other_cpu_share:
         samples[samples.index(worst)] = again
 
 
 def _tree_cpu_s() -> float:
-    """CPU time of all descendants, living or ended."""
+    """Return the CPU time of all descendants, living or ended."""
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     total = ended.ru_utime + ended.ru_stime
     for process in psutil.Process().children(recursive=True):
@@ -82,7 +84,7 @@ def _tree_cpu_s() -> float:
 
 
 def others_cpu_s(machine_before: float, own_s: float) -> float:
-    """What the rest of the machine has used since ``machine_cpu_s`` gave ``machine_before``."""
+    """Return the CPU time of other processes since ``machine_before`` was read."""
     used_s = machine_cpu_s() - machine_before - own_s
     return used_s if used_s >= _ROUNDING_S else 0.0
 
@@ -130,11 +132,6 @@ class _MemoryWatcher(threading.Thread):
         self._peak = max(self._peak, resident)
 
 
-Work = Callable[[], object]
-
-_UNSTABLE_SPREAD = 0.10
-
-
 @dataclass(frozen=True)
 class Timing:
     samples: list[Sample]
@@ -162,7 +159,7 @@ class Timing:
 
     @property
     def warning(self) -> str | None:
-        """Why the median is unreliable, and what to try."""
+        """A sentence on why the median is unreliable and what to try, or None."""
         if 2 * sum(sample.disturbed for sample in self.samples) >= len(self.samples):
             return (
                 f"Other processes used {self.other_cpu_share:.0%} of the CPU meanwhile. "
@@ -176,7 +173,7 @@ class Timing:
         return None
 
     def measurements(self, benchmark: str, parameters: Parameters) -> list[Measurement]:
-        """Wall time, CPU time and peak memory, in that order, ready for the history."""
+        """Return the wall time, the CPU time and the peak memory as measurements."""
         metrics: list[tuple[str, str, list[float]]] = [
             ("wall_time", "s", [sample.wall_s for sample in self.samples]),
             ("cpu_time", "s", [sample.cpu_s for sample in self.samples]),

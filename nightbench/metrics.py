@@ -1,4 +1,4 @@
-"""What the name and the unit of a metric tell: which way is better, and the words for a change."""
+"""Infers from a metric's name and unit which way is better, and the word for a change."""
 
 import re
 from functools import lru_cache
@@ -24,7 +24,7 @@ _HIGHER = _SPEEDS | _QUALITIES
 _GOOD_SHARE = re.compile(
     r"\b(pass (at )?(\d+|k)|(hit|pass|success|win) (rate|ratio)|exact match)\b"
 )
-_TURNS_THE_MEANING = re.compile(
+_REVERSING_WORD = re.compile(
     r"\b(free|available|saved|savings|remaining|uptime|reduction|improvement|gain|neg|negative)\b"
 )
 _DERIVED = re.compile(
@@ -33,25 +33,24 @@ _DERIVED = re.compile(
 )
 _PREPOSITION = re.compile(r" (?:to|per|at|of|with|for|on) ")
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
-_NAMELESS = ("", "value", "result", "mean", "median", "score", "estimate")
+_GENERIC_METRICS = ("", "value", "result", "mean", "median", "score", "estimate")
 
 
 @lru_cache(maxsize=2**16)
 def known_direction(benchmark: str, metric: str, unit: str) -> bool | None:
-    """Whether lower is better, for a well-known name or unit. None for any other.
+    """Return whether lower is better for a well-known name or unit, and None for any other.
 
     The unit outranks the name: ``time_to_accuracy`` in seconds is a time.
     """
     name = _name(benchmark, metric)
-    if metric.lower() not in _NAMELESS and _TURNS_THE_MEANING.search(name):
+    if metric.lower() not in _GENERIC_METRICS and _REVERSING_WORD.search(name):
         return None
     by_unit = _direction_of_unit(unit)
     return _direction_of_name(name) if by_unit is None else by_unit
 
 
 def comparative(benchmark: str, metric: str, unit: str, *, worse: bool) -> str:
-    """``slower`` or ``faster`` for a time or a speed, ``larger`` or ``smaller`` for a size, and
-    ``worse`` or ``better`` for the rest."""
+    """Return "slower" or "faster", "larger" or "smaller", or else "worse" or "better"."""
     amount, _, per = base_unit(unit)[0].lower().partition("/")
     words = {amount, *([] if unit else _name(benchmark, metric).split())}
     is_rate = per == "s" and amount not in _FAULTS
@@ -63,8 +62,8 @@ def comparative(benchmark: str, metric: str, unit: str, *, worse: bool) -> str:
 
 
 def _name(benchmark: str, metric: str) -> str:
-    """In lower case, with a space between words. A metric without a name has its benchmark's."""
-    if metric.lower() in _NAMELESS:
+    """Return the metric's words in lower case. A generic metric uses the benchmark's name."""
+    if metric.lower() in _GENERIC_METRICS:
         metric = re.sub(r"^(custom|reward)\.", "", benchmark)
     return " ".join(_WORD.findall(metric)).lower()
 
@@ -79,7 +78,7 @@ def _direction_of_unit(unit: str) -> bool | None:
 
 
 def _direction_of_name(name: str) -> bool | None:
-    if _DERIVED.search(name) or _TURNS_THE_MEANING.search(name):
+    if _DERIVED.search(name) or _REVERSING_WORD.search(name):
         return None
     if _GOOD_SHARE.search(name):
         return False

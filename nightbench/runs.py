@@ -1,4 +1,4 @@
-"""The names of jobs and asset groups, which the command line and Dagster share."""
+"""Holds what the command line and Dagster's process share: job names, requests and events."""
 
 import json
 import os
@@ -13,33 +13,31 @@ CODE_LOCATION = "nightbench"
 HISTORY_GROUP = "history"
 NIGHTLY_JOB = "nightly_benchmarks"
 GATE_JOB = "ci_gate"
+EVENTS_VARIABLE = "_NIGHTBENCH_EVENTS"
 
 
 def workload_job(workload: str) -> str:
     return f"{workload}_benchmark"
 
 
-EVENTS_VARIABLE = "_NIGHTBENCH_EVENTS"
-
-
 class RunRequest(BaseModel):
     job: str | None
-    """None for several workloads, which no one job holds."""
+    """This is None if several workloads are asked for, since no one job holds them."""
     groups: list[str] = []
     assets: dict[str, dict[str, Any]] = {}
-    """Each with its config. With these or groups, only they and the history's assets run."""
+    """The config of each asset. Given assets or groups, only those and the history's assets run."""
 
 
 class Event(NamedTuple):
     run_id: str | None
-    """None for a mistake that shows when the definitions are built, before any run."""
+    """This is None for an error in building the definitions, before any run."""
     asset: str
     level: int
     message: str
 
 
 def announce(run_id: str | None, asset: str, level: int, message: str) -> None:
-    """Tell the command that started this run, if one did."""
+    """Send a progress message to the command that started this run, if one did."""
     if path := os.environ.get(EVENTS_VARIABLE):
         # Progress that cannot be shown is no reason to fail the work.
         with suppress(OSError), Path(path).open("a") as file:
@@ -47,7 +45,7 @@ def announce(run_id: str | None, asset: str, level: int, message: str) -> None:
 
 
 def read_new_events(file: BinaryIO) -> Iterator[Event]:
-    """The events that were announced since the last call."""
+    """Yield the events that were announced since the last call."""
     while (line := file.readline()).endswith(b"\n"):
         with suppress(ValueError):  # A full disk cut the line short.
             yield Event(*json.loads(line))

@@ -1,4 +1,7 @@
-"""What a step of a workload found. Dagster, the history and the report all show this."""
+"""Defines a step of a workload: the folders that it works in, and the outcome that it returns.
+
+Steps hand each other ordinary files. ``ArtifactStore`` keeps one folder for each asset and run.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +17,10 @@ from nightbench.formats.atomic import write_text
 from nightbench.formats.json_files import read_versioned_json
 from nightbench.model import Measurement
 from nightbench.runtime.staging import remove_abandoned, staged_folder
+
+FORMAT_VERSION = 1
+_MANIFEST = "artifact.json"
+_TIME_FORMAT = "%Y%m%d-%H%M%S.%f"
 
 
 class Source(BaseModel, frozen=True):
@@ -37,8 +44,10 @@ class Failure(BaseModel, frozen=True):
 
 
 class Outcome(BaseModel, frozen=True, extra="forbid", ser_json_inf_nan="constants"):
+    """The results of a step. Dagster, the history and the report all show them."""
+
     source: Source | None = None
-    """Set by a step that reads the user's input. Later steps inherit it."""
+    """This is set by a step that reads the user's input. Later steps inherit it."""
     numbers: dict[str, int | float] = {}
     facts: dict[str, str] = {}
     tables: list[Table] = []
@@ -52,18 +61,13 @@ class Outcome(BaseModel, frozen=True, extra="forbid", ser_json_inf_nan="constant
 @dataclass(frozen=True)
 class Step:
     output: Path
-    """Empty at the start. It is renamed once whole, so its files must not mention its path."""
+    """An empty folder. It is renamed once complete, so its files must not mention its path."""
     inputs: dict[str, Path]
     """The folder of every asset upstream, direct or not, by the asset's name."""
     state: Path
-    """Kept between runs, and shared by runs at the same time: for resuming, under a lock."""
+    """A folder for resuming work. It lasts between runs and they share it, so use a lock."""
     source: Source | None = None
     """Where the inputs' data came from."""
-
-
-FORMAT_VERSION = 1
-_MANIFEST = "artifact.json"
-_TIME_FORMAT = "%Y%m%d-%H%M%S.%f"
 
 
 class _Manifest(BaseModel):
@@ -101,7 +105,7 @@ class ArtifactStore:
         return step.output.rename(folder)
 
     def find(self, asset: str, run_id: str) -> Path:
-        """This run's folder for an asset, else the latest."""
+        """Return this run's folder for an asset, or else the latest one."""
         folders = self._folders(asset)
         if not folders:
             raise InputError(
@@ -124,7 +128,7 @@ class ArtifactStore:
         for asset in self.root.glob("[!.]*/"):
             folders = self._folders(asset.name)
             every.update(folders)
-            kept.update(folders[-1:], (each for each in folders if each.name >= oldest_kept))
+            kept.update(folders[-1:], (path for path in folders if path.name >= oldest_kept))
         for folder in list(kept):
             kept.update(self._inputs(_read_manifest(folder)).values())
         for folder in every - kept:

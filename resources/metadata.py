@@ -25,7 +25,7 @@ def outcome_metadata(outcome: Outcome) -> Metadata:
 
 
 def _rounded(number: float) -> float:
-    """Dagster shows every digit of a float. The history keeps them all."""
+    """Round to six digits, since Dagster shows them all. The history keeps the exact value."""
     return float(f"{number:.6g}") if isinstance(number, float) and abs(number) < 1e6 else number
 
 

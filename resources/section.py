@@ -12,14 +12,14 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 class Resource(dg.ConfigurableResource):  # type: ignore[type-arg]
     def plain(self, section: type[SectionType]) -> SectionType:
-        """The settings, free of Dagster, to hand to the library or to a child process."""
+        """Return the settings without Dagster's classes, for the library or a child process."""
         return section.model_validate({key: getattr(self, key) for key in section.model_fields})
 
     def backend(self, service: type[SectionType]) -> SectionType:
-        """This resource's verbs, for a step's process.
+        """Return the object whose methods a step's process calls.
 
-        Where they are all the library's, that process is spared the import of Dagster.
-        A subclass may have replaced some, so it goes there itself.
+        This is the plain service, so that the process need not import Dagster. A subclass of the
+        resource may override methods, so it is sent itself.
         """
         assert isinstance(self, service)
         return self.plain(service) if service in type(self).__bases__ else self
@@ -30,7 +30,7 @@ class Resource(dg.ConfigurableResource):  # type: ignore[type-arg]
 
 
 def table_resource(table: Section) -> Resource:
-    """The resource of a table that has no service behind it."""
+    """Build the resource for a table of the settings that has no service behind it."""
     return _resource_class(type(table))(**table.model_dump())
 
 

@@ -120,7 +120,7 @@ class StepsResource(Resource):
     def _share(
         self, context: dg.AssetExecutionContext, starting: tuple[Run, Entry] | None = None
     ) -> None:
-        """Trouble with MongoDB never fails a step. The asset mongo_export reports it."""
+        """Push to MongoDB. A failure is only logged here, and the asset mongo_export reports it."""
         try:
             if shared := self.mongo.shared_copy():
                 if starting:
@@ -140,7 +140,7 @@ class StepsResource(Resource):
 
 
 def _data_version(outcome: Outcome) -> dg.DataVersion | None:
-    """Equal input gives an equal version, so Dagster marks as changed only what new data reach."""
+    """Return the input's hash, so that Dagster marks only assets with new data as changed."""
     input_hash = outcome.source and outcome.source.input_hash
     return dg.DataVersion(input_hash) if input_hash else None
 

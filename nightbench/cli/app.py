@@ -1,4 +1,4 @@
-"""Puts the commands together, and turns errors into one message and an exit code."""
+"""Assembles the commands, and turns an error into one message and an exit code."""
 
 import signal
 import sys
@@ -22,10 +22,10 @@ _PLAIN: dict[str, Any] = {
 
 
 class _WithWorkloads(TyperGroup):
-    """A workload's commands are imported when they are asked for."""
+    """A group that imports a workload's commands only when they are asked for."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        workloads = [name for name, each in installed_workloads().items() if each.commands]
+        workloads = [name for name, item in installed_workloads().items() if item.commands]
         return [*super().list_commands(ctx), *workloads]
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:

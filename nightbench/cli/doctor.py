@@ -10,7 +10,7 @@ from nightbench.options import ConfigOption, JsonOption
 from nightbench.redaction import redact
 from nightbench.render.terminal import show, show_json
 from nightbench.settings.loading import home_folder, load_settings
-from nightbench.workloads.checks import Finding
+from nightbench.workloads.checks import Diagnosis
 
 app = typer.Typer()
 
@@ -27,22 +27,22 @@ def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     try:
         settings = load_settings(config)
     except InputError as error:
-        _report([Finding("settings", "problem", redact(str(error)))], as_json)
+        _report([Diagnosis("settings", "problem", redact(str(error)))], as_json)
         raise typer.Exit(error.exit_code) from None
     passed = _report(examine_all(settings, home_folder()), as_json)
     raise typer.Exit(0 if passed else 1)
 
 
-def _report(examined: Iterable[Finding], as_json: bool) -> bool:
-    """Print each finding as it comes, since a service may be slow. Return whether all is well."""
-    findings = []
-    for finding in examined:
-        findings.append(finding)
+def _report(examined: Iterable[Diagnosis], as_json: bool) -> bool:
+    """Print each result as it comes, since a service may be slow. Return whether all is well."""
+    results = []
+    for result in examined:
+        results.append(result)
         if not as_json:
-            show(f"{finding.status:<8} {finding.topic:<16} {finding.detail}")
-    problems = sum(finding.status == "problem" for finding in findings)
+            show(f"{result.status:<8} {result.topic:<16} {result.detail}")
+    problems = sum(result.status == "problem" for result in results)
     if as_json:
-        show_json({"passed": not problems, "findings": list(map(asdict, findings))})
+        show_json({"passed": not problems, "findings": list(map(asdict, results))})
     else:
-        show(f"\nProblems to mend: {problems}" if problems else "\nReady for `nightbench run`.")
+        show(f"\nProblems to fix: {problems}" if problems else "\nReady for `nightbench run`.")
     return not problems

@@ -16,7 +16,7 @@ app = typer.Typer()
 _WorkloadsArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[OWN_WORKLOAD]...",
+        metavar="[WORKLOAD]...",
         help=f"Any of {', '.join(BUILT_IN)}, or another that is installed. "
         "Default: those of the nightly job.",
     ),
@@ -57,7 +57,7 @@ def _request(workloads: list[str], benchmarks: list[str], settings: "Settings") 
         return RunRequest(job=NIGHTLY_JOB)
     require_workloads(workloads)
     assets = {
-        each.asset_name: {"only": list(each.only)} for each in split_selection(settings, benchmarks)
+        item.asset_name: {"only": list(item.only)} for item in split_selection(settings, benchmarks)
     }
     groups = {name for name in workloads if not (assets and name == OWN_WORKLOAD)}
     first, *others = groups | ({OWN_WORKLOAD} if assets else set())

@@ -1,1 +1,1 @@
-"""Files: atomic writes, the text and table readers, and result files. Nothing here is public."""
+"""Reads and writes files: text, JSON and tables, with units, hashes and atomic writes."""

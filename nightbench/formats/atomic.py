@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Writes files and folders so that they appear whole or not at all."""
 
 import ctypes
 import json
@@ -62,7 +62,7 @@ def replace_directory(staging: Path, path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two names in one step. Linux can, on most local file systems."""
+    """Swap two names in one step, as Linux can on most local file systems. True if it did."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
     if renameat2 is None:
         return False

@@ -1,4 +1,4 @@
-"""Hashes that tell one input from another."""
+"""Hashes values and files, to tell one input from another."""
 
 import hashlib
 import json
@@ -9,12 +9,12 @@ _DIGITS = 16
 
 
 def hash_value(value: object) -> str:
-    """A hash of anything that JSON can hold, whatever the order of its keys."""
+    """Hash anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:_DIGITS]
 
 
 def hash_paths(paths: Iterable[Path]) -> str:
-    """A hash of the content of files and folders. Moving them does not change it."""
+    """Hash the content of files and folders. Moving them does not change the hash."""
     return hash_value([_content(path) for path in paths])
 
 

@@ -1,4 +1,4 @@
-"""Streams the items of a JSON array, or the values of a JSON Lines file."""
+"""Reads JSON: whole files, streams of records, and our own files, which have a version."""
 
 import io
 import json
@@ -30,7 +30,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_own_json(path: Path) -> Any:
-    """Our own files are in UTF-8. Finding an encoding out takes a tenth of a second."""
+    """Read a file that we wrote in UTF-8, which saves detecting its encoding."""
     with open_bytes(path, io.DEFAULT_BUFFER_SIZE) as binary:
         return parse_json(binary.read(MAX_TEXT_BYTES).decode("utf-8-sig", "replace"), path)
 
@@ -47,11 +47,13 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         problem, place = "the JSON is nested too deeply", f"line {first_line}"
     except ValueError:
         problem, place = "the JSON holds a number that is too long", f"line {first_line}"
-    raise InputError(problem, path=path, place=place, remedy="Mend it, or export the file again.")
+    raise InputError(
+        problem, path=path, place=place, remedy="Correct it, or export the file again."
+    )
 
 
 def refuse_many_values(text: str, path: Path) -> None:
-    """Parsed, a short value takes twenty times the memory of its text."""
+    """Refuse JSON with too many values, which take twenty times their text's memory."""
     if len(text) > MAX_JSON_VALUES and sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
         raise InputError(
             f"the JSON holds more than {MAX_JSON_VALUES:,} values",
@@ -61,7 +63,7 @@ def refuse_many_values(text: str, path: Path) -> None:
 
 
 def read_json_records(path: Path) -> Iterator[tuple[str, Any]]:
-    """The place and the value of each record."""
+    """Stream the place and value of each item of an array, or each line of JSON Lines."""
     with open_text(path) as file:
         cursor = _Cursor(file, path)
         if not cursor.take("["):
@@ -86,7 +88,7 @@ class _Cursor:
         return f"line {self._line}"
 
     def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
+        """Return the next character that is not white space, or "" at the end."""
         skipped = 0
         while True:
             space = _SPACE.match(self._text, self._position)
@@ -123,7 +125,7 @@ class _Cursor:
             f"this record is not valid JSON ({problem})",
             path=self._path,
             place=self.place,
-            remedy="Mend it, or export the file again.",
+            remedy="Correct it, or export the file again.",
         )
 
     def _advance(self, position: int) -> None:
@@ -144,13 +146,13 @@ class _Cursor:
 def refuse_newer(
     found: object, supported: int, path: str | os.PathLike[str], place: str | None = None
 ) -> None:
-    """A version that is missing or no number is for the format's own reader to judge."""
+    """Refuse a format from a newer release. A missing version is left to the caller."""
     if isinstance(found, int) and found > supported:
         raise newer_format_error(path, place, f": its version is {found}, and ours {supported}")
 
 
 def read_versioned_json(path: Path, supported: int) -> Any:
-    """A JSON object of ours, which has its version under ``format_version``."""
+    """Read a JSON object of ours, and refuse it if its ``format_version`` is too new."""
     content = read_own_json(path)
     if isinstance(content, dict):
         refuse_newer(content.get("format_version"), supported, path)

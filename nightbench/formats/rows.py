@@ -1,4 +1,8 @@
-"""One row of a user's table, and its cells as text, numbers and times."""
+"""Parses the cells of a table's row as text, numbers and times.
+
+A number or a date may be valid under several conventions, such as day first and month first. Where
+the readings differ, the rest of the file decides, and nothing is guessed.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -22,6 +26,13 @@ _COMPACT_DATE = re.compile(r"(19|20)\d{6}(\d{6})?")
 _YEAR_FIRST = re.compile(r"\d{4}")
 _DOTTED_DATE = re.compile(r"\d{1,2}\. ?\d{1,2}\. ?\d{2,4}\b")
 _OFFSET_AFTER_ZONE = re.compile(r"\b(?:UTC|GMT)(?=[+-]\d)")
+Value = TypeVar("Value")
+Readings = Callable[[str], Mapping[str, Value]]
+_TRUTH = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux"], False),
+}
+_SHOWN_CHARACTERS = 60
 
 
 def _number_pattern(decimal_mark: str, group_marks: str) -> re.Pattern[str]:
@@ -36,6 +47,7 @@ _NUMBER_PATTERNS = {
 
 
 def number_readings(text: str) -> dict[str, float]:
+    """Return the number under each convention in which the text is valid."""
     if _NOT_FINITE.fullmatch(text):
         return dict.fromkeys(_NUMBER_PATTERNS, float(text))
     readings: dict[str, float] = {}
@@ -53,7 +65,7 @@ def number_readings(text: str) -> dict[str, float]:
 
 
 def time_readings(text: str) -> dict[str, datetime]:
-    """Times in UTC. One without a zone is taken to be in UTC."""
+    """Return the time in UTC under each convention in which the text is valid."""
     if len(text) > _LONGEST_SPELLING:
         return {}
     if not _COMPACT_DATE.fullmatch(text) and (numbers := number_readings(text)):
@@ -64,7 +76,7 @@ def time_readings(text: str) -> dict[str, datetime]:
     readings = {}
     for convention in (DAY_FIRST, MONTH_FIRST):
         with suppress(ValueError, ArithmeticError):
-            readings[convention] = _spelled_time(text, convention)
+            readings[convention] = _parse_time(text, convention)
     return readings
 
 
@@ -73,7 +85,7 @@ def in_utc(moment: datetime) -> datetime:
 
 
 def _counted_time(count: float) -> datetime | None:
-    """A spreadsheet's day number, or seconds to nanoseconds since 1970. The ranges do not meet."""
+    """Convert a spreadsheet's day number, or a Unix time in seconds down to nanoseconds."""
     if 25_000 < count < 80_000:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(count * 86_400))
     for per_second in (1, 1e3, 1e6, 1e9):
@@ -82,7 +94,7 @@ def _counted_time(count: float) -> datetime | None:
     return None
 
 
-def _spelled_time(text: str, convention: str) -> datetime:
+def _parse_time(text: str, convention: str) -> datetime:
     from dateutil import parser  # Only the history reads dates; the scorer must not need this.
 
     # dateutil reads UTC+2 as POSIX does, two hours behind. People mean ahead.
@@ -110,19 +122,9 @@ def _zone(name: str | None, offset_s: int | None) -> int:
     return offset_s or 0
 
 
-Value = TypeVar("Value")
-Readings = Callable[[str], Mapping[str, Value]]
-
-_TRUTH = {
-    **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai"], True),
-    **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux"], False),
-}
-_SHOWN_CHARACTERS = 60
-
-
 @dataclass
 class TableFile:
-    """What the rows of one file share."""
+    """The file that rows come from, and the conventions that its cells have shown."""
 
     path: Path
     all_cells: Callable[[], Iterable[Mapping[str, Any]]]
@@ -132,7 +134,7 @@ class TableFile:
     _conventions: dict[tuple[Readings[Any], str | None], set[str]] = field(default_factory=dict)
 
     def conventions(self, readings: Readings[Any], column: str | None) -> set[str]:
-        """The conventions that some cell, of one column or of any, can only be read under."""
+        """Return the conventions that some cell, in one column or in any, requires."""
         if (readings, column) not in self._conventions:
             found = (
                 readings(cell.strip())
@@ -140,13 +142,15 @@ class TableFile:
                 for name, cell in cells.items()
                 if isinstance(cell, str) and column in (None, name)
             )
-            proven = {convention for each in found if len(each) == 1 for convention in each}
+            proven = {convention for valid in found if len(valid) == 1 for convention in valid}
             self._conventions[readings, column] = proven
         return self._conventions[readings, column]
 
 
 @dataclass(slots=True)
 class Row:
+    """One row of a table. Its methods raise an error that names the file and the place."""
+
     file: TableFile
     place: str
     cells: Mapping[str, Any]
@@ -157,38 +161,38 @@ class Row:
         return InputError(problem, path=self.file.path, place=self.place, remedy=remedy)
 
     def raw(self, name: str) -> Any:
-        """The cell as the file has it, or None."""
+        """Return the cell as the file has it, or None."""
         return self.cells.get(name)
 
     def has(self, name: str) -> bool:
-        """Whether the cell is there and not blank."""
+        """True if the cell is there and is not blank."""
         cell = self.cells.get(name)
         return bool(cell.strip()) if isinstance(cell, str) else cell is not None
 
     def text(self, name: str) -> str:
         cell = self.cells.get(name)
         if isinstance(cell, list | dict | bytes):
-            raise self._refusal(name, "is not text", "Put text there.")
+            raise self._cell_error(name, "is not text", "Put text there.")
         return "" if cell is None else str(cell).strip()
 
     def number(self, name: str) -> float:
-        """May be NaN or infinite, if the file says so."""
+        """Return the cell as a number, which may be NaN or infinite if the file says so."""
         return float(self._number(name))
 
     def integer(self, name: str) -> int:
         number = self._number(name)
         if not float(number).is_integer():
-            raise self._refusal(name, "is not a whole number", "Write it as 12000.")
+            raise self._cell_error(name, "is not a whole number", "Write it as 12000.")
         return int(number)
 
     def boolean(self, name: str) -> bool:
         truth = _TRUTH.get(self.text(name).lower())
         if truth is None:
-            raise self._refusal(name, "is neither true nor false", "Write True or False.")
+            raise self._cell_error(name, "is neither true nor false", "Write True or False.")
         return truth
 
     def time(self, name: str) -> datetime:
-        """In UTC. A time without a zone is taken to be in UTC."""
+        """Return the cell as a time in UTC. A time without a zone is taken to be in UTC."""
         cell = self.cells.get(name)
         if isinstance(cell, date):
             return in_utc(datetime.fromisoformat(cell.isoformat()))
@@ -205,7 +209,7 @@ class Row:
     ) -> Value:
         found = readings(self.text(name))
         if not found:
-            raise self._refusal(name, f"is not a {kind}", f"Write it as {example}.")
+            raise self._cell_error(name, f"is not a {kind}", f"Write it as {example}.")
         first, *rest = found.values()
         if all(repr(other) == repr(first) for other in rest):  # By repr, so that NaN equals NaN.
             return first
@@ -216,9 +220,9 @@ class Row:
         if not proven and usual and isinstance(found[usual], float):
             return found[usual]
         options = " or ".join(f"{value} ({convention})" for convention, value in found.items())
-        raise self._refusal(name, f"is ambiguous: {options}", f"Write the column as {example}.")
+        raise self._cell_error(name, f"is ambiguous: {options}", f"Write the column as {example}.")
 
-    def _refusal(self, name: str, problem: str, remedy: str) -> InputError:
+    def _cell_error(self, name: str, problem: str, remedy: str) -> InputError:
         if not self.has(name):
             return self.error(f"{name} is empty", remedy)
         shown = str(self.cells[name])[:_SHOWN_CHARACTERS]

@@ -1,4 +1,4 @@
-"""The one reader of users' tables: CSV, TSV, JSON Lines, a JSON array or Parquet."""
+"""Reads users' tables (CSV, TSV, JSON Lines, a JSON array or Parquet), and writes CSV."""
 
 import csv
 import re
@@ -25,9 +25,21 @@ from nightbench.formats.text import (
 
 # Text that already starts with the guard gets another, so that reading can always take one off.
 _NEEDS_GUARD = re.compile(r"'*[=+\-@\s]")
+_SHOWN_HEADINGS = 12
+Records = Iterator[tuple[str, Sequence[str], Sequence[Any]]]
+"""Each row's place, headings and cells."""
+_DECIMAL_MARK_BY_DELIMITER = {";": DECIMAL_COMMA}
+_PARQUET_MAGIC = b"PAR1"
+_WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET_BATCH_ROWS = 4096
+_SNIFF_CHARACTERS = 4096
+MAX_LINES_ABOVE_HEADER = 100
+_DELIMITERS = ",;\t|"
+_LONGEST_HEADER = 2**16
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a CSV file in which text cannot become a spreadsheet formula."""
     with (
         atomic_path(path) as temporary,
         temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
@@ -37,8 +49,8 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
         writer.writerows(map(_guard, row) for row in rows)
 
 
-def unguard(text: str) -> str:
-    """The text that ``write_csv`` was given."""
+def _unguard(text: str) -> str:
+    """Remove the apostrophe that ``write_csv`` puts before text that looks like a formula."""
     return text[1:] if text.startswith("'") and _NEEDS_GUARD.match(text) else text
 
 
@@ -46,22 +58,21 @@ def _guard(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _NEEDS_GUARD.match(cell) else cell
 
 
-_SHOWN_HEADINGS = 12
-
-
 @dataclass(frozen=True)
 class Wanted:
+    """The columns that a reader asks for."""
+
     columns: Mapping[str, Sequence[str]]
     """Each column's name, and its other spellings."""
     required: Collection[str]
 
     def candidates(self, headings: Sequence[str]) -> dict[str, list[int]]:
-        """The positions that could hold each column. Its own name outranks other spellings."""
+        """Return the positions that could hold each column. Its own name wins over others."""
         plain = [_plain(heading) for heading in headings]
         found = {}
         for name, others in self.columns.items():
             for spellings in ({_plain(name)}, set(map(_plain, others))):
-                if positions := [place for place, each in enumerate(plain) if each in spellings]:
+                if positions := [at for at, text in enumerate(plain) if text in spellings]:
                     found[name] = positions
                     break
         return found
@@ -92,16 +103,6 @@ class Wanted:
 
 def _plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading).casefold()
-
-
-Records = Iterator[tuple[str, Sequence[str], Sequence[Any]]]
-"""Each row's place, headings and cells."""
-
-_DECIMAL_MARK_BY_DELIMITER = {";": DECIMAL_COMMA}
-_PARQUET_MAGIC = b"PAR1"
-_WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_PARQUET_BATCH_ROWS = 4096
-_SNIFF_CHARACTERS = 4096
 
 
 def read_table(
@@ -146,14 +147,10 @@ def _choose_reader(
         start = "".join(file.read(_SNIFF_CHARACTERS).split())
     if start.startswith(("{", "[{", "[]", "[[", '["')):
         return partial(_json_records, path), DECIMAL_POINT
-    header = find_header(path, wanted)
+    header = _find_header(path, wanted)
     positions = wanted.locate(header.headings, path, f"line {header.line}")
     least_cells = max((positions[name] + 1 for name in wanted.required), default=0)
-
-    def records() -> Records:
-        for place, cells in read_records(path, header, least_cells):
-            yield place, header.headings, cells
-
+    records = partial(_csv_records, path, header, least_cells)
     return records, _DECIMAL_MARK_BY_DELIMITER.get(header.delimiter, DECIMAL_POINT)
 
 
@@ -201,20 +198,15 @@ def _other_cells(
     }
 
 
-MAX_LINES_ABOVE_HEADER = 100
-_DELIMITERS = ",;\t|"
-_LONGEST_HEADER = 2**16
-
-
 @dataclass(frozen=True)
-class Header:
+class _Header:
     line: int
     delimiter: str
     headings: list[str]
 
 
-def find_header(path: Path, wanted: Wanted) -> Header:
-    """The first of the lines that name the most wanted columns."""
+def _find_header(path: Path, wanted: Wanted) -> _Header:
+    """Return the first of the lines that name the most wanted columns."""
     best, best_score = None, (-1, -1, False)
     for number, line in enumerate(islice(_lines(path), MAX_LINES_ABOVE_HEADER + 1), 1):
         for delimiter in _DELIMITERS if line.strip() else "":
@@ -226,7 +218,7 @@ def find_header(path: Path, wanted: Wanted) -> Header:
                 required = sum(name in found for name in wanted.required)
                 score = (required, len(found), len(headings) > 1)
                 if score > best_score:
-                    best, best_score = Header(number, delimiter, headings), score
+                    best, best_score = _Header(number, delimiter, headings), score
         if best_score[0] == len(wanted.required) and best_score[1] > 1:
             break
     if best is None:
@@ -234,8 +226,8 @@ def find_header(path: Path, wanted: Wanted) -> Header:
     return best
 
 
-def read_records(path: Path, header: Header, least_cells: int) -> Iterator[tuple[str, list[str]]]:
-    """The place and the cells of each row that holds data, as wide as the header."""
+def _csv_records(path: Path, header: _Header, least_cells: int) -> Records:
+    """Yield each row that holds data, padded to the width of the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     lines = islice(_lines(path, keep_line_ends=True), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
@@ -262,7 +254,7 @@ def read_records(path: Path, header: Header, least_cells: int) -> Iterator[tuple
                 place=place,
                 remedy=f"Complete the row, and quote any cell that holds {header.delimiter!r}.",
             )
-        yield place, [unguard(cell) for cell in cells[:width]] + [""] * (width - len(cells))
+        yield place, header.headings, [*map(_unguard, cells[:width]), *[""] * (width - len(cells))]
 
 
 def _lines(path: Path, *, keep_line_ends: bool = False) -> Iterator[str]:

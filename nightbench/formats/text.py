@@ -1,4 +1,4 @@
-"""The one reader of users' text files, however an editor saved them."""
+"""Reads users' text files, whatever their encoding, line ends or compression."""
 
 import gzip
 import io
@@ -12,7 +12,7 @@ from nightbench.errors import InputError
 
 MAX_LINE_CHARACTERS = 64 * 2**20
 MAX_TEXT_BYTES = 192 * 2**20
-"""For a file that is read whole, counted after decompression."""
+"""The limit for a file that is read whole, counted after decompression."""
 MAX_EMPTY_LINES = 2**20
 """A spreadsheet may be saved with all its rows. Each line that holds data allows ten more."""
 
@@ -55,7 +55,7 @@ def open_text(
 
 
 def first_bytes(path: Path, size: int) -> bytes:
-    """How a file begins, after decompression, which tells a binary format from text."""
+    """Return the start of a file after decompression, to tell a binary format from text."""
     with open_bytes(path, max(size, io.DEFAULT_BUFFER_SIZE)) as binary:
         return binary.peek()[:size]
 

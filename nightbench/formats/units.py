@@ -1,4 +1,4 @@
-"""Which spellings of a unit measure the same thing, and how they convert."""
+"""Converts between units, and formats numbers with three digits and a fitting prefix."""
 
 import math
 import re
@@ -32,11 +32,21 @@ _PREFIXED = {
     "op": "(?i:ops?)",
 }
 _PER = re.compile(r"\s*/\s*|[ _]per[ _]")
+_UNIT_BY_ENDING = {"s": ("s", 1.0), "ms": ("s", 1e-3), "bytes": ("B", 1.0), "mib": ("B", 2.0**20)}
+_THOUSANDS = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")]
+_SCALES = {
+    "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "B": [(2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")],
+    **{
+        unit: [(size, prefix + unit) for size, prefix in _THOUSANDS]
+        for unit in ("bit", "Hz", "flop")
+    },
+}
 
 
 @lru_cache(maxsize=1024)
 def base_unit(unit: str) -> tuple[str, float]:
-    """The plain unit, and how many of it make one ``unit``: ``ms`` gives ``("s", 0.001)``.
+    """Return the base unit and the factor to it: ``ms`` gives ``("s", 0.001)``.
 
     A unit that is not known stands for itself.
     """
@@ -49,7 +59,7 @@ def base_unit(unit: str) -> tuple[str, float]:
 
 
 def convert(value: float, unit: str, to: str) -> float:
-    """Between two spellings that have the same base unit."""
+    """Convert a value between two units that have the same base unit."""
     factor = base_unit(unit)[1] / base_unit(to)[1]
     # Fifteen digits undo the rounding of the two factors.
     return value if factor == 1 else float(f"{value * factor:.15g}")
@@ -67,20 +77,8 @@ def _simple_unit(unit: str) -> tuple[str, float]:
     return unit, 1.0
 
 
-_UNIT_BY_ENDING = {"s": ("s", 1.0), "ms": ("s", 1e-3), "bytes": ("B", 1.0), "mib": ("B", 2.0**20)}
-_THOUSANDS = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")]
-_SCALES = {
-    "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
-    "B": [(2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")],
-    **{
-        unit: [(size, prefix + unit) for size, prefix in _THOUSANDS]
-        for unit in ("bit", "Hz", "flop")
-    },
-}
-
-
 def unit_scale(value: float, unit: str) -> tuple[float, str]:
-    """The prefixed unit that suits a value, and its size in the given unit."""
+    """Return the size, in ``unit``, and the name of the prefixed unit that suits a value."""
     if not unit or not value or not math.isfinite(value):
         return 1.0, unit
     # Any other spelling is the user's own choice, and stays for as long as it reads well.
@@ -96,7 +94,7 @@ def unit_scale(value: float, unit: str) -> tuple[float, str]:
 
 @lru_cache(maxsize=1024)
 def _scales(unit: str) -> list[tuple[float, str]]:
-    """The largest first."""
+    """List a unit's prefixed forms with their sizes, the largest first."""
     plain, factor = base_unit(unit)
     amount, slash, per = plain.partition("/")
     if amount in _SCALES:
@@ -105,13 +103,13 @@ def _scales(unit: str) -> list[tuple[float, str]]:
 
 
 def format_quantity(value: float, unit: str = "") -> str:
-    """``0.01234, "s"`` is ``12.3 ms``. A unit gets the prefix that fits."""
+    """Format a value with the prefix that fits: ``0.01234, "s"`` gives ``12.3 ms``."""
     factor, unit = unit_scale(value, unit)
     return f"{_digits(value / factor)} {unit}".rstrip()
 
 
 def format_quantities(values: list[float], unit: str) -> list[str]:
-    """The same as one by one, and quicker where they share a prefix."""
+    """Apply ``format_quantity`` to many values, faster where they share a prefix."""
     sizes = list(map(abs, values)) or [0.0]
     factor, prefixed = unit_scale(max(sizes), unit)
     if not min(sizes) or unit_scale(min(sizes), unit) != (factor, prefixed):
@@ -125,7 +123,7 @@ def _digits(value: float) -> str:
 
 
 def format_cell(value: object) -> str:
-    """A table's cell as text."""
+    """Return a table's cell as text."""
     if value is None:
         return ""
     if isinstance(value, bool):

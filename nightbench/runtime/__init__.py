@@ -1,1 +1,1 @@
-"""Processes, git, locks and staged folders, one of each. Nothing here is public."""
+"""Wraps the operating system: processes, workers, locks, git and staged folders."""

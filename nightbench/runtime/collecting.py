@@ -1,4 +1,4 @@
-"""Spares a short process the garbage collector's walks through what its imports made."""
+"""Makes garbage collection rare, which speeds up the start and the exit of a short process."""
 
 import gc
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """For all the work of a process. Nothing that is left after the block is ever collected."""
+    """Wrap all the work of a process. Objects left after the block are never collected."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield

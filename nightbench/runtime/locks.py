@@ -13,11 +13,13 @@ from filelock import FileLock, Timeout
 from nightbench.formats.atomic import write_json
 
 _log = logging.getLogger(__name__)
+# Not the temporary folder of the environment: that differs between users and between jobs.
+_DEFAULT_FOLDER = "/tmp/nightbench-lock"
 
 
 @contextmanager
 def waited_lock(file: Path, holder: str, mode: int = 0o644) -> Iterator[None]:
-    """``holder`` ends the sentence "Waiting for ...", which is logged if the lock is taken."""
+    """Hold a file lock. If it is taken, log "Waiting for ``holder``" and wait."""
     lock = FileLock(file, mode=mode)
     try:
         lock.acquire(blocking=False)
@@ -28,10 +30,6 @@ def waited_lock(file: Path, holder: str, mode: int = 0o644) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-# Not the temporary folder of the environment: that differs between users and between jobs.
-_DEFAULT_FOLDER = "/tmp/nightbench-lock"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The hardware and software that a measurement was taken on."""
+"""Describes the hardware and software that a measurement was taken on, including NVIDIA GPUs."""
 
 import platform
 import shutil
@@ -22,7 +22,7 @@ _POLL_INTERVAL_S = 0.2
 
 
 def gpu_versions() -> dict[str, str]:
-    """Such as ``2 x NVIDIA H100`` and the driver's version. Nothing without a GPU."""
+    """Return the GPUs, such as ``2 x NVIDIA H100``, and the driver's version, if any."""
     rows = [line.rpartition(", ") for line in _query("name,driver_version")]
     if not rows:
         return {}
@@ -33,7 +33,7 @@ def gpu_versions() -> dict[str, str]:
 
 @contextmanager
 def watching_memory() -> Iterator[list[int]]:
-    """The bytes in use on all GPUs, before the block and then five times a second."""
+    """Yield a list of the bytes in use on all GPUs, which grows five times a second."""
     readings, finished = [_used_bytes()], threading.Event()
 
     def watch() -> None:
@@ -54,7 +54,7 @@ def _used_bytes() -> int:
 
 
 def _query(fields: str) -> list[str]:
-    """A line for each GPU."""
+    """Ask ``nvidia-smi`` for these fields, and return one line for each GPU."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     command = [program, f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
@@ -78,7 +78,7 @@ class Machine(BaseModel, frozen=True):
 
     @property
     def fingerprint(self) -> str:
-        """Equal for equal hardware, whatever the host's name."""
+        """A name that is equal for equal hardware, whatever the host is called."""
         hardware = [self.processor, self.architecture, self.cores, self.memory_gib, self.system]
         return f"{self.architecture}-{self.cores}c-{self.memory_gib}g-{hash_value(hardware)[:6]}"
 
@@ -91,7 +91,7 @@ def this_machine() -> Machine:
 
 @cache
 def bare_machine() -> Machine:
-    """Without Python and its libraries."""
+    """Describe this machine without the versions of Python and its libraries."""
     return Machine(
         processor=_processor(),
         architecture=platform.machine(),

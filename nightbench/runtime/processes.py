@@ -1,4 +1,4 @@
-"""Child processes that never outlive their work or their parent."""
+"""Starts child processes that never outlive their work or their parent."""
 
 import os
 import resource
@@ -30,7 +30,7 @@ _RLIMIT_LOCKS = 10
 
 
 class Mark:
-    """Tells all descendants of a process, even a daemon that drops its session and environment.
+    """Identifies a process's descendants, even a daemon that drops its session and environment.
 
     It is a random value of the limit on file locks, which Linux hands down and does not enforce.
     """
@@ -67,7 +67,7 @@ def supervised(
     """Start a command, and end it with all its children when the block ends or we die.
 
     If it still runs when the block ends, it gets SIGINT and ``grace_s`` seconds to clean up.
-    If we die, so does every process that bears ``mark``. ``options`` are ``Popen``'s.
+    If we die, so does every process that has ``mark``. ``options`` are ``Popen``'s.
     """
     options.setdefault("stdin", subprocess.DEVNULL)
     token, inherited = secrets.token_hex(16), options.get("env")
@@ -111,7 +111,7 @@ def _guarding(token: str, mark: Mark | None) -> Iterator[IO[bytes]]:
 
 
 def describe_exit(returncode: int) -> str:
-    """Such as ``exited with code 3`` or ``was killed by SIGKILL``."""
+    """Return a phrase such as ``exited with code 3`` or ``was killed by SIGKILL``."""
     if returncode >= 0:
         return f"exited with code {returncode}"
     with suppress(ValueError):

@@ -28,6 +28,7 @@ _COMMAND = [sys.executable, "-P", "-c", "from nightbench.runtime.worker import s
 _LIVENESS_INTERVAL_S = 0.5
 _EXIT_WAIT_S = 10.0
 _log = logging.getLogger(__name__)
+Task = TypeVar("Task")
 
 
 class Worker:
@@ -56,7 +57,7 @@ class Worker:
             self._connection.send(call)
 
     def has_answered(self, wait_s: float = 0.0) -> bool:
-        """A crash is an answer too."""
+        """True if the call has returned or failed, or the process has crashed."""
         try:
             while self._answer is None:
                 # A grandchild may hold the pipe open, so its end alone does not tell of a crash.
@@ -104,7 +105,7 @@ class Worker:
 
 
 class KeptWorker:
-    """One worker for many calls that leave nothing behind in it. After a failure it is new."""
+    """A worker that is reused between calls, and replaced after a failure."""
 
     def __init__(self) -> None:
         self._worker: Worker | None = None
@@ -128,7 +129,7 @@ class KeptWorker:
 def run_in_child(
     call: Callable[[], Result], *, on_log: OnLog = _log.log, grace_s: float = 20.0
 ) -> Result:
-    """If we are interrupted, the child gets a KeyboardInterrupt and ``grace_s`` s to clean up."""
+    """Call in a new worker. On an interrupt, it gets SIGINT and ``grace_s`` s to clean up."""
     with closing(KeptWorker()) as worker:
         return worker.call(call, on_log=on_log, grace_s=grace_s)
 
@@ -179,11 +180,8 @@ def _answer(call: bytes, parent: _Parent) -> None:
         parent.send("error", error_class(describe(error)))
 
 
-Task = TypeVar("Task")
-
-
 class WorkerPool:
-    """Its workers start when needed, and stay until ``close``. ``options`` go to each."""
+    """Workers that start when needed, and stay until ``close``. ``options`` go to each."""
 
     def __init__(self, size: int, **options: Any) -> None:
         self._size = size
@@ -195,7 +193,7 @@ class WorkerPool:
             self._workers.pop().kill()
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-        """The results, in the order of the tasks. The first failure to arrive is raised."""
+        """Yield the results in the order of the tasks. The first failure to arrive is raised."""
         waiting = list(enumerate(tasks))[::-1]
         running: dict[Worker, int] = {}
         results: dict[int, Result] = {}
@@ -209,7 +207,7 @@ class WorkerPool:
                             running[worker], task = waiting.pop()
                             worker.send(partial(function, task))
                     wait([worker.fileno() for worker in running])
-                    for worker in [each for each in running if each.has_answered()]:
+                    for worker in list(filter(Worker.has_answered, running)):
                         results[running.pop(worker)] = worker.result()
                 yield results.pop(wanted)
         except BaseException:

@@ -1,4 +1,4 @@
-"""What a package needs to declare a workload of its own. docs/architecture.md has an example."""
+"""Exports what a package needs to declare a workload. docs/architecture.md has an example."""
 
 from nightbench.figures import Chart, Table, Trace
 from nightbench.model import Measurement

@@ -9,24 +9,24 @@ from nightbench.redaction import redact
 
 Status = Literal["ok", "warning", "problem"]
 Checks = Mapping[str, Callable[[], str]]
-"""By topic. Each returns one line, or raises an error with a remedy."""
+"""A workload's checks by topic. Each returns one line, or raises an error with a remedy."""
 
 SAMPLE_DATA = "generated sample data"
 
 
 class NotFatalError(NightbenchError):
-    """Worth mending, though a run would succeed."""
+    """A problem that ``nightbench doctor`` shows as a warning, since a run would succeed."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     topic: str
     status: Status
     detail: str
 
 
-def examine(topic: str, check: Callable[[], str]) -> Finding:
-    """Whatever goes wrong in one check, the others still run."""
+def examine(topic: str, check: Callable[[], str]) -> Diagnosis:
+    """Run one check. An error becomes its result, so that the other checks still run."""
     status: Status
     try:
         status, detail = "ok", check()
@@ -34,4 +34,4 @@ def examine(topic: str, check: Callable[[], str]) -> Finding:
         status, detail = "warning", str(error)
     except Exception as error:
         status, detail = "problem", describe(error)
-    return Finding(topic, status, redact(detail))
+    return Diagnosis(topic, status, redact(detail))

@@ -1,4 +1,4 @@
-"""How a workload declares itself, once."""
+"""Defines how a workload declares itself, its steps and its checks, and calls a declared step."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from nightbench.settings.section import Section
 from nightbench.steps import Check, Outcome, Step
 
 COMPLETE_CHECK = "nothing_failed"
-"""Every timed step has it, so that a failure in its outcome fails the run."""
+"""Every timed step has this check, so that a failure in its outcome fails the run."""
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ class StepSpec:
 
 @dataclass(frozen=True)
 class Workload:
-    """What is named as ``module:object`` is imported only when it is used."""
+    """A workload's declaration. A part named as ``module:object`` is imported when it is used."""
 
     name: str
-    """Also the name of its group of assets, and of its table in the settings."""
+    """This also names its group of assets, and its table in the settings."""
     purpose: str
     """One line, which opens its part of the report."""
     settings: Any = None
     """A subclass of ``Section``. Every key needs a default."""
     steps: Sequence[StepSpec] = ()
-    """The built-in workloads have theirs written out in ``assets/``."""
+    """The built-in workloads have none here, since ``assets/`` defines theirs."""
     commands: str | None = None
     """A ``typer.Typer``, which becomes ``nightbench NAME``."""
     doctor: str | None = None
@@ -77,12 +77,13 @@ class Workload:
 
 
 def checks_of(spec: StepSpec) -> dict[str, str]:
-    """What each check of its asset says, by name."""
+    """Return the description of each check of a step's asset, by name."""
     own = {COMPLETE_CHECK: "None of its benchmarks failed."} if spec.timed else {}
     return {**spec.checks, **own}
 
 
 def call_step(workload: str, spec: StepSpec, arguments: Sequence[object], step: Step) -> Outcome:
+    """Call a step, and refuse an outcome that does not match its declaration."""
     outcome = spec.work(step, *arguments)
     if not isinstance(outcome, Outcome):
         raise InputError(f"the step {spec.name} returned no Outcome", remedy="Return one.")
@@ -101,7 +102,7 @@ def call_step(workload: str, spec: StepSpec, arguments: Sequence[object], step: 
     _refuse_mixed_series(workload, outcome)
     if not spec.timed:
         return outcome
-    detail = "; ".join(each.message for each in outcome.failures)
+    detail = "; ".join(failure.message for failure in outcome.failures)
     complete = Check(
         name=COMPLETE_CHECK,
         passed=not outcome.failures,
@@ -111,19 +112,19 @@ def call_step(workload: str, spec: StepSpec, arguments: Sequence[object], step: 
 
 
 def _refuse_mixed_series(workload: str, outcome: Outcome) -> None:
-    """A series has one point for each run, so the history would keep only the last of two."""
+    """Refuse measurements that share a series, of which the history would keep only one."""
     seen = set()
-    for each in outcome.measurements:
-        if each.benchmark.partition(".")[0] != workload:
+    for item in outcome.measurements:
+        if item.benchmark.partition(".")[0] != workload:
             raise InputError(
-                f"the benchmark {each.benchmark} could share a series with another workload's",
+                f"the benchmark {item.benchmark} could share a series with another workload's",
                 remedy=f"Start its name with {workload} and a dot.",
             )
-        machine = each.machine and each.machine.fingerprint
-        series = hash_value([each.benchmark, each.metric, each.parameters, each.testbed, machine])
+        machine = item.machine and item.machine.fingerprint
+        series = hash_value([item.benchmark, item.metric, item.parameters, item.testbed, machine])
         if series in seen:
             raise InputError(
-                f"{each.benchmark} has two measurements of {each.metric} with equal parameters",
+                f"{item.benchmark} has two measurements of {item.metric} with equal parameters",
                 remedy="Give what tells them apart as a parameter, or join their samples.",
             )
         seen.add(series)

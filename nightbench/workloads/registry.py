@@ -1,4 +1,7 @@
-"""Finds the workloads: ours, and those that packages offer as ``nightbench.workloads``."""
+"""Finds the built-in workloads and those of other packages, and validates the latter.
+
+A mistake in one declaration must be caught here, since in Dagster it would stop every workload.
+"""
 
 import keyword
 import re
@@ -32,10 +35,36 @@ _DAGSTER_WORDS = {
 }
 _RESOURCE_METHODS = ("backend", "plain")
 _PLAIN_TYPES = (str, int, float, bool, list, dict, Any)
+ENTRY_POINT_GROUP = "nightbench.workloads"
+BUILT_IN_STEPS = {
+    "reward": ("sql_databases", "rollouts", "reward_scores", "reward_timings"),
+    "graphs": ("docking_systems", "compact_dataset", "compact_dataset_report"),
+    "cells": ("count_matrices", "preprocessed_cells", "spark_scaling_table", "spark_scaling_model"),
+    "trials": ("trial_specs", "trial_shards", "merged_trials", "trial_summary"),
+    "custom": (),
+}
+BUILT_IN = tuple(BUILT_IN_STEPS)
+_HISTORY_ASSETS = (
+    "benchmark_history",
+    "investigations",
+    "regressions",
+    "benchmark_report",
+    "mongo_export",
+    "gate_comparison",
+)
+_NAME = re.compile(r"[a-z][a-z0-9_]*")
+# The tables, resources, commands and attributes of the settings that a workload's would replace.
+_RESERVED = frozenset(
+    "alerts artifacts backfill benchmarks compare construct copy dataproc dict doctor file "  # noqa: SIM905
+    "folder gate history init investigate io_manager json metrics mongo profile report run "
+    "schedule schema slurm steps ui validate".split()
+)
+_doctors = SimpleNamespace()
+"""Holds the checks of workloads that cannot be loaded, so ``Workload.doctor`` can name them."""
 
 
-def mistakes_in(workload: Workload) -> Iterator[str]:
-    """Those that it has by itself."""
+def _mistakes_in(workload: Workload) -> Iterator[str]:
+    """Yield the mistakes in a declaration that do not depend on other workloads."""
     if not isinstance(workload.purpose, str):
         yield "its purpose must be a line of text"
     if not (_is_list_of(str, workload.requires) and all(map(str.isidentifier, workload.requires))):
@@ -59,10 +88,13 @@ def mistakes_in(workload: Workload) -> Iterator[str]:
         yield from _step_mistakes(step)
 
 
-def lineage_mistakes(
+def _lineage_mistakes(
     workload: Workload, taken: Mapping[str, str], upstream: Mapping[str, Collection[str]]
 ) -> Iterator[str]:
-    """``taken`` says what has each name. ``upstream`` has all steps, with those that they read."""
+    """Yield clashing names, unknown steps and cycles.
+
+    ``taken`` maps each name to its owner, and ``upstream`` each step to the steps that it reads.
+    """
     for step in workload.steps:
         if step.name in taken:
             yield f"the step {step.name} needs another name, since {taken[step.name]} has that one"
@@ -111,7 +143,7 @@ def _settings_mistakes(settings: type[Section]) -> Iterator[str]:
 
 
 def _default_mistakes(settings: type[Section]) -> Iterator[str]:
-    """Pydantic leaves defaults unchecked, and a relative path would start wherever we run."""
+    """Yield invalid defaults, which pydantic does not check, and relative paths."""
     defaults = dict(settings.model_construct())
     try:
         here, there = (
@@ -119,9 +151,9 @@ def _default_mistakes(settings: type[Section]) -> Iterator[str]:
             for folder in ("/here", "/there")
         )
     except ValidationError as error:
-        for each in error.errors():
-            key = ".".join(map(str, each["loc"])) or "its settings"
-            yield f"the default of {key} does not suit ({each['msg']})"
+        for detail in error.errors():
+            key = ".".join(map(str, detail["loc"])) or "its settings"
+            yield f"the default of {key} does not suit ({detail['msg']})"
         return
     for key in defaults:
         if getattr(here, key) != getattr(there, key):
@@ -135,7 +167,7 @@ def _suits_the_launchpad(kind: Any) -> bool:
 
 
 def _is_plain(kind: Any) -> bool:
-    origin, parts = get_origin(kind), [each for each in get_args(kind) if each is not NoneType]
+    origin, parts = get_origin(kind), [part for part in get_args(kind) if part is not NoneType]
     if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
         return _is_plain(parts[0])
     if origin in (list, dict):
@@ -144,11 +176,11 @@ def _is_plain(kind: Any) -> bool:
 
 
 def _is_list_of(kind: type, items: object) -> bool:
-    return isinstance(items, list | tuple) and all(isinstance(each, kind) for each in items)
+    return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)
 
 
 def _may_resolve(reference: object) -> bool:
-    """Without importing its module, which may be slow."""
+    """True if a ``module:object`` seems to exist. It does not import the module."""
     if not isinstance(reference, str):
         return False
     module = reference.partition(":")[0]
@@ -159,38 +191,9 @@ def _may_resolve(reference: object) -> bool:
     return found is not None
 
 
-ENTRY_POINT_GROUP = "nightbench.workloads"
-BUILT_IN_STEPS = {
-    "reward": ("sql_databases", "rollouts", "reward_scores", "reward_timings"),
-    "graphs": ("docking_systems", "compact_dataset", "compact_dataset_report"),
-    "cells": ("count_matrices", "preprocessed_cells", "spark_scaling_table", "spark_scaling_model"),
-    "trials": ("trial_specs", "trial_shards", "merged_trials", "trial_summary"),
-    "custom": (),
-}
-BUILT_IN = tuple(BUILT_IN_STEPS)
-
-_HISTORY_ASSETS = (
-    "benchmark_history",
-    "investigations",
-    "regressions",
-    "benchmark_report",
-    "mongo_export",
-    "gate_comparison",
-)
-_NAME = re.compile(r"[a-z][a-z0-9_]*")
-# The tables, resources, commands and attributes of the settings that a workload's would replace.
-_RESERVED = frozenset(
-    "alerts artifacts backfill benchmarks compare construct copy dataproc dict doctor file "  # noqa: SIM905
-    "folder gate history init investigate io_manager json metrics mongo report run schedule "
-    "schema slurm steps ui validate".split()
-)
-_doctors = SimpleNamespace()
-"""Those of the workloads that cannot be loaded, where ``Workload.doctor`` can name them."""
-
-
 @cache
 def known_workloads() -> dict[str, Workload]:
-    """By name, whether or not their libraries are installed.
+    """Return all workloads by name, whether or not their libraries are installed.
 
     One that cannot be loaded gets a step that fails, and costs the others nothing.
     """
@@ -199,23 +202,23 @@ def known_workloads() -> dict[str, Workload]:
         name: resolve_name(f"nightbench.{package}.workload:WORKLOAD")
         for name, package in packages.items()
     }
-    entries = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name)
+    entries = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda item: item.name)
     offered = {}
     for entry in entries:
-        in_use = {*_RESERVED, *found, *(each.table for each in found.values() if each.table)}
+        in_use = {*_RESERVED, *found, *(item.table for item in found.values() if item.table)}
         if entry.name in in_use or not _NAME.fullmatch(entry.name):
-            workload = _misnamed(entry, in_use | {each.name for each in entries}, in_use)
+            workload = _misnamed(entry, in_use | {item.name for item in entries}, in_use)
         else:
             workload = _load(entry, in_use)
         found[workload.name], offered[workload.name] = workload, entry
     for name, entry in offered.items():
         if problem := "; ".join(_clashes(name, found)):
-            found[name] = _stand_in(name, entry, problem, found[name].table)
+            found[name] = _broken_workload(name, entry, problem, found[name].table)
     return found
 
 
 def installed_workloads() -> dict[str, Workload]:
-    return {name: each for name, each in known_workloads().items() if not each.missing_modules}
+    return {name: item for name, item in known_workloads().items() if not item.missing_modules}
 
 
 def require_workloads(names: Iterable[str]) -> None:
@@ -238,12 +241,12 @@ def _load(entry: EntryPoint, in_use: Collection[str]) -> Workload:
         elif workload.table in in_use:
             problem = f"the name of its table, {workload.table}, is taken"
         else:
-            table, problem = workload.table, "; ".join(mistakes_in(workload))
+            table, problem = workload.table, "; ".join(_mistakes_in(workload))
             if not problem:
                 return workload
     except (Exception, SystemExit) as error:  # A script may parse arguments as it is imported.
         problem = describe(error)
-    return _stand_in(entry.name, entry, problem, table)
+    return _broken_workload(entry.name, entry, problem, table)
 
 
 def _misnamed(entry: EntryPoint, names: Collection[str], tables: Collection[str]) -> Workload:
@@ -251,13 +254,13 @@ def _misnamed(entry: EntryPoint, names: Collection[str], tables: Collection[str]
     while name in names or not _NAME.fullmatch(name):
         name = f"other_{name}"
     if entry.name in tables:
-        return _stand_in(name, entry, f"the name {entry.name} is taken")
+        return _broken_workload(name, entry, f"the name {entry.name} is taken")
     problem = f"the name {entry.name} must start with a small letter, and hold only a-z, 0-9 and _"
-    return _stand_in(name, entry, problem, table=entry.name)
+    return _broken_workload(name, entry, problem, table=entry.name)
 
 
 def _clashes(name: str, found: dict[str, Workload]) -> Iterator[str]:
-    """Of two steps of one name, that of the earlier workload keeps it."""
+    """Yield a workload's clashes with other names. Of two equal ones, the earlier wins."""
     workload, names = found[name], list(found)
     # Dagster keeps the names of jobs and of assets in one namespace.
     taken = dict.fromkeys([NIGHTLY_JOB, GATE_JOB, *map(workload_job, names)], "a job")
@@ -269,7 +272,7 @@ def _clashes(name: str, found: dict[str, Workload]) -> Iterator[str]:
         if step.name.startswith("custom_") and step.name != _import_step(name):
             yield f"the step {step.name} needs another name, since custom_ is for own benchmarks"
     upstream = dict(ChainMap(*map(_lineage, found.values())))
-    yield from lineage_mistakes(workload, taken, upstream)
+    yield from _lineage_mistakes(workload, taken, upstream)
 
 
 def _lineage(workload: Workload) -> dict[str, Collection[str]]:
@@ -278,7 +281,9 @@ def _lineage(workload: Workload) -> dict[str, Collection[str]]:
     return {step.name: step.after for step in workload.steps}
 
 
-def _stand_in(name: str, entry: EntryPoint, problem: str, table: str | None = None) -> Workload:
+def _broken_workload(
+    name: str, entry: EntryPoint, problem: str, table: str | None = None
+) -> Workload:
     fail = partial(_fail, f"the workload {entry.value} cannot be loaded: {problem}")
     setattr(_doctors, name, lambda settings: {name: fail})
     return Workload(
@@ -296,4 +301,4 @@ def _import_step(workload: str) -> str:
 
 
 def _fail(problem: str, *arguments: object) -> NoReturn:
-    raise InputError(problem, remedy="Mend its package, or uninstall it.")
+    raise InputError(problem, remedy="Fix its package, or uninstall it.")

@@ -35,10 +35,10 @@ def check_home(home: Path) -> str:
             remedy="Point NIGHTBENCH_HOME at one that is.",
         )
     free_bytes = shutil.disk_usage(existing).free
-    finding = f"{home} has {format_quantity(free_bytes, 'B')} free"
+    summary = f"{home} has {format_quantity(free_bytes, 'B')} free"
     if free_bytes < LOW_DISK_BYTES:
-        raise NotFatalError(finding, remedy="Make room, or lower keep_days in [artifacts].")
-    return finding
+        raise NotFatalError(summary, remedy="Make room, or lower keep_days in [artifacts].")
+    return summary
 
 
 def check_history(home: Path) -> str:
@@ -60,6 +60,6 @@ def check_dagster(settings: Settings) -> str:
     if done.returncode:
         raise NightbenchError(
             "".join(done.stderr.splitlines()[-1:]),
-            remedy="Mend the setting that this names, or else install Nightbench again.",
+            remedy="Fix the setting that this names, or else install Nightbench again.",
         )
     return "the assets, jobs and schedule load"

@@ -10,20 +10,20 @@ from nightbench.clusters.slurm import check_slurm
 from nightbench.history.mongo.endpoint import check_mongo
 from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
 from nightbench.settings.loading import Settings
-from nightbench.workloads.checks import Finding, NotFatalError, examine
+from nightbench.workloads.checks import Diagnosis, NotFatalError, examine
 from nightbench.workloads.registry import known_workloads
 
 _NOT_CONFIGURED = "not configured"
 
 
-def examine_all(settings: Settings, home: Path) -> Iterator[Finding]:
+def examine_all(settings: Settings, home: Path) -> Iterator[Diagnosis]:
     yield examine("settings", partial(_check_settings, settings))
     yield examine("home", partial(machine.check_home, home))
     yield examine("history", partial(machine.check_history, home))
     yield examine("Dagster", partial(machine.check_dagster, settings))
     for name, workload in known_workloads().items():
         if workload.missing_modules:
-            yield Finding(name, "ok", "not installed, so it is left out")
+            yield Diagnosis(name, "ok", "not installed, so it is left out")
         elif workload.doctor:
             for topic, check in resolve_name(workload.doctor)(settings).items():
                 yield examine(topic, check)
@@ -35,7 +35,7 @@ def examine_all(settings: Settings, home: Path) -> Iterator[Finding]:
 
 def _check_settings(settings: Settings) -> str:
     history = settings.history
-    own = (each.threshold or 0 for each in settings.benchmarks.values())
+    own = (benchmark.threshold or 0 for benchmark in settings.benchmarks.values())
     if (largest := max([history.threshold, *history.thresholds.values(), *own])) > 1:
         raise NotFatalError(
             f"a threshold of {largest:g} allows a slowdown of {largest:,.0%}",

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from nightbench.errors import NightbenchError
-from nightbench.formats.atomic import write_text
 from nightbench.runtime.processes import supervised
 from nightbench.runtime.staging import staged_folder
 from nightbench.settings.loading import Settings
@@ -26,8 +25,6 @@ nux:
 run_monitoring:
   enabled: true
   cancel_timeout_seconds: 360
-"""
-_NO_RUN_LIMIT = """\
 # A killed run stays STARTED, and would hold its place under any limit for good.
 concurrency:
   runs:
@@ -45,11 +42,11 @@ def dagster_environment(settings: Settings, home: Path) -> dict[str, str]:
 
 
 def _prepare_instance(home: Path, environment: dict[str, str]) -> Path:
-    """Dagster's own set-up of its databases survives neither a second run nor a kill."""
+    """Create the instance atomically. Dagster's own set-up breaks on a race or a kill."""
     instance = home / "dagster"
     if not instance.exists():
         with staged_folder(home, instance.name) as staging:
-            (staging / "dagster.yaml").write_text(_INSTANCE_SETTINGS + _NO_RUN_LIMIT)
+            (staging / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
             with supervised(
                 [*DAGSTER, "instance", "info"],
                 env={**environment, "DAGSTER_HOME": str(staging)},
@@ -66,7 +63,4 @@ def _prepare_instance(home: Path, environment: dict[str, str]) -> Path:
                 )
             with suppress(OSError):  # Another run was quicker.
                 staging.rename(instance)
-    elif (file := instance / "dagster.yaml").is_file() and file.read_text() == _INSTANCE_SETTINGS:
-        # As the first release wrote it, and nobody has edited it.
-        write_text(file, _INSTANCE_SETTINGS + _NO_RUN_LIMIT)
     return instance

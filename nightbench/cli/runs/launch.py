@@ -1,4 +1,4 @@
-"""Starts a Dagster run for ``nightbench run``, and shows its progress."""
+"""Starts Dagster for ``nightbench run`` and ``nightbench ui``, and shows a run's progress."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Launched:
     run_id: str | None
-    """None if Dagster stopped before any asset began."""
+    """This is None if Dagster stopped before any asset began."""
     succeeded: bool
     started_s: float
     log: Path

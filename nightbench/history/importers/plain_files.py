@@ -37,6 +37,8 @@ _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "null", "none"}
 _PROGRESS_ROWS = 10_000
 _RUN_COLUMNS = ("time", "commit", "branch", "testbed")
 _SERIES_COLUMNS = ("name", "metric", "unit", "lower_is_better")
+_FLAT_JSON = "flat JSON"
+_DATE_AND_AFTER = re.compile(r"[-_. ]?(19|20)\d\d-?\d\d-?\d\d.*")
 
 
 def read_plain_table(
@@ -162,10 +164,6 @@ def _plain_number(row: Row) -> float:
 
 def _any_number(row: Row) -> float:
     return math.nan if row.text("value").lower() in _NO_VALUE else row.number("value")
-
-
-_FLAT_JSON = "flat JSON"
-_DATE_AND_AFTER = re.compile(r"[-_. ]?(19|20)\d\d-?\d\d-?\d\d.*")
 
 
 def is_flat_json(file: ResultFile) -> bool:
