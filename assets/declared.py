@@ -1,11 +1,11 @@
-"""The assets of a workload that declares its steps, as one from another package does."""
+"""Builds the assets of a workload that declares its steps, as one from another package does."""
 
 import inspect
 from functools import partial
 
 import dagster as dg
 
-from assets.tags import TIMED
+from assets.tags import TIMED, blocking_checks
 from nightbench.workloads import StepSpec, Workload
 from nightbench.workloads.declaration import call_step, checks_of
 from resources.section import Resource
@@ -26,10 +26,7 @@ def _build_asset(workload: Workload, step: StepSpec) -> dg.AssetsDefinition:
         kinds={"python"},
         deps=step.after,
         tags=TIMED if step.timed else None,
-        check_specs=[
-            dg.AssetCheckSpec(name, asset=step.name, blocking=True, description=description)
-            for name, description in checks_of(step).items()
-        ],
+        check_specs=blocking_checks(step.name, **checks_of(step)),
         required_resource_keys={"steps", *([workload.name] if workload.has_section else [])},
     )
     def run_step(context: dg.AssetExecutionContext) -> AssetEvents:

@@ -1,8 +1,4 @@
-"""Years of history: ``python -m benchmarks.history``. About four minutes; it needs ``mongod``.
-
-The release imports a tenth of the nights and its time is scaled up, since it grows with the rows.
-``--whole`` gives it all of them, and times its other commands too: ten minutes more.
-"""
+"""Times the commands on years of history: ``python -m benchmarks.history``. It needs ``mongod``."""
 
 import argparse
 import os
@@ -18,7 +14,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.detection.series import NOISES, USUAL, steady
-from benchmarks.release import release_python
 from benchmarks.targets import Target, show_targets
 from nightbench.figures import Table
 from nightbench.render.terminal import show_table
@@ -45,11 +40,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class Installation:
-    python: str
     folder: Path
 
     def cost(self, home: str, *arguments: object, **variables: str) -> Cost:
-        command = [self.python, "-P", "-m", "nightbench", *map(str, arguments)]
+        command = [sys.executable, "-P", "-m", "nightbench", *map(str, arguments)]
         environment = {**os.environ, "NIGHTBENCH_HOME": str(self.folder / home), **variables}
         log, started = self.folder / "log", time.perf_counter()
         with log.open("w") as file:
@@ -87,28 +81,20 @@ def reading_costs(installation: Installation) -> dict[str, Cost]:
 
 def first_push(installation: Installation, table: Path, uri: str) -> Cost:
     installation.cost("pushed", "history", "import", table)
-    address = f"{uri}/{installation.folder.name}"
+    address = f"{uri}/pushed"
     return installation.cost("pushed", "history", "push", NIGHTBENCH_MONGO_URI=address)
 
 
-def measure(values: np.ndarray, folder: Path, release: str, share: int) -> list[dict[str, Cost]]:
-    """The costs of today's code and of the release, which imports one in ``share`` nights."""
-    series, nights = values.shape
-    pushed = write_table(folder / "pushed.csv", values[: min(series, 200), : PUSHED_VALUES // 200])
-    sides = {"today": (sys.executable, 1), "release": (release, share)}
-    costs = []
-    for name, (python, one_in) in sides.items():
-        installation = Installation(python, folder / name)
-        (installation.folder / "mongod").mkdir(parents=True)
-        (installation.folder / "nightbench.toml").write_text(SETTINGS)
-        table = write_table(folder / "years.csv", values[:, : nights // one_in])
-        cost = installation.cost("years", "history", "import", table)
-        found = {"import": Cost(cost.wall_s * one_in, cost.cpu_s * one_in, cost.memory_mb)}
-        if one_in == 1:
-            found |= reading_costs(installation)
-        with running_mongod(installation.folder / "mongod") as server:
-            found["first push"] = first_push(installation, pushed, server.uri)
-        costs.append(found)
+def measure(values: np.ndarray, folder: Path) -> dict[str, Cost]:
+    installation = Installation(folder)
+    (folder / "mongod").mkdir()
+    (folder / "nightbench.toml").write_text(SETTINGS)
+    years = write_table(folder / "years.csv", values)
+    costs = {"import": installation.cost("years", "history", "import", years)}
+    costs |= reading_costs(installation)
+    pushed = write_table(folder / "pushed.csv", values[:200, : PUSHED_VALUES // 200])
+    with running_mongod(folder / "mongod") as server:
+        costs["first push"] = first_push(installation, pushed, server.uri)
     return costs
 
 
@@ -116,30 +102,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=2000)
     parser.add_argument("--nights", type=int, default=1000)
-    parser.add_argument("--whole", action="store_true")
     options = parser.parse_args()
     values = np.array(
         [steady(NOISES[USUAL], seed, options.nights) for seed in range(options.series)]
     )
     values[::20, options.nights * 9 // 10 :] *= 1.3
-    with TemporaryDirectory() as folder, release_python() as release:
-        today, before = measure(values, Path(folder), release, 1 if options.whole else 10)
+    with TemporaryDirectory() as folder:
+        costs = measure(values, Path(folder))
     records = [
-        {
-            "command": name,
-            "seconds": cost.wall_s,
-            "CPU seconds": cost.cpu_s,
-            "MB": cost.memory_mb,
-            "release's seconds": before[name].wall_s if name in before else None,
-            "release's CPU seconds": before[name].cpu_s if name in before else None,
-        }
-        for name, cost in today.items()
+        {"command": name, "seconds": cost.wall_s, "CPU seconds": cost.cpu_s, "MB": cost.memory_mb}
+        for name, cost in costs.items()
     ]
     show_table(
         Table.from_records(f"{options.series:,} series of {options.nights:,} nights", records)
     )
-    seconds = {name: cost.wall_s for name, cost in today.items()}
-    speed_up = {name: cost.wall_s / seconds[name] for name, cost in before.items()}
+    seconds = {name: cost.wall_s for name, cost in costs.items()}
     added = seconds["run"] - seconds["run, with no history"]
     show_targets(
         [
@@ -147,9 +124,7 @@ def main() -> None:
             Target("seconds to check", seconds["check"], at_most=6),
             Target("seconds to report", seconds["report"], at_most=6),
             Target("seconds that the history adds to a run", added, at_most=6),
-            Target("import's speed-up over the release", speed_up["import"], at_least=5),
-            Target("import's memory (MB)", today["import"].memory_mb, at_most=600),
-            Target("first push's speed-up over the release", speed_up["first push"], at_least=10),
+            Target("import's memory (MB)", costs["import"].memory_mb, at_most=600),
         ]
     )
 

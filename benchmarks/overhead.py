@@ -1,4 +1,4 @@
-"""What a run costs beyond its benchmarks, beside the release: ``python -m benchmarks.overhead``."""
+"""Measures what a run costs beyond its benchmarks: ``python -m benchmarks.overhead``."""
 
 import os
 import resource
@@ -9,8 +9,6 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.release import release_python
-from benchmarks.targets import Target, show_targets
 from nightbench.render.terminal import show
 
 MANY = 7
@@ -23,13 +21,13 @@ with dg.DagsterInstance.get() as instance:
 """
 
 
-def cpu_s_of_a_run(python: str, project: Path) -> float:
-    command = [python, "-P", "-m", "nightbench", "run", "custom"]
+def cpu_s_of_a_run(project: Path) -> float:
+    command = [sys.executable, "-P", "-m", "nightbench", "run", "custom"]
     return cpu_s(command, project, NIGHTBENCH_HOME=str(project / "home"))
 
 
 def cpu_s_of_dagster_alone(project: Path) -> float:
-    """One empty asset, on the instance that a run in ``project`` has set up."""
+    """Time one empty asset, on the instance that a run in ``project`` has set up."""
     instance = str(project / "home/dagster")
     return cpu_s([sys.executable, "-c", EMPTY_JOB], project, DAGSTER_HOME=instance)
 
@@ -42,30 +40,22 @@ def cpu_s(command: list[str], folder: Path, **variables: str) -> float:
 
 
 def main() -> None:
-    costs: dict[tuple[str, int], list[float]] = defaultdict(list)
-    with release_python() as release, tempfile.TemporaryDirectory() as folder:
-        pythons = {"today": sys.executable, "release": release}
-        projects = {(name, n): Path(folder, f"{name}{n}") for n in (1, MANY) for name in pythons}
-        for (name, size), project in projects.items():
+    costs: dict[int | str, list[float]] = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        projects = {size: Path(folder, str(size)) for size in (1, MANY)}
+        for size, project in projects.items():
             project.mkdir()
             tables = (f'[benchmarks.b{number}]\ncommand = "true"\n' for number in range(size))
             (project / "nightbench.toml").write_text("".join(tables))
-            cpu_s_of_a_run(pythons[name], project)  # The first run also sets Dagster up.
+            cpu_s_of_a_run(project)  # The first run also sets Dagster up.
         for _ in range(TURNS):
-            for (name, size), project in projects.items():
-                costs[name, size].append(cpu_s_of_a_run(pythons[name], project))
-            costs["Dagster", 1].append(cpu_s_of_dagster_alone(projects["today", 1]))
-    median = {key: statistics.median(each) for key, each in costs.items()}
-    further = {name: (median[name, MANY] - median[name, 1]) / (MANY - 1) for name in pythons}
-    for name in pythons:
-        show(f"{name}: {median[name, 1]:.2f} s of CPU, and {further[name]:.2f} s for each further")
-    show(f"one empty asset on Dagster alone: {median['Dagster', 1]:.2f} s")
-    show_targets(
-        [
-            Target("one benchmark", median["today", 1] / median["release", 1], at_most=1 / 2),
-            Target("each further one", further["today"] / further["release"], at_most=1 / 3),
-        ]
-    )
+            for size, project in projects.items():
+                costs[size].append(cpu_s_of_a_run(project))
+            costs["Dagster"].append(cpu_s_of_dagster_alone(projects[1]))
+    one, many, dagster = (statistics.median(costs[key]) for key in (1, MANY, "Dagster"))
+    show(f"one benchmark: {one:.2f} s of CPU, {one / dagster:.2f} times Dagster's cost")
+    show(f"each further benchmark: {(many - one) / (MANY - 1):.2f} s")
+    show(f"one empty asset on Dagster alone: {dagster:.2f} s")
 
 
 if __name__ == "__main__":

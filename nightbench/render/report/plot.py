@@ -1,6 +1,7 @@
-"""Where everything lies in a series' chart, in percent of its width and height.
+"""Places a series' values, baseline and change points in percent of its chart's size.
 
-Percentages let one SVG fit any screen with its text at full size.
+The report's template writes these as inline SVG, which fits any screen with its text at full size
+and shows the value under the pointer.
 """
 
 import math
@@ -16,7 +17,7 @@ from nightbench.formats.units import format_quantities, short_number, unit_scale
 from nightbench.history.detection.scale import Floats
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment
-from nightbench.render.charts.layout import round_values
+from nightbench.render.charts.layout import Axis, round_values
 from nightbench.render.report.phrases import day
 
 # A steady series must look steady, and not have its noise blown up to the chart's height.
@@ -49,7 +50,7 @@ class Outlier(NamedTuple):
     at: float
     is_above: bool
     text: str
-    """Empty where it would collide with another."""
+    """The label, which is empty where it would collide with another."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Plotter:
         x = dict(zip(slots, _places(len(slots)), strict=True))
         shown = slice(int(points.positions.searchsorted(slots[0])), None)
         measured, values = points.positions[shown].tolist(), points.values[shown]
-        scale = _Scale.around(values, _landmarks(assessment))
+        scale = _Scale.around(values, _reference_values(assessment))
         texts = dict(zip(measured, format_quantities(values.tolist(), unit), strict=True))
         heights, counted = scale.heights(values), points.in_baseline[shown].tolist()
         placed = list(zip(map(x.__getitem__, measured), heights, counted, strict=True))
@@ -119,62 +120,59 @@ class Plotter:
 
 
 class _Scale(NamedTuple):
-    """Counts in multiples of ``size``, so that no finite value makes it overflow."""
+    """A y axis in multiples of ``size``, so that no finite value makes it overflow."""
 
     size: float
-    low: float
-    high: float
+    axis: Axis
 
     @classmethod
-    def around(cls, values: Floats, landmarks: list[float]) -> "_Scale":
+    def around(cls, values: Floats, references: list[float]) -> "_Scale":
         ends = [
-            each for each in [*_range_without_outliers(values), *landmarks] if math.isfinite(each)
+            end for end in [*_range_without_outliers(values), *references] if math.isfinite(end)
         ]
         size = max(map(abs, ends), default=0.0)
         if size < 1e-300:
-            return cls(1.0, -0.2, 1.0)
+            return cls(1.0, Axis(-0.2, 1.0))
         low, high = min(ends) / size, max(ends) / size
         padding = max((high - low) * 0.12, (_LEAST_SPAN - (high - low)) / 2)
-        return cls(size, max(low - padding, 0) if low >= 0 else low - padding, high + padding)
+        bottom = max(low - padding, 0) if low >= 0 else low - padding
+        return cls(size, Axis(bottom, high + padding))
 
     def at(self, value: float) -> float:
-        return round(100 * min(1.0, max(0.0, self._share(value))), 1)
+        return round(100 - 100 * self.axis.share(value / self.size), 1)
 
     def heights(self, values: Floats) -> list[str]:
         tenths = (1000 * np.minimum(np.maximum(self._shares(values), 0), 1) + 0.5).astype(int)
-        return [_PERCENTS[each] for each in tenths.tolist()]
+        return [_PERCENTS[tenth] for tenth in tenths.tolist()]
 
     def beyond(self, values: Floats) -> list[tuple[int, bool]]:
-        """The index of each value that is off the chart, and whether it is above."""
+        """List the index of each value that is off the chart, and whether it is above."""
         shares = self._shares(values)
         outside = np.flatnonzero((shares < -1e-9) | (shares > 1 + 1e-9)).tolist()
         return [(index, bool(shares[index] < 0)) for index in outside]
 
     def ticks(self, unit: str) -> list[Tick]:
-        """Round numbers in the unit that they are shown in."""
+        """Return ticks at round numbers of the unit that they are shown in."""
         prefix, prefixed_unit = unit_scale(self.size, unit)
         # Round in a power of ten near the size, so that nothing overflows.
         power = 10.0 ** math.floor(math.log10(self.size) - math.log10(prefix))
         size = self.size / power / prefix
-        values = round_values(self.low * size, self.high * size, _MOST_Y_TICKS)
+        values = round_values(self.axis.low * size, self.axis.high * size, _MOST_Y_TICKS)
         # The line above the chart has the whole unit, but a prefix is never left out.
         short_unit = re.split("[/ ]", prefixed_unit)[0]
         suffix = f" {short_unit}" if len(short_unit) <= _LONGEST_AXIS_UNIT or prefix != 1 else ""
         return [
-            Tick(self.at(each / size * self.size), short_number(each * power) + suffix.rstrip())
-            for each in values
+            Tick(self.at(value / size * self.size), short_number(value * power) + suffix.rstrip())
+            for value in values
         ]
-
-    def _share(self, value: float) -> float:
-        return (self.high - value / self.size) / (self.high - self.low)
 
     def _shares(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return (self.high - values / self.size) / (self.high - self.low)
+            return (self.axis.high - values / self.size) / (self.axis.high - self.axis.low)
 
 
 def _range_without_outliers(values: Floats) -> list[float]:
-    """Leaves out up to two values at each end, if they are further off than the rest is wide."""
+    """Return the extreme values, without up to two far outliers at each end."""
     ordered = np.sort(values).tolist()
     if len(ordered) < _FEWEST_FOR_AN_OUTLIER:
         return [*ordered[:1], *ordered[-1:]]
@@ -182,12 +180,12 @@ def _range_without_outliers(values: Floats) -> list[float]:
     low, high = ordered[spare], ordered[~spare]
     reach = 2 * max(high - low, _LEAST_SPAN * max(abs(low), abs(high)))
     ends = [*ordered[: spare + 1], *ordered[~spare:]]
-    return [each for each in ends if low - reach <= each <= high + reach or not reach]
+    return [end for end in ends if low - reach <= end <= high + reach or not reach]
 
 
-def _landmarks(assessment: Assessment) -> list[float]:
-    """What the chart must have room for."""
-    levels = [each for step in assessment.regressions for each in (step.baseline, step.value)]
+def _reference_values(assessment: Assessment) -> list[float]:
+    """Return the baseline's band and the regressions' levels, which the axis must include."""
+    levels = [level for step in assessment.regressions for level in (step.baseline, step.value)]
     return [*(assessment.band or []), *levels]
 
 
@@ -205,14 +203,16 @@ def _band(assessment: Assessment, scale: _Scale) -> Band | None:
 
 def _outliers(found: Iterable[Outlier]) -> list[Outlier]:
     outliers: list[Outlier] = []
-    for each in found:
-        has_room = all(each.at - other.at >= _ROOM_FOR_A_NAME for other in outliers if other.text)
-        outliers.append(each if has_room else each._replace(text=""))
+    for outlier in found:
+        has_room = all(
+            outlier.at - other.at >= _ROOM_FOR_A_NAME for other in outliers if other.text
+        )
+        outliers.append(outlier if has_room else outlier._replace(text=""))
     return outliers
 
 
 def _rules(turns: list[tuple[float, str]], slots: int) -> list[Rule]:
-    """Each lies just before its run. Where names would collide, the later one is written."""
+    """Place a vertical line before each run. Where names would collide, the later is written."""
     rules: list[Rule] = []
     for x, kind in sorted(turns, reverse=True):
         at = round(x - 50 / slots, 1)
