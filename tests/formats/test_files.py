@@ -19,7 +19,7 @@ def test_a_failed_write_keeps_the_old_file_and_names_it():
     with pytest.raises(OSError, match="No space") as raised, atomic.atomic_path(path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert describe(raised.value) == "out/result.txt: No space left on device"
-    assert [(each.name, each.read_text()) for each in Path("out").iterdir()] == [(path.name, "old")]
+    assert [(file.name, file.read_text()) for file in Path("out").iterdir()] == [(path.name, "old")]
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])

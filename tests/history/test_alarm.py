@@ -109,7 +109,7 @@ def on_one_machine(factors, seed):
         for number, factor in enumerate(factors)
     )
     found = find_baselines([Watched(values, range(64), True, 0.05) for values in series])
-    return [each.alarm is not None for each in found]
+    return [baseline.alarm is not None for baseline in found]
 
 
 def test_shared_noise_uncovers_a_step_and_hides_none():

@@ -200,7 +200,7 @@ def test_the_password_of_an_option_reaches_no_message(mongod, database, options,
             pass
     except InputError as error:
         shown += str(error)
-    assert "hunter2" not in shown + caplog.text + str([each.message for each in recwarn])
+    assert "hunter2" not in shown + caplog.text + str([warning.message for warning in recwarn])
 
 
 def test_uploads_enter_the_history_once_and_raise_an_alarm(args, database, monkeypatch):
@@ -232,7 +232,7 @@ def test_uploads_enter_the_history_once_and_raise_an_alarm(args, database, monke
         -0.5,
     )
     assert worse["parameters"] == {"batchsize": "1-8", "concurr": 4}
-    assert [each["name"] for each in checked["failures"]] == ["bert"]
+    assert [failure["name"] for failure in checked["failures"]] == ["bert"]
 
     upload(200)
     run_job(
@@ -242,7 +242,7 @@ def test_uploads_enter_the_history_once_and_raise_an_alarm(args, database, monke
             "benchmarks": {"own": reporting("echo 1")},
         },
     )
-    assert [each["count"] for each in command("list", "resnet", "--json")] == [7, 1]
+    assert [row["count"] for row in command("list", "resnet", "--json")] == [7, 1]
 
 
 @given(st.text("ab1:@/?,.[]%= ", max_size=25))

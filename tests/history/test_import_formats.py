@@ -129,7 +129,11 @@ EXPECTED = {
 
 
 def measurements(path):
-    return [each for run in read_file(path, "required") for each in run.pooled_measurements()]
+    return [
+        measurement
+        for run in read_file(path, "required")
+        for measurement in run.pooled_measurements()
+    ]
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -140,12 +144,18 @@ def test_units_directions_parameters_and_failures(name, encoding):
     path.write_text(FILES[name], encoding, newline="\r\n")
     found = measurements(path)
     assert [
-        (each.benchmark, each.metric, float(f"{each.value:.9g}"), each.unit, each.lower_is_better)
-        for each in found
+        (
+            measurement.benchmark,
+            measurement.metric,
+            float(f"{measurement.value:.9g}"),
+            measurement.unit,
+            measurement.lower_is_better,
+        )
+        for measurement in found
     ] == values
     assert found[0].parameters == parameters
     runs = read_file(path, "required")
-    assert [each.benchmark for run in runs for each in run.failures] == failures
+    assert [failure.benchmark for run in runs for failure in run.failures] == failures
     assert "Once upon" not in repr(runs)
 
 
@@ -160,7 +170,9 @@ def test_the_public_samples_give_what_they_state(real_data):
     }
     for name, (benchmark, metric, value, count) in stated.items():
         found = measurements(real_data / "benchmark-formats" / name)
-        values = {(each.benchmark, each.metric): each.value for each in found}
+        values = {
+            (measurement.benchmark, measurement.metric): measurement.value for measurement in found
+        }
         assert (values[benchmark, metric], len(found)) == (pytest.approx(value, abs=0), count)
     assert measurements(real_data / "benchmark-formats/jmh.json")[0].value == 3.3762388731228185e9
     latency = measurements(real_data / "benchmark-formats/guidellm.json")[1]
@@ -176,7 +188,7 @@ def test_a_file_of_many_commits_keeps_their_dates_and_a_command_gives_its_last()
         ("c2", 3, 23),
         ("c3", 4, 23),
     ]
-    assert [each.benchmark for each in read_results(path).measurements] == ["Fib"]
+    assert [measurement.benchmark for measurement in read_results(path).measurements] == ["Fib"]
 
 
 def test_an_asv_folder_has_machines_names_of_parameters_and_versions_of_benchmarks():
@@ -211,7 +223,7 @@ def test_what_an_earlier_run_left_in_criterions_folder_is_no_new_result():
     while run_criterion("kept").stat().st_ctime_ns <= before[1]:
         pass  # Until the file system's clock has ticked.
     found = read_new_results(Path("criterion"), before, "rust", {})
-    assert [each.benchmark for each in found.measurements] == ["rust.kept"]
+    assert [measurement.benchmark for measurement in found.measurements] == ["rust.kept"]
 
 
 def test_criterions_folder():
@@ -234,14 +246,14 @@ def test_a_load_that_failed_stays_a_failure_and_leaves_other_loads_alone():
         command("import", written(DOCUMENTS["vllm"] | load))
     (failure,) = command("check", "--json")["failures"]
     assert "request_rate=9" in failure["message"]
-    assert not any(each["failing"] for each in command("list", "--json"))
+    assert not any(row["failing"] for row in command("list", "--json"))
 
 
 def test_a_failure_in_one_asv_environment_leaves_the_other_alone():
     for day, (environment, value) in enumerate([("a", 1), ("b", 1), ("b", None)]):
         run = {"date": 1735689600 + 86400 * day, "env_name": environment}
         command("import", written(DOCUMENTS["asv 1"] | run | {"results": {"b.time_x": value}}))
-    failing = {each["parameters"]["asv_env"]: each["failing"] for each in command("list", "--json")}
+    failing = {row["parameters"]["asv_env"]: row["failing"] for row in command("list", "--json")}
     assert failing == {"a": False, "b": True}
 
 
@@ -262,12 +274,12 @@ def test_go_loses_nothing_to_prints_panics_and_packages_that_do_not_build(as_eve
         {"Action": "output", "Package": "x/a", "Output": GO_WITH_TROUBLES},
     ]
     path = written("\n".join(map(json.dumps, events)) if as_events else GO_WITH_TROUBLES)
-    assert [(each.benchmark, each.samples) for each in measurements(path)] == [
+    assert [(measurement.benchmark, measurement.samples) for measurement in measurements(path)] == [
         ("BenchmarkDots", [512.6e-9, 0.5e-9]),
         ("BenchmarkSum", [2e-9]),
     ]
     command("import", path)
-    assert {each["message"] for each in command("check", "--json")["failures"]} == {
+    assert {failure["message"] for failure in command("check", "--json")["failures"]} == {
         "--- FAIL: BenchmarkSum/n=1",
         "BenchmarkPanic-2 ended before its first iteration",
     }
@@ -276,7 +288,7 @@ def test_go_loses_nothing_to_prints_panics_and_packages_that_do_not_build(as_eve
 def test_data_js_gives_the_time_of_a_go_benchmark_once():
     benches = [("A", 3, "ns/op\t 8 B/op"), ("A - ns/op", 3, "ns/op"), ("A - B/op", 8, "B/op")]
     path = written({"lastUpdate": 1, "entries": {"Go": [action_entry("c1", 1, "go", *benches)]}})
-    assert [each.benchmark for each in measurements(path)] == ["A", "A - B/op"]
+    assert [measurement.benchmark for measurement in measurements(path)] == ["A", "A - B/op"]
 
 
 @pytest.mark.parametrize(
@@ -303,8 +315,15 @@ def test_data_js_gives_the_time_of_a_go_benchmark_once():
     ],
 )
 def test_two_results_of_one_name_are_two_series(content):
-    found = [each for each in measurements(written(content)) if each.metric == "wall_time"]
-    assert [(each.benchmark, each.value) for each in found] == [("a", 9), ("a #2", 1)]
+    found = [
+        measurement
+        for measurement in measurements(written(content))
+        if measurement.metric == "wall_time"
+    ]
+    assert [(measurement.benchmark, measurement.value) for measurement in found] == [
+        ("a", 9),
+        ("a #2", 1),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -336,7 +355,9 @@ def test_control_characters_make_no_log_a_trial_file():
 
 def test_the_repeats_of_a_sweep_are_samples_of_one_series():
     rows = "worker_cores,input_row_count,success,duration,repeat\n2,9,True,1,1\n2,9,True,3,2\n"
-    assert [each.samples for each in measurements(written(rows, "sweep.csv"))] == [[1, 3]]
+    assert [measurement.samples for measurement in measurements(written(rows, "sweep.csv"))] == [
+        [1, 3]
+    ]
 
 
 def test_nan_is_named_as_the_cause():

@@ -13,8 +13,11 @@ from tests.history.result_files import DOCUMENTS
 
 def read(path):
     outcome = read_results(path)
-    values = [(each.benchmark, each.value, each.unit) for each in outcome.measurements]
-    return values, [each.benchmark for each in outcome.failures]
+    values = [
+        (measurement.benchmark, measurement.value, measurement.unit)
+        for measurement in outcome.measurements
+    ]
+    return values, [failure.benchmark for failure in outcome.failures]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,9 @@ def test_the_real_files_give_the_right_values_once(home, real_data):
     folder = real_data / "benchmark-formats"
     for name in ("pytest-benchmark.json", "pytest-benchmark-saved.json"):
         benchmarks = json.loads((folder / name).read_text())["benchmarks"]
-        expected = [(each["fullname"], each["stats"]["median"], "s") for each in benchmarks]
+        expected = [
+            (benchmark["fullname"], benchmark["stats"]["median"], "s") for benchmark in benchmarks
+        ]
         assert read(folder / name) == (expected, [])
     (pooled,) = json.loads((folder / "pyperf-single.json").read_text())["benchmarks"]
     median = statistics.median(value for run in pooled["runs"] for value in run.get("values", []))
@@ -73,7 +78,10 @@ def test_the_real_files_give_the_right_values_once(home, real_data):
     assert latest["join", "wall_time"] == pytest.approx(132.997e-6, rel=1e-4)
     assert latest["trials.throughput", "trials_per_second"] == pytest.approx(0.134, rel=0.01)
     assert len(review(home).assessments) == 16 + 3 + 1 + 16
-    assert {each["name"] for each in command("check", "--json")["failures"]} == {"errored", "false"}
+    assert {failure["name"] for failure in command("check", "--json")["failures"]} == {
+        "errored",
+        "false",
+    }
     before = contents(home)
     assert command("import", *files).count("nothing new") == len(files)
     assert contents(home) == before
@@ -160,7 +168,7 @@ def test_a_corrected_table_adds_its_changes_and_a_copy_agrees(home, tmp_path):
         (added,) = command("import", "t.csv", "--json")
         assert added["measurements"] == (2 if value == 1 else 1)
     assert "nothing new" in command("import", "t.csv")
-    assert [each.latest for each in review(home).assessments] == [6, 9]
+    assert [assessment.latest for assessment in review(home).assessments] == [6, 9]
     command("export", "-o", "all.csv")
     command("import", "all.csv", home=tmp_path / "copy")
     assert contents(tmp_path / "copy") == contents(home)

@@ -33,7 +33,9 @@ def run(value_command="echo 7", **mongo):
 
 
 def results(database):
-    return [each["final_results"] for each in database.results.find().sort("execution_date")]
+    return [
+        document["final_results"] for document in database.results.find().sort("execution_date")
+    ]
 
 
 def finished(value):
@@ -88,7 +90,7 @@ def test_failing_writes_lose_and_duplicate_nothing(home, tmp_path, mongod, datab
     with mongod.failing_writes(**fault):
         assert command("push", "--json", expect=1)["waiting"] == 9
     assert command("push", "--json")["waiting"] == 0
-    assert [each["xcli_custom_sort_wall_time"] for each in results(database)] == [1, 2, 3]
+    assert [document["xcli_custom_sort_wall_time"] for document in results(database)] == [1, 2, 3]
     command("pull", home=tmp_path)
     assert contents(tmp_path) == contents(home)
 
@@ -120,8 +122,8 @@ def test_a_rejected_document_is_kept_and_reported_and_blocks_nothing(home, datab
 def test_two_homes_that_push_and_pull_end_with_the_same_history(home, tmp_path, database):
     def exchange():
         for action in ("push", "pull"):
-            for each in (home, tmp_path):
-                command(action, home=each)
+            for folder in (home, tmp_path):
+                command(action, home=folder)
         assert contents(home) == contents(tmp_path)
 
     add_everything(home)

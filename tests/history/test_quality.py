@@ -21,7 +21,7 @@ def settings(text):
 
 
 def statuses():
-    return {each["metric"]: each["status"] for each in command("list", "--json")}
+    return {row["metric"]: row["status"] for row in command("list", "--json")}
 
 
 @pytest.mark.parametrize(

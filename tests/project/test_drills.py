@@ -73,7 +73,7 @@ def let_it_get_busy(dagster, cpu_s=1.0):
         current = set(dagster.children(recursive=True)) | before
         seen.update(current)
         try:
-            return sum(each.cpu_times().user for each in seen) >= cpu_s
+            return sum(process.cpu_times().user for process in seen) >= cpu_s
         except psutil.NoSuchProcess:
             return True
 

@@ -76,14 +76,16 @@ def test_a_run_ends_with_a_table_and_the_reports_path(first, used_home):
 
 
 def test_sample_data_is_marked(first):
-    assert {each.series.sample for each in first.assessments} == {True}
-    assert {each.workload for each in first.assessments} == WORKLOADS
+    assert {assessment.series.sample for assessment in first.assessments} == {True}
+    assert {assessment.workload for assessment in first.assessments} == WORKLOADS
 
 
 def test_every_asset_has_numbers_and_a_table_and_each_workload_a_chart_and_a_check(first):
     outcomes = {entry.name: entry.outcome for entry in first.entries}
     assert len(outcomes) == 15
-    assert [name for name, each in outcomes.items() if not (each.numbers and each.tables)] == []
+    assert [
+        name for name, outcome in outcomes.items() if not (outcome.numbers and outcome.tables)
+    ] == []
     assert {entry.workload for entry in first.entries if entry.outcome.charts} == WORKLOADS
     assert {entry.workload for entry in first.entries if entry.outcome.checks} == WORKLOADS
 
@@ -91,11 +93,13 @@ def test_every_asset_has_numbers_and_a_table_and_each_workload_a_chart_and_a_che
 def test_a_broken_workload_costs_the_others_nothing(broken):
     assert broken.done.returncode != 0
     assert {entry.workload for entry in broken.entries if entry.failed} == {"reward"}
-    counts = {(each.workload, len(each.points)) for each in broken.assessments}
+    counts = {(assessment.workload, len(assessment.points)) for assessment in broken.assessments}
     assert counts == {("reward", 1), ("graphs", 2), ("cells", 2), ("trials", 2)}
     assert "no-such-folder" in broken.report
     assert [
-        each.series.name for each in broken.assessments if each.series.name not in broken.report
+        assessment.series.name
+        for assessment in broken.assessments
+        if assessment.series.name not in broken.report
     ] == []
 
 
@@ -103,8 +107,8 @@ def test_one_asset_alone_adds_the_second_point_to_its_series(first, alone):
     assert alone.done.returncode == 0, alone.done.stderr
     assert [entry.name for entry in alone.entries] == ["reward_timings"]
     assert len(alone.assessments) == len(first.assessments)
-    behind = [(each.series.name, len(each.points)) for each in alone.assessments]
-    assert [each for each in behind if each[1] != 2] == [("reward.scores", 1)]
+    behind = [(assessment.series.name, len(assessment.points)) for assessment in alone.assessments]
+    assert [assessment for assessment in behind if assessment[1] != 2] == [("reward.scores", 1)]
 
 
 def test_several_workloads_can_be_chosen_and_bad_input_exits_2(home):
@@ -139,4 +143,4 @@ def test_each_job_succeeds_from_nothing(home, job):
     result = dagster(home, "job", "execute", "-j", job)
     assert result.done.returncode == 0, result.done.stderr
     expected = WORKLOADS if job == "nightly_benchmarks" else {job.removesuffix("_benchmark")}
-    assert {each.workload for each in result.assessments} == expected
+    assert {assessment.workload for assessment in result.assessments} == expected

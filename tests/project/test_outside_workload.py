@@ -60,7 +60,7 @@ def test_a_night_puts_it_in_the_history_and_the_report_beside_one_that_is_broken
     assert "No module named 'absent'" in nightbench_process("run", expect=2).stderr
 
     series = json.loads(nightbench_process("history", "list", "--json").stdout)
-    found = {(each["name"], each["metric"], each["parameters"]["size"]) for each in series}
+    found = {(row["name"], row["metric"], row["parameters"]["size"]) for row in series}
     assert ("sorting.builtin", "wall_time", 500) in found
     report = (home / "report/index.html").read_text()
     assert "Sorting shuffled numbers." in report

@@ -119,7 +119,7 @@ def test_a_mistake_in_a_declaration_fails_that_workload_alone(offer, declared, m
 
 def test_of_two_steps_of_one_name_the_later_workloads_fails(offer):
     known = offer({name: odd(step("load"), name=name) for name in ("one", "two")})
-    assert [each.name for each in known["one"].steps] == ["one_first", "load"]
+    assert [spec.name for spec in known["one"].steps] == ["one_first", "load"]
     assert "since the workload one has that one" in problem_of(known["two"])
 
 
@@ -193,5 +193,5 @@ def test_a_failure_in_an_outcome_fails_a_check_and_keeps_the_measurements():
     assert check.passed
     spec = giving(measurements=results, failures=[Failure(benchmark="odd.b", message="no index")])
     outcome = call_step("odd", spec, [], None)
-    assert [(each.name, each.passed) for each in outcome.checks] == [(*checks_of(spec), False)]
+    assert [(check.name, check.passed) for check in outcome.checks] == [(*checks_of(spec), False)]
     assert outcome.measurements == results

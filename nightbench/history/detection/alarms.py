@@ -105,7 +105,7 @@ class Alarm(Step):
     """A regression that is in force. Its value is the median of its last five values."""
 
     steps: tuple[Step, ...] = ()
-    """The steps that it is made of, oldest first, series from the level before it."""
+    """The steps that it is made of, oldest first, each from the level before it."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Watched:
 
     values: ArrayLike
     runs: ArrayLike
-    """A number for series value's run, the same in every series."""
+    """A number for each value's run, the same in every series."""
     lower_is_better: bool | None
     """If this is None, a change in either direction counts."""
     threshold: float

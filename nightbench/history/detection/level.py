@@ -9,12 +9,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from statistics import median
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.history.detection.noise import Noise, median, typical
+from nightbench.history.detection.noise import Noise, typical
 from nightbench.history.detection.scale import Floats
 
 Indexes = NDArray[np.intp]

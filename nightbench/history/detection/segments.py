@@ -2,12 +2,13 @@
 
 import math
 from itertools import pairwise
+from statistics import median
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from nightbench.history.detection.noise import Noise, median, rarity
+from nightbench.history.detection.noise import Noise, rarity
 from nightbench.history.detection.scale import Floats, Scale, finite_values
 
 _SHORTEST_LEVEL = 4

@@ -5,11 +5,12 @@ Every number here is a score on a ``Scale``: distances are ratios, and higher is
 
 import math
 from dataclasses import dataclass, replace
+from statistics import median
 
 import numpy as np
 
 from nightbench.history.detection.level import BETTER, WORSE, Level, Move, Summary
-from nightbench.history.detection.noise import Noise, median, runs_to_outlast, typical
+from nightbench.history.detection.noise import Noise, runs_to_outlast, typical
 from nightbench.history.detection.scale import Floats
 
 _REMEMBERED_RUNS = 200

@@ -109,7 +109,7 @@ HYPERFINE = Importer(
 _ACTION = "github-action-benchmark"
 _ASSIGNMENT = re.compile(r"\s*window\.BENCHMARK_DATA\s*=")
 _DEFAULT_SUITE = "Benchmark"
-# It takes all of JMH's and Go's numbers for costs, so for other tools the unit decides.
+# The action treats all of JMH's and Go's numbers as costs, so for other tools the unit decides.
 _LOWER_IS_BETTER = {"customSmallerIsBetter": True, "customBiggerIsBetter": False}
 
 

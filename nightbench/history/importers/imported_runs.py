@@ -20,7 +20,7 @@ from nightbench.progress import OnProgress, ignore_progress
 from nightbench.settings.tables import HistorySettings
 from nightbench.steps import Outcome
 
-# A file must name the same run as it did when these were all that was read of it.
+# Version 1 read only these metrics, and a file must keep the run id that it had then.
 _IDENTIFYING_METRICS = {"Google Benchmark": ("wall_time", "cpu_time"), "hyperfine": ("wall_time",)}
 
 
@@ -126,7 +126,7 @@ def _run(
     identity: list[object] = [results.format, testbed, commit, branch]
     if stated_time:
         identity.append(stated_time.isoformat())
-    # A table that has grown names the same runs again. Other files are one run item.
+    # A table that has grown names the same runs again. Other files are one run each.
     if not stated_time or results.format != "table":
         identity.append(_identity(outcome, _IDENTIFYING_METRICS.get(results.format)))
     return Run(
