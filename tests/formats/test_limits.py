@@ -43,7 +43,8 @@ def test_a_bomb_is_refused_within_500_megabytes(kind):
 import resource
 from pathlib import Path
 from nightbench.formats.tables import read_table
-from nightbench.formats.text import read_json, read_lines, read_text
+from nightbench.formats.json_files import read_json
+from nightbench.formats.text import read_lines, read_text
 from nightbench.settings.loading import load_settings
 resource.setrlimit({resource.RLIMIT_AS}, (500 * 10**6, 500 * 10**6))
 path = Path("bomb")
