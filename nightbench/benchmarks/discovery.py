@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.declared import declared_benchmarks, split_selection
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.messages import count, first_few, suggest
 from nightbench.history.patterns import names_member, names_series
@@ -66,7 +66,7 @@ def _is_suite(benchmark: Benchmark) -> bool:
 
 
 def _members(suite: Benchmark, caches: Path, set_up: bool) -> list[Benchmark]:
-    from nightbench.benchmarks.suites import members
+    from nightbench.benchmarks import suites as members
 
     settings = suite.settings
     case = Case(suite, suite.parameter_sets[0], suite.folder)

@@ -4,11 +4,11 @@ import re
 import subprocess
 from functools import partial
 
+from nightbench.benchmarks.case import Case
+from nightbench.benchmarks.counting import require_valgrind
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.discovery import check_suite
 from nightbench.benchmarks.node import no_cluster_error
-from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.counting import require_valgrind
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark
 from nightbench.runtime.shell import fill_command

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.case import Case
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark, Parameters
 from nightbench.runtime import packages

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.environment import interpreter_of
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError
 from nightbench.runtime.git import git_or_none, records

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.discovery import discovered
 from nightbench.benchmarks.environment import gpu_testbed, machine_of
 from nightbench.benchmarks.results import Measured, observed
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.errors import NightbenchError, describe
 from nightbench.measure import Timing, retake_if_disturbed
 from nightbench.model import Benchmark, Measurement, label

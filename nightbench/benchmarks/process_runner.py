@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.discovery import benchmarks_in
 from nightbench.benchmarks.results import Measured
 from nightbench.benchmarks.runner import Pair, Round
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.errors import NightbenchError
 from nightbench.model import Benchmark
 from nightbench.runtime.plugin import Skipped

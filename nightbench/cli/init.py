@@ -65,7 +65,7 @@ def init(
 
 
 def _write_settings(file: Path) -> None:
-    from nightbench.benchmarks.suites.locations import find_suites
+    from nightbench.benchmarks.suites import find_suites
 
     folder = file.parent.absolute()
     text = (resources.files("nightbench.cli") / "starter.toml").read_text("utf-8")

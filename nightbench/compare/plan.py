@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from nightbench.benchmarks import counting
 from nightbench.benchmarks.declared import declared_benchmarks, split_selection
-from nightbench.benchmarks.sampling import counting
 from nightbench.errors import InputError
 from nightbench.formats.messages import first_few
 from nightbench.model import OWN_PREFIX, Benchmark, Measurement, Result, Revision

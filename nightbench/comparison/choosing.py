@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from nightbench.benchmarks.sampling.activity import can_watch
-from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.counting import CALM_POOLS
-from nightbench.benchmarks.sampling.watching import Watched, watch
+from nightbench.benchmarks.activity import can_watch
+from nightbench.benchmarks.case import Case
+from nightbench.benchmarks.counting import CALM_POOLS
+from nightbench.benchmarks.watching import Watched, watch
 from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Contest
 from nightbench.comparison.methods import Counting, Method, Together, Turns, WatchedTurns

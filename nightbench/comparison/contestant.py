@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.results import Measured, SeriesKey, series_key
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.comparison.contests import Contest, Problem
 from nightbench.comparison.revisions import Revision
 from nightbench.errors import NightbenchError

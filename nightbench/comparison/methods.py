@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.results import Measured
-from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.watching import Watched, watch, watch_closely
+from nightbench.benchmarks.watching import Watched, watch, watch_closely
 from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Difference
 from nightbench.cores import allowed_cpus

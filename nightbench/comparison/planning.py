@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
+from nightbench.benchmarks import counting
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.discovery import find_benchmarks
-from nightbench.benchmarks.sampling import counting
 from nightbench.comparison.contests import Contest
 from nightbench.errors import InputError
 from nightbench.history.rules import Rules, rules_of

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.case import Case
 from nightbench.errors import InputError
 from nightbench.model import Benchmark, Commit, Parameters
 from nightbench.revisions.repository import Repository

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from nightbench.benchmarks import counting
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.installed_copies import refuse_installed_copy
-from nightbench.benchmarks.sampling import counting
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.comparison.choosing import Choice, by_turns, choose_method
 from nightbench.comparison.contestant import Contestant
 from nightbench.comparison.contests import Contest, Difference, Findings

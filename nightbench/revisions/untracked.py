@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.case import Case
 from nightbench.runtime.shell import fill_text
 
 _LARGEST_COPY_BYTES = 2**29

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbench.benchmarks.sampling.launch import MAX_OUTPUT_BYTES
+from nightbench.benchmarks.launch import MAX_OUTPUT_BYTES
 from nightbench.runtime.shell import fill_command
 from tests.support.services import wait_for
 
@@ -170,7 +170,7 @@ def test_no_child_or_daemon_outlives_its_command(measure, tmp_path, hangs):
 def test_a_command_and_its_daemon_die_with_nightbench(tmp_path, how):
     daemon = "(env -i setsid sleep 600 & echo $! > new)"
     script = (
-        "import os; from nightbench.benchmarks.sampling.launch import launched\n"
+        "import os; from nightbench.benchmarks.launch import launched\n"
         f"with launched('{daemon}; sleep 600 & echo $! $$ >> new; mv new pids; wait',"
         " what='', folder='.', environment=os.environ, timeout_s=600) as launch:\n"
         "    launch.go(); launch.finish()"

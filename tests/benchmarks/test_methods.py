@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from nightbench.benchmarks.sampling.case import Case
-from nightbench.benchmarks.sampling.watching import watch
+from nightbench.benchmarks.case import Case
+from nightbench.benchmarks.watching import watch
 from nightbench.comparison import choosing, methods
 from nightbench.errors import InputError
 from nightbench.model import Benchmark
@@ -170,7 +170,7 @@ def test_children_are_counted_once(tmp_path):
 
 def test_a_missing_valgrind_is_explained(project, monkeypatch):
     project.commit("Start", {"nightbench.toml": FUNCTION})
-    monkeypatch.setattr("nightbench.benchmarks.sampling.counting.has_valgrind", lambda: False)
+    monkeypatch.setattr("nightbench.benchmarks.counting.has_valgrind", lambda: False)
     with pytest.raises(InputError, match="apt install valgrind"):
         compared(method="instructions")
 

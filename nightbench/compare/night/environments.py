@@ -16,8 +16,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.environment import interpreter_of
-from nightbench.benchmarks.sampling.case import Case
 from nightbench.compare.night.packages import PYTHON, requirement
 from nightbench.comparison.contests import Contest
 from nightbench.comparison.revisions import Revision

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.case import Case
 from nightbench.compare.profiles import agent
 from nightbench.compare.profiles.catalogue import Catalogue, Function
 from nightbench.compare.profiles.profile import Profile, Profiles, typical

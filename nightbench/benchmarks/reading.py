@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nightbench.benchmarks.launch import Launch
 from nightbench.benchmarks.results import observed
-from nightbench.benchmarks.sampling.launch import Launch
 from nightbench.errors import NightbenchError
 from nightbench.measure import Sample
 from nightbench.model import Measurement, Parameters

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from nightbench.benchmarks.sampling.activity import Activity, Tracker, running_processes
-from nightbench.benchmarks.sampling.case import Case
+from nightbench.benchmarks.activity import Activity, Tracker, running_processes
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.sampling.reading import Reading, Started
 from nightbench.cores import allowed_cpus
 from nightbench.errors import NightbenchError

@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nightbench.benchmarks import counting
+from nightbench.benchmarks.launch import Launch, launched
 from nightbench.benchmarks.results import Measured, read_new_results, stamp
-from nightbench.benchmarks.sampling import counting
-from nightbench.benchmarks.sampling.launch import Launch, launched
 from nightbench.benchmarks.sampling.reading import Reading, Started
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.measure import Sample, Timing
@@ -25,8 +25,8 @@ from nightbench.runtime.shell import fill_command, fill_text, strict_shell, vari
 from nightbench.settings.benchmarks import RESULTS_PLACEHOLDER, placeholders
 from nightbench.steps import Failure
 
-_FUNCTION_RUNNER = Path(__file__).with_name("function_runner.py")
-_PROBES = Path(__file__).parents[1] / "probes"
+_FUNCTION_RUNNER = Path(__file__).with_name("worker") / "function_runner.py"
+_PROBES = Path(__file__).with_name("worker")
 _DEFAULT_RESULTS = "results"
 
 

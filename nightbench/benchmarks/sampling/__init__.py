@@ -1,1 +1,0 @@
-"""Takes one sample of a command or a function, in a process of its own."""

@@ -1,0 +1,1 @@
+"""Scripts that run in the user's Python, 3.9 or later, with the standard library alone."""
