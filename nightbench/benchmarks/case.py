@@ -15,8 +15,8 @@ from typing import Any
 
 from nightbench.benchmarks import counting
 from nightbench.benchmarks.launch import Launch, launched
+from nightbench.benchmarks.reading import Reading, Started
 from nightbench.benchmarks.results import Measured, read_new_results, stamp
-from nightbench.benchmarks.sampling.reading import Reading, Started
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.measure import Sample, Timing
 from nightbench.model import Benchmark, Measurement, Parameters, label

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from nightbench.benchmarks.activity import Activity, Tracker, running_processes
 from nightbench.benchmarks.case import Case
-from nightbench.benchmarks.sampling.reading import Reading, Started
+from nightbench.benchmarks.reading import Reading, Started
 from nightbench.cores import allowed_cpus
 from nightbench.errors import NightbenchError
 
