@@ -44,7 +44,7 @@ def real_data() -> Path:
 
 
 def show_targets(targets: list[Target]) -> None:
-    rows = [[each.comparison, each.measured, each.wanted, each.met] for each in targets]
+    rows = [[target.comparison, target.measured, target.wanted, target.met] for target in targets]
     show_table(
         Table(title="Targets", columns=["comparison", "measured", "target", "met"], rows=rows)
     )

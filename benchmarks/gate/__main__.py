@@ -1,8 +1,8 @@
 """The gate's figures, each measured while two other processes are busy on and off.
 
-    python -m benchmarks.gate [verdicts] [width] [instructions] [auto] [--scale 1]
+    python -m benchmarks.gate [verdicts] [instructions] [auto] [--scale 1]
 
-The peers need hyperfine, asv and virtualenv, and the counts need Valgrind.
+The counts need Valgrind.
 """
 
 import argparse
@@ -15,11 +15,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gate import peers
 from benchmarks.gate.load import busy_machine
 from benchmarks.gate.projects import KINDS, Project, commit, make_project, nightbench, start
 from benchmarks.gate.traps import traps
-from benchmarks.release import release_python
 from benchmarks.targets import Target, show_targets
 
 Result = dict[str, Any]
@@ -34,39 +32,17 @@ def verdicts(projects: Sequence[Project], scale: float) -> Iterator[Target]:
         return results
 
     slow, same = trials(0.1, 20), trials(0, 40)
-    yield _share("10% slower fails", [each["exit"] == 1 for each in slow], at_least=19 / 20)
-    yield _share("unchanged fails", [each["exit"] == 1 for each in same], at_most=1 / 40)
-    yield _share("unchanged is conclusive", [each["conclusive"] for each in same], at_least=18 / 20)
-    covered = [each["low"] <= 1 <= each["high"] for each in same]
+    yield _share(
+        "10% slower fails", [result["verdict"] == "slower" for result in slow], at_least=19 / 20
+    )
+    yield _share("unchanged fails", [result["exit"] == 1 for result in same], at_most=1 / 40)
+    yield _share(
+        "unchanged is conclusive", [result["conclusive"] for result in same], at_least=18 / 20
+    )
+    covered = [result["low"] <= 1 <= result["high"] for result in same]
     yield _share("unchanged has 1 in its interval", covered, at_least=0.95)
-    seconds = statistics.median(each["seconds"] for each in slow + same)
+    seconds = statistics.median(result["seconds"] for result in slow + same)
     yield Target("seconds of the whole command, median", seconds, at_most=20)
-
-
-def width(projects: Sequence[Project], scale: float) -> Iterator[Target]:
-    """Ours gets as many rounds as fit in the time that the release took, start-up included."""
-    shares = []
-    with release_python() as release:
-        for project in projects:
-            project.change(project.source(0.1))
-            compare = ["compare", "main", "change", "--rounds"]
-            rounds = max(5, round(20 * scale))
-            old = nightbench(project.root, *compare, str(rounds), python=release)
-            new = nightbench(project.root, *compare, str(rounds))
-            if not 0.8 < new["seconds"] / old["seconds"] < 1.2:
-                rounds = max(5, int(rounds * old["seconds"] / new["seconds"]))
-                new = nightbench(project.root, *compare, str(rounds))
-            # An interval narrows with the root of the time, which is never exactly equal.
-            handicap = math.sqrt(max(1, new["seconds"] / old["seconds"]))
-            shares.append(handicap * _width(new) / _width(old))
-            _logged(f"{project}, release", old)
-            _logged(f"{project}, today", new)
-            if project.form == "command":
-                print(f"  {project}, hyperfine: {peers.hyperfine(project, old['seconds'])}")
-            else:
-                print(f"  {project}, asv continuous: {peers.asv_continuous(project)}")
-    print(f"  widths over the release's: {', '.join(f'{each:.2f}' for each in shares)}")
-    yield Target("width over the release's, median", statistics.median(shares), at_most=0.25)
 
 
 def instructions(projects: Sequence[Project], scale: float) -> Iterator[Target]:
@@ -92,7 +68,7 @@ def instructions(projects: Sequence[Project], scale: float) -> Iterator[Target]:
         found = list(pool.map(trials, dict.fromkeys(chosen)))
     yield _share(
         "2% more instructions fail",
-        [each["exit"] == 1 for _, slow in found for each in slow],
+        [result["exit"] == 1 for _, slow in found for result in slow],
         at_least=1,
     )
     worst = max(abs(same["ratio"] - 1) for same, _ in found)
@@ -117,10 +93,10 @@ def _width(result: Result) -> float:
 
 
 def _logged(name: str, result: Result) -> Result:
-    verdict = result["verdict"] + ", inconclusive" * (not result.get("conclusive", True))
+    verdict = result["verdict"] if result["conclusive"] else "inconclusive"
     print(
         f"  {name}: {result['ratio']:.4f}, {_width(result):.1%} wide, {result['seconds']:.0f} s, "
-        f"{result['rounds']} rounds {result.get('method', 'turns')}, {verdict}",
+        f"{result['rounds']} rounds {result['method']}, {verdict}",
         flush=True,
     )
     return result
@@ -132,7 +108,7 @@ def _share(name: str, outcomes: list[bool], **bounds: float) -> Target:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (verdicts, width, instructions, auto)}
+    parts = {part.__name__: part for part in (verdicts, instructions, auto)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the trials")

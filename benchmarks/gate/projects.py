@@ -97,22 +97,46 @@ def git(root: Path, *arguments: str) -> None:
     subprocess.run(["git", *_IDENTITY, *arguments], cwd=root, check=True, capture_output=True)
 
 
-def nightbench(root: Path, *arguments: str, python: str = sys.executable) -> dict[str, Any]:
-    """The one result, with the command's ``exit`` code and its ``seconds``."""
+@dataclass(frozen=True)
+class Finished:
+    """A command of Nightbench's that has ended, and what it cost with all its processes."""
+
+    exit_code: int
+    output: str
+    seconds: float
+    cpu_s: float
+    peak_mib: float
+    """Of the largest process."""
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        return list(json.loads(self.output)["results"])
+
+
+def run_nightbench(root: Path, *arguments: str) -> Finished:
     # A lock for each project, since counts are taken side by side.
     state = {"NIGHTBENCH_HOME": f"{root}.home", "NIGHTBENCH_LOCK_DIR": f"{root}.lock"}
+    command = [sys.executable, "-P", "-m", "nightbench", *arguments]
+    output, log = Path(f"{root}.output"), Path(f"{root}.log")
     began = time.monotonic()
-    done = subprocess.run(
-        [python, "-P", "-m", "nightbench", *arguments, "--json"],
-        cwd=root,
-        env=os.environ | state,
-        capture_output=True,
-        text=True,
-    )
-    results = json.loads(done.stdout)["results"] if done.stdout else []
-    if not results:
-        raise SystemExit(f"Nothing was compared in {root}:\n{done.stdout}{done.stderr}")
-    return {**results[0], "exit": done.returncode, "seconds": time.monotonic() - began}
+    with output.open("wb") as stdout, log.open("wb") as stderr:
+        process = subprocess.Popen(
+            command, cwd=root, env=os.environ | state, stdout=stdout, stderr=stderr
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if not output.read_text():
+        raise SystemExit(f"There is no result in {root}:\n{log.read_text()}")
+    seconds, cpu_s = time.monotonic() - began, usage.ru_utime + usage.ru_stime
+    return Finished(process.returncode, output.read_text(), seconds, cpu_s, usage.ru_maxrss / 1024)
+
+
+def nightbench(root: Path, *arguments: str) -> dict[str, Any]:
+    """Return the first result, with the command's ``exit`` code and its ``seconds``."""
+    done = run_nightbench(root, *arguments, "--all", "--json")
+    if not done.results:
+        raise SystemExit(f"Nothing was compared in {root}:\n{done.output}")
+    return {**done.results[0], "exit": done.exit_code, "seconds": done.seconds}
 
 
 def _least_cpu_s(root: Path, units: int) -> float:

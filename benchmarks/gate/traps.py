@@ -28,7 +28,7 @@ def traps() -> dict[str, tuple[str, str, bool]]:
     """Each has its source before and after, and whether that is slower."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    listening, slower = (_LISTENING.format(port=port, count=each) for each in (800_000, 920_000))
+    listening, slower = (_LISTENING.format(port=port, count=count) for count in (800_000, 920_000))
     return {
         "a sleep of 8 ms": (_SLEEPING.format(seconds=0), _SLEEPING.format(seconds=0.008), True),
         "two threads become one": (_PARALLEL.format(threads=2), _PARALLEL.format(threads=1), True),
