@@ -20,7 +20,7 @@ def store_of(source: Path) -> Path:
 
 
 def carried_configuration(source: Path) -> Configuration:
-    """What a temporary repository needs of the settings that only ``source`` has."""
+    """Return the git settings of ``source`` that a temporary repository needs too."""
     carried = [("lfs.storage", str(store_of(source) / "lfs"))]
     fields = git(source, "config", "--list", "--show-scope", "-z").split("\0")
     for scope, entry in zip(fields[::2], fields[1::2], strict=False):
@@ -33,8 +33,8 @@ def carried_configuration(source: Path) -> Configuration:
     return [*carried, *quiet.items()]
 
 
-def borrow(source: Path, folder: Path) -> None:
-    """Make a new repository that borrows the objects of ``source``, and leaves no entry there."""
+def share_objects(source: Path, folder: Path) -> None:
+    """Make a new repository that reads the objects of ``source``, and leaves no entry there."""
     store = store_of(source)
     object_format = git(source, "rev-parse", "--show-object-format")
     folder.mkdir(parents=True, exist_ok=True)
@@ -57,8 +57,8 @@ _log = logging.getLogger(__name__)
 def check_out(
     source: Path, commit_id: str, tree: Path, configuration: Configuration, own: Path
 ) -> None:
-    """``source`` has the objects, and ``own`` is the user's checkout of them."""
-    borrow(source, tree)
+    """Fill ``tree`` with a commit of ``source``. ``own`` is the user's checkout of ``source``."""
+    share_objects(source, tree)
     if not _has(tree, commit_id):  # A submodule that was not updated, or is shallow.
         git(tree, "fetch", "--quiet", "--depth=1", "origin", commit_id, configuration=configuration)
     _fill(tree, commit_id, configuration, store_of(source), own)
@@ -109,10 +109,10 @@ def _check_out_submodule(
     elif not (own / path).is_dir():  # An empty folder is one that the user does without, too.
         if name is None:
             raise GitError(f"the submodule {path} is in none of your folders, and has no address")
-        remote = [(key, each) for key, each in configuration if key == "remote.origin.url"]
+        remote = [(key, value) for key, value in configuration if key == "remote.origin.url"]
         git(tree, "submodule", "init", "--", path, configuration=remote)
         address = git(tree, "config", f"submodule.{name}.url")
-        settings = [each for each in configuration if not each[0].startswith("remote.")]
+        settings = [entry for entry in configuration if not entry[0].startswith("remote.")]
         settings.append(("remote.origin.url", address))
         git(tree / path, "init", "--quiet", "--template=")
         fetch = ["fetch", "--quiet", "--depth=1", "origin", commit_id]
@@ -130,7 +130,7 @@ def _submodule_name(tree: Path, path: str) -> str | None:
 
 
 def _submodule_sources(name: str | None, path: str, store: Path, own: Path) -> Iterator[Path]:
-    """Where it is now, where git keeps it, and then any other, since it may have moved."""
+    """Yield the repositories that may have a submodule's commits, since it may have moved."""
     if (own / path / ".git").exists():
         yield own / path
     if name and ".." not in Path(name).parts and (store / "modules" / name / "HEAD").exists():
@@ -146,8 +146,20 @@ def _has(source: Path, commit_id: str) -> bool:
     return git_or_none(source, "cat-file", "-e", f"{commit_id}^{{commit}}") is not None
 
 
+def tracked_files(tree: Path) -> list[str]:
+    """Return the files and symbolic links that a checkout tracks, those of submodules included."""
+    files = []
+    for name in records(git(tree, "ls-files", "-z")):
+        path = tree / name
+        if path.is_symlink() or path.is_file():
+            files.append(name)
+        elif (path / ".git").exists():
+            files += [f"{name}/{inner}" for inner in tracked_files(path)]
+    return files
+
+
 def changed_paths(root: Path, left_out: Collection[Path]) -> list[str]:
-    """What differs from HEAD. Of untracked files, those that git does not ignore."""
+    """Return the paths that differ from HEAD, with the new files that git does not ignore."""
     everything = ["--untracked-files=all", "--ignore-submodules=none"]  # Whatever is configured.
     status = git(root, "status", "--porcelain", "-z", "--no-renames", *everything)
     entries = [(entry[:2], entry[3:]) for entry in records(status)]
@@ -177,8 +189,10 @@ def copy_changes(root: Path, tree: Path, paths: list[str]) -> None:
             if head := git_or_none(source, "rev-parse", "--verify", "HEAD"):
                 check_out(source, head, target, carried_configuration(source), source)
             else:
-                borrow(source, target)
+                share_objects(source, target)
             copy_changes(source, target, changed_paths(source, ()))
+            if head:
+                copied.append(path)
     if copied:  # So that they count among the revision's files.
         add = ["add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"]
         git(tree, *add, feed="\0".join(copied))

@@ -1,6 +1,5 @@
 """Reads the team's git repository, and never writes to it."""
 
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from nightbench.revisions.checkouts import (
     copy_changes,
 )
 from nightbench.runtime.git import TRACKED_CHANGES, GitError, git, records
-from nightbench.runtime.staging import staged_folder
+from nightbench.runtime.staging import scratch_folder
 from nightbench.settings.loading import home_folder
 
 
@@ -35,8 +34,12 @@ class Repository:
                 str(error), path=folder, remedy="Keep the settings file in the git checkout."
             ) from None
 
+    def remote(self) -> str | None:
+        remotes = git(self.root, "remote").split()
+        return "origin" if "origin" in remotes else next(iter(remotes), None)
+
     def git(self, *arguments: str) -> str:
-        """For commands that read."""
+        """Run a git command that only reads."""
         return git(self.deepened or self.root, *arguments)
 
     def commit(self, revision: str) -> Commit:
@@ -60,25 +63,25 @@ class Repository:
         return self.commit(parents[0]) if parents else None
 
     def has_uncommitted_changes(self) -> bool:
-        """To files that git tracks."""
+        """True if a file that git tracks has changed."""
         return bool(git(self.root, *TRACKED_CHANGES))
 
     def has_changes_in(self, paths: Collection[Path]) -> bool:
-        """New files too, unless git ignores them."""
+        """True if a file under these paths is changed, or is new and not ignored by git."""
         changed = [self.root / each for each in self._changes(())] if paths else []
         return any(each.is_relative_to(path) for each in changed for path in paths)
 
     def files_in(self, paths: Collection[Path]) -> list[Path]:
-        """Those that a checkout of the working tree gets."""
+        """Return the files under these paths that a checkout of the working tree gets."""
         listed = {*records(git(self.root, "ls-files", "-z")), *self._changes(())}
         files = (self.root / each for each in sorted(listed))
         return [each for each in files if any(map(each.is_relative_to, paths)) and each.is_file()]
 
     @contextmanager
-    def work_tree(self, commit: Commit, lent: Collection[Path] = ()) -> Iterator[Path]:
-        """A temporary checkout. All have paths of one length, since even that changes timings.
+    def work_tree(self, commit: Commit, inputs: Collection[Path] = ()) -> Iterator[Path]:
+        """Make a temporary checkout. All paths have one length, since that changes timings.
 
-        Untracked files under ``lent`` are left out, to be lent to each revision alike.
+        Untracked files under ``inputs`` are left out, since every revision gets those alike.
         """
         with scratch_folder() as scratch:
             tree = scratch / self.root.name
@@ -86,7 +89,7 @@ class Repository:
             try:
                 check_out(self.deepened or self.root, commit.id, tree, configuration, self.root)
                 if commit.uncommitted:
-                    copy_changes(self.root, tree, self._changes(lent))
+                    copy_changes(self.root, tree, self._changes(inputs))
             except GitError as error:
                 raise NightbenchError(
                     f"{commit} cannot be checked out whole: {error}",
@@ -94,13 +97,5 @@ class Repository:
                 ) from None
             yield tree
 
-    def _changes(self, lent: Collection[Path]) -> list[str]:
-        return changed_paths(self.root, [home_folder(), *lent])
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """If we are killed, the next run deletes it."""
-    with staged_folder(Path(tempfile.gettempdir()).resolve(), "nightbench") as folder:
-        folder.chmod(0o700)
-        yield folder
+    def _changes(self, inputs: Collection[Path]) -> list[str]:
+        return changed_paths(self.root, [home_folder(), *inputs])

@@ -27,20 +27,32 @@ class GitError(NightbenchError):
     pass
 
 
-def git(folder: Path, *arguments: str, configuration: Configuration = (), feed: str = "") -> str:
+def git(
+    folder: Path,
+    *arguments: str,
+    configuration: Configuration = (),
+    feed: str = "",
+    timeout_s: float | None = None,
+) -> str:
+    """Return what a git command prints. With a time limit, ssh cannot ask for a password."""
     if shutil.which("git") is None:
         raise InputError("git is not installed", remedy="Install it, as with apt install git.")
     environment = git_environment(configuration)
     if (folder / "HEAD").is_file() and ".git" in folder.parts:
         # The store of a removed submodule still names its folder, which git would look for.
         environment |= {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(folder)}
-    done = subprocess.run(
-        ["git", *arguments],
-        cwd=folder,
-        env=environment,
-        input=os.fsencode(feed),
-        capture_output=True,
-    )
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=environment,
+            input=os.fsencode(feed),
+            capture_output=True,
+            timeout=timeout_s,
+            start_new_session=timeout_s is not None,
+        )
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git {arguments[0]} took more than {timeout_s} s") from None
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").split())
         raise GitError(f"git says: {redact(said)}")
@@ -49,7 +61,7 @@ def git(folder: Path, *arguments: str, configuration: Configuration = (), feed: 
 
 def git_environment(configuration: Configuration = ()) -> dict[str, str]:
     environment = {
-        name: each for name, each in os.environ.items() if name not in _REDIRECTING_VARIABLES
+        name: value for name, value in os.environ.items() if name not in _REDIRECTING_VARIABLES
     }
     # In the environment, since an address or a header may hold a token.
     first = int(environment.get("GIT_CONFIG_COUNT") or 0)
@@ -71,5 +83,5 @@ def git_or_none(folder: Path, *arguments: str) -> str | None:
 
 
 def records(listed: str) -> list[str]:
-    """Of the output of a command that was given ``-z``."""
-    return [each for each in listed.split("\0") if each]
+    """Split the output of a command that was given ``-z``."""
+    return [record for record in listed.split("\0") if record]

@@ -1,8 +1,9 @@
-"""The hidden folder in which a result grows until it is whole, and is renamed."""
+"""Temporary folders that the next run deletes if their process was killed."""
 
 import glob
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ _SUFFIX = ".partial"
 
 @contextmanager
 def staged_folder(parent: Path, name: str) -> Iterator[Path]:
-    """A new folder in ``parent``, which is deleted unless the block moves it.
+    """Make a hidden folder in ``parent``, which is deleted unless the block moves it.
 
     What killed runs left under the same ``name`` is deleted first.
     """
@@ -24,6 +25,14 @@ def staged_folder(parent: Path, name: str) -> Iterator[Path]:
     folder = parent / f"{prefix}{secrets.token_hex(4)}{_SUFFIX}"
     with _owned(folder):
         folder.mkdir()
+        yield folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Make a private folder in the system's temporary folder. All have paths of one length."""
+    with staged_folder(Path(tempfile.gettempdir()).resolve(), "nightbench") as folder:
+        folder.chmod(0o700)
         yield folder
 
 
