@@ -1,24 +1,54 @@
 """Finds the commit that the gate compares the working tree with."""
 
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from nightbench.errors import InputError
-from nightbench.history.provenance import pull_request_target
-from nightbench.history.rules import USUAL_BASELINE_BRANCHES
 from nightbench.model import Commit
-from nightbench.revisions.checkouts import borrow, carried_configuration, store_of
-from nightbench.revisions.repository import Repository, scratch_folder
+from nightbench.revisions.checkouts import carried_configuration, share_objects, store_of
+from nightbench.revisions.repository import Repository
 from nightbench.runtime.git import GitError, git, git_or_none
+from nightbench.runtime.staging import scratch_folder
 from nightbench.settings.loading import Settings
 
 _DEPTHS = ("--depth=100", f"--depth={2**31 - 1}")  # Git takes the second for everything.
 _FETCHED = "refs/nightbench/base"
+_USUAL_BRANCHES = ["main", "master"]
+_REMOTE_TIMEOUT_S = 10
+_TARGET_VARIABLES = [
+    "GITHUB_BASE_REF",
+    "CI_MERGE_REQUEST_TARGET_BRANCH_NAME",
+    "BUILDKITE_PULL_REQUEST_BASE_BRANCH",
+    "CHANGE_TARGET",
+]
 
 
 class NoBaseError(InputError):
     """There is nothing to compare with, and not because the user named something wrong."""
+
+
+def pull_request_target() -> str | None:
+    """Return the branch that the pull request under test is to be merged into, as CI names it."""
+    return next(filter(None, map(os.environ.get, _TARGET_VARIABLES)), None)
+
+
+def default_branch(repository: Repository) -> str | None:
+    """Return the remote's default branch. The remote is asked only if the clone has no record."""
+    if (remote := repository.remote()) is None:
+        return None
+    prefix = f"refs/remotes/{remote}/"
+    recorded = git_or_none(repository.root, "symbolic-ref", f"{prefix}HEAD")
+    if recorded and git_or_none(repository.root, "rev-parse", "--verify", recorded):
+        return recorded.removeprefix(prefix)
+    with suppress(GitError):
+        question = ["ls-remote", "--symref", "--end-of-options", remote, "HEAD"]
+        answer = git(repository.root, *question, timeout_s=_REMOTE_TIMEOUT_S)
+        if found := re.match(r"ref: refs/heads/(\S+)", answer):
+            return found[1]
+    return None
 
 
 @contextmanager
@@ -32,9 +62,9 @@ def base_of(
     if git_or_none(repository.root, "rev-parse", "--verify", "HEAD") is None:
         raise NoBaseError("there is no commit yet", path=repository.root, remedy="Commit first.")
     named = named or settings.gate.base
-    implied = pull_request_target() or settings.history.baseline_branch
-    names = [name] if (name := named or implied) else list(USUAL_BASELINE_BRANCHES)
-    search = _Search(repository, names)
+    name = named or pull_request_target() or settings.history.baseline_branch
+    name = name or default_branch(repository)
+    search = _Search(repository, [name] if name else _USUAL_BRANCHES)
     if base := search.base_in(repository):
         yield repository, base, search.name
         return
@@ -47,14 +77,15 @@ def base_of(
 
 
 class _Search:
+    """Looks for the commit at which HEAD left the first of these branches that exists."""
+
     def __init__(self, repository: Repository, names: list[str]) -> None:
         root = self._root = repository.root
         self._head = repository.commit("HEAD")
         self._is_changed = repository.has_uncommitted_changes()
         self._branch = git(root, "branch", "--show-current")
         self._shallow = store_of(root) / "shallow"
-        remotes = git(root, "remote").split()
-        self._remote = "origin" if "origin" in remotes else next(iter(remotes), None)
+        self._remote = repository.remote()
         self._names = [name for name in names if self._find_tips(name)][:1] or names
         self._tips = self._find_tips(self._names[0])
         self._fetch_error = ""
@@ -81,7 +112,7 @@ class _Search:
         assert repository.deepened
         if self._remote is None or (self._tips and not self._shallow.exists()):
             return None
-        borrow(self._root, repository.deepened)
+        share_objects(self._root, repository.deepened)
         # So that the server is told what we have.
         repository.git("update-ref", "--no-deref", "HEAD", self._head.id)
         for name in self._names:
@@ -117,10 +148,10 @@ class _Search:
         return kind(f"{problem}{said}", path=self._root, remedy=remedy)
 
     def _find_tips(self, name: str) -> list[str]:
-        """A branch and its remote twin, since either may be behind."""
+        """Return the tips of a branch and of its remote counterpart: either may be behind."""
         twins = [f"refs/remotes/{self._remote}/{name}"] if self._remote and name != "HEAD" else []
         verify = ["rev-parse", "--verify", "--end-of-options"]
-        found = (git_or_none(self._root, *verify, f"{each}^{{commit}}") for each in (name, *twins))
+        found = (git_or_none(self._root, *verify, f"{ref}^{{commit}}") for ref in (name, *twins))
         return list(filter(None, found))
 
     def _on_remote(self, name: str) -> str:
@@ -129,7 +160,7 @@ class _Search:
         return name
 
     def _is_on_it(self) -> bool:
-        """On the base branch itself, which CI checks out without its name."""
+        """True on the base branch itself, which CI checks out without its name."""
         name = self._on_remote(self._names[0])
         if self._branch:
             return self._branch == name
