@@ -55,7 +55,7 @@ def main() -> None:
                 "processes, 10 times the cells": (contenders.processes, 10 * cells, 1),
             }
         rounds = [{name: run(*turn) for name, turn in turns.items()} for _ in range(ROUNDS)]
-    results = {name: Measured.pooled([each[name] for each in rounds]) for name in turns}
+    results = {name: Measured.pooled([timing[name] for timing in rounds]) for name in turns}
     show_results(results, cells)
 
 
@@ -63,18 +63,18 @@ def show_results(results: dict[str, Measured], cells: int) -> None:
     rows = [
         [
             name,
-            format_quantity(each.warm.median_s, "s"),
-            format_quantity(each.cold_s, "s") if not name.startswith("read") else None,
-            format_quantity(each.warm.peak_memory_bytes, "B"),
+            format_quantity(result.warm.median_s, "s"),
+            format_quantity(result.cold_s, "s") if not name.startswith("read") else None,
+            format_quantity(result.warm.peak_memory_bytes, "B"),
         ]
-        for name, each in results.items()
+        for name, result in results.items()
     ]
     columns = ["contender", "warm", "cold", "peak memory"]
     show_table(Table(title=f"Zheng17 on {cells:,} PBMC cells", columns=columns, rows=rows))
-    for name, each in results.items():
-        if each.warm.warning:
-            show(f"{name}: {each.warm.warning}")
-    scanpy, pool, spark, *others = (each.warm for each in results.values())
+    for name, result in results.items():
+        if result.warm.warning:
+            show(f"{name}: {result.warm.warning}")
+    scanpy, pool, spark, *others = (result.warm for result in results.values())
 
     def memory(first, second) -> float:
         return first.peak_memory_bytes / second.peak_memory_bytes

@@ -28,8 +28,8 @@ class Measured:
 
     @classmethod
     def pooled(cls, rounds: list["Measured"]) -> "Measured":
-        samples = [sample for each in rounds for sample in each.warm.samples]
-        return cls(statistics.median(each.cold_s for each in rounds), Timing(samples))
+        samples = [sample for run in rounds for sample in run.warm.samples]
+        return cls(statistics.median(run.cold_s for run in rounds), Timing(samples))
 
 
 def measure(contender: Contender, counts: Path, output: Path, repeats: int) -> Measured:
@@ -91,13 +91,13 @@ def read_and_write_only(counts: Path, output: Path, reads: int = 1) -> Iterator[
     import zarr
 
     from nightbench.cells import run_recipe
-    from nightbench.cells.locations import Place
+    from nightbench.cells.locations import StoragePath
     from nightbench.cells.readers.zarr_store import read_zarr
 
     run_recipe(counts, output, n_top_genes=GENES, engine="processes")
     finished = zarr.open_array(output / "X", mode="r")
     chunk = finished[: finished.chunks[0]]
-    matrix = read_zarr(Place.of(counts)).matrix
+    matrix = read_zarr(StoragePath.of(counts)).matrix
     edges = [matrix.shape[0] * core // CORES for core in range(CORES + 1)]
 
     def work() -> None:

@@ -33,7 +33,10 @@ def compare_sizes(systems: Path, scratch: Path, repeats: int) -> list[Target]:
             for replicas in _BUILT_REPLICAS
         ]
         rounds = [
-            [run_in_child(partial(_build, systems, each, scratch / "built")) for each in sources]
+            [
+                run_in_child(partial(_build, systems, source, scratch / "built"))
+                for source in sources
+            ]
             for _ in range(_BUILD_ROUNDS)
         ]
         builds = [statistics.median_low(of_size) for of_size in zip(*rounds, strict=True)]
@@ -42,12 +45,12 @@ def compare_sizes(systems: Path, scratch: Path, repeats: int) -> list[Target]:
             count = len(write_dataset(replicate_graphs(original, replicas), path))
             reads.append((count, run_in_child(partial(read_batches, path, _BATCHES, 20 * repeats))))
     figures = [
-        ("time to open", "s", 2, [(count, each.open_s) for count, each in reads]),
+        ("time to open", "s", 2, [(count, read.open_s) for count, read in reads]),
         (
             "reader's private memory",
             "B",
             1.25,
-            [(count, each.private_bytes) for count, each in reads],
+            [(count, read.private_bytes) for count, read in reads],
         ),
         ("time to build", "s", 11, [(count, seconds) for count, seconds, _ in builds]),
         ("build's peak memory", "B", 1.25, [(count, peak) for count, _, peak in builds]),

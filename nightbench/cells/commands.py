@@ -168,8 +168,8 @@ def fit(
         return
     show_table(model_table(model))
     show_table(forecast_table(predicted))
-    if verdict := predicted.verdict():
-        show(verdict)
+    if answer := predicted.deadline_answer():
+        show(answer)
     show(f"Chart: {chart}")
     _warn(warnings)
 

@@ -1,4 +1,4 @@
-"""What ``nightbench doctor`` checks of this workload. The readers load only when needed."""
+"""The checks that ``nightbench doctor`` runs for the cells workload."""
 
 import os
 import re
@@ -25,12 +25,12 @@ def checks(settings: Settings) -> Checks:
 def _check_input(settings: CellsSettings) -> str:
     if settings.input is None:
         return SAMPLE_DATA
-    from nightbench.cells.locations import Place
+    from nightbench.cells.locations import StoragePath
     from nightbench.cells.readers import open_counts
     from nightbench.cells.readers.counts import MatrixChoice
 
     choice = MatrixChoice(settings.layer, settings.raw)
-    with open_counts(Place.of(settings.input), settings.genome, choice) as counts:
+    with open_counts(StoragePath.of(settings.input), settings.genome, choice) as counts:
         cells, genes = counts.shape
     return f"cells: {cells:,}; genes: {genes:,}"
 

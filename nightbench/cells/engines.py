@@ -28,10 +28,10 @@ Result = TypeVar("Result")
 
 MAX_CORES = 100_000
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-"""The environment of a worker on this machine."""
+"""Each worker on this machine has one core, so its libraries get one thread."""
 
 StartSession = Callable[[dict[str, str]], Any]
-"""Makes a SparkSession from its config."""
+"""A function that creates a SparkSession from its config."""
 
 JAVA_REMEDY = "Install Java 17 or later (on Debian: apt install default-jre-headless)."
 _LOOPBACK = "127.0.0.1"
@@ -45,7 +45,8 @@ _LOCAL_CONFIG = {
     "spark.driver.maxResultSize": "0",
     # The JVM only hands out tasks, so its compiler and collector should take little of the cores.
     "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms64m",
-    # From Spark 4.1 on. Over TCP, each task waits 40 ms for a delayed acknowledgement.
+    # Spark 4.1 and later can use a Unix socket. Over TCP, each task waits 40 ms for a delayed
+    # acknowledgement.
     "spark.python.unix.domain.socket.enabled": "true",
     # Keeps the current folder, whose files may be named like modules, off the workers' path.
     "spark.executorEnv.PYTHONSAFEPATH": "1",
@@ -53,11 +54,11 @@ _LOCAL_CONFIG = {
 }
 
 OpenSession = Callable[[int], AbstractContextManager[Any]]
-"""Gives a SparkSession of so many cores."""
+"""A function that opens a SparkSession with the given number of cores."""
 
 
 class Engine(Protocol):
-    """A plain map over other processes, which need not share a disk."""
+    """Runs tasks in other processes, which need not share a disk."""
 
     @property
     def name(self) -> str: ...
@@ -66,7 +67,7 @@ class Engine(Protocol):
     def cores(self) -> int: ...
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """The results, in the order of the tasks."""
+        """Run the function on each task, and return the results in the order of the tasks."""
 
     def warm_up(self) -> None:
         """Start the workers and load the kernels, which the first task would otherwise do."""
@@ -84,7 +85,7 @@ def _run_task(function: Callable[[Task], Result], task: Task) -> Result:
 
 
 def _run_spark_task(function: Callable[[Task], Result], task: Task) -> Result | NightbenchError:
-    """Run a task on Spark. An error that a retry would not mend comes back as a value."""
+    """Run a task, and return any error that a retry cannot fix, so that Spark does not retry."""
     try:
         return _run_task(function, task)
     except InputError as error:
@@ -109,7 +110,10 @@ def _prepare_worker() -> None:
 
 
 class ProcessEngine:
-    """Use it in a ``with`` block. Its workers stay warm from one recipe to the next."""
+    """Runs the recipe in a pool of processes on this machine, and needs no Java.
+
+    Use it in a ``with`` block. Its workers stay warm from one recipe to the next.
+    """
 
     name = "processes"
 
@@ -159,7 +163,7 @@ class SparkEngine:
                 "Spark's JVM has ended",
                 remedy="If memory ran out, use fewer cores or the engine named processes.",
             ) from error
-        except Exception as error:  # Py4J's or PySpark's, by the version and the kind of session.
+        except Exception as error:  # Its class depends on the version and the kind of session.
             raise NightbenchError(f"Spark failed: {_cause(describe(error))}") from error
         for result in results:
             if isinstance(result, NightbenchError):
@@ -168,7 +172,7 @@ class SparkEngine:
 
 
 def java_command() -> str:
-    """The one that Spark would start."""
+    """Return the Java executable that Spark would start."""
     home = os.environ.get("JAVA_HOME")
     return str(Path(home, "bin", "java")) if home else "java"
 
@@ -181,7 +185,7 @@ def java_is_installed() -> bool:
 def local_spark(
     cores: int, config: Mapping[str, str] | None = None, start: StartSession | None = None
 ) -> Iterator[Any]:
-    """A SparkSession on loopback, with no web UI. Its JVM ends with the block."""
+    """Yield a SparkSession on loopback, with no web UI. Its JVM ends with the block."""
     if not java_is_installed():
         where = " in JAVA_HOME" if os.environ.get("JAVA_HOME") else ""
         raise InputError(f"Spark needs Java, and there is none{where}", remedy=JAVA_REMEDY)
@@ -243,7 +247,7 @@ def _start(start: StartSession, config: dict[str, str], log: IO[bytes]) -> Any:
 
 
 def _stop(session: Any) -> None:
-    """``stop()`` alone leaves the JVM running, and the next session would inherit its config."""
+    """Stop the session and its JVM, whose config the next session would otherwise inherit."""
     from pyspark import SparkContext
 
     try:
@@ -265,7 +269,7 @@ def _stop(session: Any) -> None:
 
 @contextmanager
 def _quiet_py4j() -> Iterator[None]:
-    """Py4J logs a traceback to the root logger for Ctrl-C, and for each call to a dead JVM."""
+    """Hide the tracebacks that Py4J logs for Ctrl-C, and for each call to a dead JVM."""
 
     def is_not_from_py4j(record: logging.LogRecord) -> bool:
         return "py4j" not in Path(record.pathname).parts
@@ -278,7 +282,7 @@ def _quiet_py4j() -> Iterator[None]:
 
 
 def _cause(text: str) -> str:
-    """The last line that names an exception, out of pages of Java and Python stack."""
+    """Return the last line of a Java or Python traceback that names an exception."""
     causes = re.findall(r"[\w.]+(?:Error|Exception): .+", text)
     return str(causes[-1]) if causes else text.strip().partition("\n")[0]
 
@@ -290,7 +294,7 @@ def start_engine(
     on_warning: Callable[[str], None],
     open_session: OpenSession = local_spark,
 ) -> Iterator[Engine]:
-    """``auto`` is Spark where that starts, and processes with a warning where it does not."""
+    """Start an engine by name. ``auto`` tries Spark, and falls back to processes with a warning."""
     if name not in get_args(EngineName):
         raise InputError(f"there is no engine {name!r}", remedy="Use auto, spark or processes.")
     available = usable_cores()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import Array
 from nightbench.cells.readers import checked_blocks
 from nightbench.cells.readers.counts import Counts
@@ -75,8 +75,11 @@ class Verification:
         return self.mean_error < TOLERANCE and self.std_error < TOLERANCE
 
 
-def verify_output(store: Place) -> Verification:
-    """A missing or damaged chunk is an ``InputError``."""
+def verify_output(store: StoragePath) -> Verification:
+    """Read an output back, and measure how well its genes are standardized.
+
+    This does not use the kernels that wrote it. A missing or damaged chunk is an ``InputError``.
+    """
     root = open_root(store)
     matrix = open_dense(store, root["X"], is_ours=True)
     cells, genes = matrix.shape
@@ -98,7 +101,7 @@ def verify_output(store: Place) -> Verification:
     )
 
 
-def describe_output(output: Place, result: RecipeResult, seconds: float) -> Outcome:
+def describe_output(output: StoragePath, result: RecipeResult, seconds: float) -> Outcome:
     found = verify_output(output)
     return Outcome(
         numbers={

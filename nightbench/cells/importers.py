@@ -30,9 +30,7 @@ def _read(file: ResultFile) -> list[Results]:
                 "cells.sweep", "wall_time", "s", [duration], parameters={**parameters, **engine}
             )
         else:
-            raise row.error(
-                f"a job that succeeded took {duration} s", "Mend the row, or delete it."
-            )
+            raise row.error(f"a job that succeeded took {duration} s", "Fix the row, or delete it.")
     return list(runs.values())
 
 

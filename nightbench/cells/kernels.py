@@ -21,30 +21,30 @@ from nightbench.cells.matrices import ROWS_CODEC, Array, RowBlock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# As float32, so that a comparison widens no float32 count and a vector holds twice as many.
+# These are float32, so that comparing a float32 count does not widen it and halve the speed.
 _LARGEST_LOGARITHM = np.float32(20)
 _LARGEST_16_BIT = np.float32(2**16 - 1)
 _MANTISSA_BITS = 52
 _ROOT_OF_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ATANH_SERIES = tuple(2 / power for power in range(17, 0, -2))
 
-# The versions of Blosc and LZ4, the flags, a value's bytes; the sizes of the chunk, of a block and
-# of the file; where the only block starts, and its compressed size.
+# The header holds the versions of Blosc and LZ4, the flags and a value's size; the sizes of the
+# chunk, a block and the file; and the start and compressed size of the only block.
 _BLOSC_HEADER = struct.Struct("<4B5I")
 _LZ4_UNSPLIT = 0b0011_0000
 _FARTHEST_COPY = 2**16 - 1
-# LZ4 must end with 12 bytes that are no copy.
+# An LZ4 block must end with at least 12 literal bytes.
 _LAST_VALUES = 3
 _MOST_BYTES_A_VALUE = 9
 _MAX_BLOCK_BYTES = 2**28
 
 
 def compiled(function: Function, *, reorder: bool = True) -> Function:
-    """``reorder`` lets sums be taken in any order, which vectors need."""
+    """Compile with numba. ``reorder`` allows sums in any order, so that loops can be vectorized."""
     options = {"fastmath": {"reassoc"} if reorder else False, "error_model": "numpy"}
     # Shipped in a zip, this file has a new path for each job, and nowhere to keep a cache.
     if Path(__file__).is_file():
-        with suppress(RuntimeError):  # No folder may be written to.
+        with suppress(RuntimeError):  # Numba found no writable folder for its cache.
             return cast(Function, numba.njit(cache=True, **options)(function))
     return cast(Function, numba.njit(**options)(function))
 
@@ -55,7 +55,7 @@ def inlined(function: Function) -> Function:
 
 @compiled
 def inspect_values(values: Array) -> tuple[bool, bool, bool, bool]:
-    """Whether any value is no count, fractional, too large for a logarithm, and for 16 bits."""
+    """Return whether any value is invalid, fractional, too large for a logarithm, over 16 bits."""
     invalid = fractional = large = huge = False
     for entry in range(len(values)):
         value = values[entry]
@@ -68,7 +68,7 @@ def inspect_values(values: Array) -> tuple[bool, bool, bool, bool]:
 
 @compiled
 def inspect_rows(offsets: Array, genes: Array, gene_count: int) -> tuple[bool, bool]:
-    """Whether all genes are in range, and whether each row's strictly rise or strictly fall."""
+    """Return whether all genes are in range, and whether every row's genes are strictly sorted."""
     in_range = ordered = True
     for row in range(len(offsets) - 1):
         own = genes[offsets[row] : offsets[row + 1]]
@@ -144,7 +144,7 @@ def keep_columns(
         own_values = values[offsets[row] : offsets[row + 1]]
         kept = np.uint64(0)
         for entry in range(len(own_genes)):
-            # Always written and sometimes kept: a branch here would be mispredicted too often.
+            # Write always, and advance only if needed: a branch would be mispredicted.
             found[kept] = entry
             kept += is_kept[min(np.uint64(own_genes[entry]), spare)]
         columns, counts = kept_columns[kept_offsets[row] :], kept_values[kept_offsets[row] :]
@@ -220,7 +220,11 @@ def fill_standardized(
 
 
 def compress_rows(block: RowBlock, mean: Array, std: Array, rows: int, scratch: bytearray) -> bytes:
-    """A chunk of ``rows`` rows, the first of which are the block's (x - mean) / std.
+    """Return a Blosc chunk of ``rows`` rows that starts with the block's (x - mean) / std.
+
+    Wherever a count is zero, a row of the output repeats the row above it. A compressor would spend
+    a quarter of the recipe's time finding that out, so this writes the LZ4 block directly: the
+    values that differ, and between them copies from one row back.
 
     ``scratch`` is grown as needed. Pass the same one again, since fresh pages are slow to fault in.
     """
@@ -240,7 +244,7 @@ def compress_rows(block: RowBlock, mean: Array, std: Array, rows: int, scratch: 
     offsets = np.pad(block.offsets, (0, rows - block.rows), mode="edge")
     changes = _list_changes(offsets, block.genes, block.values, mean, std, places, values)
     start = _BLOSC_HEADER.size
-    used = _spell_lz4(places[:changes], values.view(np.uint32), row_bytes, out[start:])
+    used = _encode_lz4(places[:changes], values.view(np.uint32), row_bytes, out[start:])
     sizes = size, size, start + used, start - 4, used
     _BLOSC_HEADER.pack_into(out.data, 0, 2, 1, _LZ4_UNSPLIT, 4, *sizes)
     return out[: start + used].tobytes()
@@ -264,7 +268,7 @@ def _list_changes(
     places: Array,
     values: Array,
 ) -> int:
-    """In rising order, where a value may differ from the one above it. Returns their number."""
+    """List the positions and values that may differ from the row above, and return their count."""
     width, rows, one = len(mean), len(offsets) - 1, np.uint64(1)
     zeros = np.empty(width, np.float32)
     # A bit for each column that the row above has set. All of the first row is new.
@@ -298,19 +302,22 @@ def _list_changes(
 
 
 @compiled
-def _spell_lz4(places: Array, values: Array, row_bytes: int, out: Array) -> int:
-    """Each sequence is a token of two lengths, some bytes as they are, and how far back to copy."""
+def _encode_lz4(places: Array, values: Array, row_bytes: int, out: Array) -> int:
+    """Write the changed values as an LZ4 block, and return its size in bytes.
+
+    Each LZ4 sequence is a token with two lengths, literal bytes, and the distance to copy from.
+    """
     at = first = 0
     while True:
         stop = first + 1
         while stop < len(places) and places[stop] == places[stop - 1] + 1:
             stop += 1
         is_last = stop == len(places)
-        # A copy has at least 4 bytes, and only the further ones are counted.
+        # LZ4 stores the length of a copy minus 4, the shortest that it allows.
         copied = 0 if is_last else 4 * (places[stop] - places[stop - 1] - 2)
         literal = 4 * (stop - first)
         out[np.uint64(at)] = min(literal, 15) << 4 | min(copied, 15)
-        at = _spell_length(out, at + 1, literal)
+        at = _encode_length(out, at + 1, literal)
         for change in range(first, stop):
             value = values[np.uint64(change)]
             for byte in range(4):
@@ -319,16 +326,16 @@ def _spell_lz4(places: Array, values: Array, row_bytes: int, out: Array) -> int:
         if is_last:
             return at
         out[np.uint64(at)], out[np.uint64(at + 1)] = row_bytes & 255, row_bytes >> 8
-        at, first = _spell_length(out, at + 2, copied), stop
+        at, first = _encode_length(out, at + 2, copied), stop
 
 
 @inlined
-def _spell_length(out: Array, at: int, length: int) -> int:
-    """What the token's 15 leaves of a length."""
+def _encode_length(out: Array, at: int, length: int) -> int:
+    """Write the bytes that extend a length of 15 or more, and return the next position."""
     rest = length - 15
     while rest >= 255:
         out[np.uint64(at)] = 255
         at, rest = at + 1, rest - 255
-    # Always written and sometimes kept: a branch here would be mispredicted too often.
+    # Write always, and advance only if needed: a branch would be mispredicted.
     out[np.uint64(at)] = rest
     return at + (rest >= 0)

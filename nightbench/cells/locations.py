@@ -21,8 +21,8 @@ _CLOUD = "gs://"
 
 
 @dataclass(frozen=True)
-class Place:
-    """It travels to executors inside their tasks, so it holds all that they need to reach it."""
+class StoragePath:
+    """A local path or ``gs://`` URL, with the options that an executor needs to reach it."""
 
     url: str
     """An absolute path, or a ``gs://`` URL."""
@@ -51,8 +51,8 @@ class Place:
     def path(self) -> Path:
         return Path(self.url)
 
-    def holds(self, other: "Place") -> bool:
-        """Whether ``other`` is this place, or lies inside it."""
+    def contains(self, other: "StoragePath") -> bool:
+        """Return whether ``other`` is this path, or lies inside it."""
         return f"{other.url}/".startswith(f"{self.url.rstrip('/')}/")
 
     def exists(self) -> bool:
@@ -69,32 +69,32 @@ class Place:
         return self.path.is_dir() if self.is_local else bool(self.names())
 
     def files(self) -> list[str]:
-        """Every file below this folder, relative to it."""
+        """Return the relative path of every file below this folder."""
         if self.is_local:
             folders = os.walk(self.url, followlinks=True)
             found = (Path(folder, name) for folder, _, names in folders for name in names)
-            return sorted(each.relative_to(self.path).as_posix() for each in found)
+            return sorted(file.relative_to(self.path).as_posix() for file in found)
         return sorted(name for name in self.checksums() if name)
 
     def names(self) -> list[str]:
-        """What lies directly in this folder."""
+        """Return the names of the files and folders directly in this folder."""
         with suppress(FileNotFoundError, NotADirectoryError):
             if self.is_local:
-                return sorted(each.name for each in self.path.iterdir())
+                return sorted(path.name for path in self.path.iterdir())
             with self._cloud() as cloud:
-                return sorted({self._relative(each) for each in cloud.ls(self.url)} - {""})
+                return sorted({self._relative(name) for name in cloud.ls(self.url)} - {""})
         return []
 
     def content_hash(self) -> str:
         return hash_paths([self.path]) if self.is_local else hash_value(self.checksums())
 
     def checksums(self) -> dict[str, str]:
-        """What Cloud Storage knows of the content of this file, or of each file below."""
+        """Return Cloud Storage's size and checksum of this file, or of each file below it."""
         with suppress(FileNotFoundError), self._cloud() as cloud:
             return {
                 self._relative(name): f"{details.get('size')} {details.get('crc32c')}"
                 for name, details in cloud.find(self.url, detail=True).items()
-                if not name.endswith("/") and self.holds(Place(_CLOUD + name))
+                if not name.endswith("/") and self.contains(StoragePath(_CLOUD + name))
             }
         return {}
 
@@ -106,7 +106,7 @@ class Place:
             return bytes(cloud.cat_file(self.url))
 
     def write_bytes(self, content: bytes) -> None:
-        """Its folder must exist, so that a straggling task cannot revive an abandoned one."""
+        """Write this file. Its folder must exist, so a late task cannot recreate a deleted one."""
         if not self.is_local:
             with self._cloud() as cloud:
                 cloud.pipe_file(self.url, content)
@@ -127,7 +127,7 @@ class Place:
 
     @contextmanager
     def local_file(self) -> Iterator[Path]:
-        """This file, or a temporary copy of it."""
+        """Yield this file's local path, or that of a temporary download."""
         if self.is_local:
             yield self.path
             return
@@ -135,8 +135,8 @@ class Place:
             self.download(Path(folder, "download"))
             yield Path(folder, "download")
 
-    def take(self, file: Path) -> None:
-        """Put a file of this machine here, at once."""
+    def replace_with(self, file: Path) -> None:
+        """Atomically replace this file with a local one."""
         if self.is_local:
             file.replace(self.path)
             return
@@ -155,7 +155,7 @@ class Place:
             self.path.unlink(missing_ok=True)
 
     def zarr_store(self) -> Any:
-        """This folder as the zarr library reads it."""
+        """Return a read-only store of the zarr library for this folder."""
         from zarr.storage import FsspecStore, LocalStore
 
         if self.is_local:
@@ -196,7 +196,7 @@ def _delete_objects(cloud: Any, urls: list[str]) -> None:
 
 
 def _cloud_options(given: StorageOptions | None) -> StorageOptions:
-    # Executors write behind the driver's back, so no listing may be remembered.
+    # Executors write too, so a listing that the driver cached would be stale.
     options = {"use_listings_cache": False, **(given or {})}
     if given is None and (host := os.environ.get("STORAGE_EMULATOR_HOST")):
         options["endpoint_url"] = host if "://" in host else f"http://{host}"

@@ -17,12 +17,12 @@ import numpy as np
 from numcodecs import Blosc, VLenUTF8, blosc, zstd
 from numpy.typing import NDArray
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.errors import InputError, NightbenchError, describe
 
 Array = NDArray[Any]
 Position = tuple[int, ...]
-"""A chunk's number along each axis."""
+"""The index of a chunk along each axis."""
 Codec = Literal["none", "blosc", "zstd", "other"]
 
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
@@ -34,24 +34,24 @@ _BLOSC = Blosc("lz4", 5, Blosc.SHUFFLE)
 # Rows of the output repeat one another wherever a count is zero. Blosc's shuffle would hide that.
 ROWS_CODEC = Blosc("lz4", 5, Blosc.NOSHUFFLE)
 _LOCAL_CHUNK_LENGTH = 2**18
-# Each object costs a request, so they are larger.
+# Chunks in Cloud Storage are larger, because each one costs a request.
 _CLOUD_CHUNK_LENGTH = 2**22
 _TEXT_CHUNK_LENGTH = 2**16
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    place: Place
+    place: StoragePath
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
     dtype: np.dtype[Any]
     codec: Codec
     key_template: str
-    """A file's name, such as ``c/{}/{}``."""
+    """The pattern of a chunk's file name, such as ``c/{}/{}``."""
     file_shape: tuple[int, ...]
     """The part of the array in one file: a chunk, or a shard of several."""
     fill_value: float | None
-    """What a missing chunk stands for. With ``None`` it is an error."""
+    """The value that a missing chunk reads as, or None if a missing chunk is an error."""
 
     def key(self, position: Position) -> str:
         sizes = zip(position, self.chunks, self.file_shape, strict=True)
@@ -74,7 +74,7 @@ class StoredArray:
         )
 
     def read_chunk(self, position: Position, into: Array) -> None:
-        """``into`` is contiguous, and has the shape of a whole chunk."""
+        """Decode one chunk into a contiguous array that has a whole chunk's shape."""
         file = self.place / self.key(position)
         try:
             if self.codec != "other":
@@ -106,7 +106,7 @@ class StoredArray:
 
 
 class Window:
-    """Slides forward over an array of one dimension, and decodes each chunk once."""
+    """Reads rising ranges of a one-dimensional array, and decodes each chunk only once."""
 
     def __init__(self, array: StoredArray) -> None:
         self._array = array
@@ -114,7 +114,7 @@ class Window:
         self._start = self._stop = 0
 
     def read(self, start: int, stop: int) -> Array:
-        """The result is valid until the next call."""
+        """Return a range of the array. The result is valid only until the next call."""
         if start == stop:
             return self._buffer[:0]
         (chunk,) = self._array.chunks
@@ -174,7 +174,7 @@ class RowBlock(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """Stored values in any order."""
+    """A matrix's stored values in coordinate form, in any order."""
 
     cells: Array
     genes: Array
@@ -192,7 +192,7 @@ def joined_offsets(blocks: Sequence[RowBlock]) -> Array:
 
 
 def gather_rows(parts: list[Entries], start: int, stop: int) -> RowBlock:
-    """``parts`` hold the entries of the cells from ``start`` to ``stop``, and no others."""
+    """Sort entries into rows. They must all be of the cells from ``start`` to ``stop``."""
     cells, genes, values = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(cells, kind="stable")
     offsets = np.searchsorted(cells[order], np.arange(start, stop + 1))
@@ -252,7 +252,7 @@ class DenseMatrix:
             yield block.cut(max(start, top) - top, min(stop, bottom) - top)
 
     def band_entries(self, band: int) -> Iterator[Entries]:
-        """The entries of one row of chunks, a chunk at a time."""
+        """Yield the entries of one row of chunks, a chunk at a time."""
         height, width = self.array.chunks
         tile = np.empty(self.array.chunks, self.array.dtype)
         for left in range(0, self.shape[1], width):
@@ -264,35 +264,35 @@ class DenseMatrix:
 Matrix = SparseMatrix | DenseMatrix
 
 
-def write_json(file: Place, value: object) -> None:
+def write_json(file: StoragePath, value: object) -> None:
     file.write_bytes(json.dumps(value, indent=2).encode())
 
 
-def write_group(folder: Place, attributes: Mapping[str, object]) -> Place:
+def write_group(folder: StoragePath, attributes: Mapping[str, object]) -> StoragePath:
     write_json(folder.make_folder() / ".zattrs", attributes)
     write_json(folder / ".zgroup", {"zarr_format": 2})
     return folder
 
 
 def encoding(kind: str, version: str) -> dict[str, object]:
-    """The attributes by which AnnData knows an element."""
+    """Return the attributes by which AnnData recognizes an element's type."""
     return {"encoding-type": kind, "encoding-version": version}
 
 
-def chunk_length(folder: Place) -> int:
-    """Of a ``Column`` there."""
+def chunk_length(folder: StoragePath) -> int:
+    """Return how many values each chunk of a ``Column`` in this folder holds."""
     return _LOCAL_CHUNK_LENGTH if folder.is_local else _CLOUD_CHUNK_LENGTH
 
 
-def describe_dense(folder: Place, shape: tuple[int, int], chunk_rows: int) -> None:
-    """Complete a matrix whose chunks are in ``ROWS_CODEC``."""
+def describe_dense(folder: StoragePath, shape: tuple[int, int], chunk_rows: int) -> None:
+    """Write the metadata of a dense matrix whose chunks were compressed with ``ROWS_CODEC``."""
     # A chunk that is lost later reads as NaN, which nobody takes for a result.
     header = _array_header(shape, (chunk_rows, shape[1]), "<f4", ROWS_CODEC.get_config(), "NaN")
     write_json(folder / ".zattrs", encoding("array", "0.2.0"))
     write_json(folder / ".zarray", header)
 
 
-def write_sparse(folder: Place, gene_count: int, blocks: Iterable[RowBlock]) -> None:
+def write_sparse(folder: StoragePath, gene_count: int, blocks: Iterable[RowBlock]) -> None:
     """Stream cells into a CSR matrix. Every block's values have the same type."""
     indptr, indices, data = (Column(folder / name) for name in ("indptr", "indices", "data"))
     indptr.append(np.zeros(1, np.int64))
@@ -305,24 +305,24 @@ def write_sparse(folder: Place, gene_count: int, blocks: Iterable[RowBlock]) -> 
     describe_sparse(folder, (indptr.length - 1, gene_count))
 
 
-def describe_sparse(folder: Place, shape: tuple[int, int]) -> None:
+def describe_sparse(folder: StoragePath, shape: tuple[int, int]) -> None:
     write_group(folder, {**encoding("csr_matrix", "0.1.0"), "shape": shape})
 
 
-def write_table_group(folder: Place, index: str, columns: list[str]) -> None:
+def write_table_group(folder: StoragePath, index: str, columns: list[str]) -> None:
     write_group(
         folder, {**encoding("dataframe", "0.2.0"), "_index": index, "column-order": columns}
     )
 
 
-def write_numbers(folder: Place, values: Array) -> None:
+def write_numbers(folder: StoragePath, values: Array) -> None:
     column = Column(folder)
     column.append(values)
     column.finish()
     write_json(folder / ".zattrs", encoding("array", "0.2.0"))
 
 
-def write_texts(folder: Place, texts: Iterable[str], count: int) -> None:
+def write_texts(folder: StoragePath, texts: Iterable[str], count: int) -> None:
     folder.make_folder()
     remaining, length = iter(texts), max(1, min(count, _TEXT_CHUNK_LENGTH))
     for number in range(math.ceil(count / length)):
@@ -334,10 +334,10 @@ def write_texts(folder: Place, texts: Iterable[str], count: int) -> None:
 
 
 class Column:
-    """An array of one dimension that grows at its end."""
+    """Writes a one-dimensional Zarr array by appending to it."""
 
-    def __init__(self, folder: Place, start: int | None = None) -> None:
-        """``start`` is the first place of a chunk, where workers share an existing folder."""
+    def __init__(self, folder: StoragePath, start: int | None = None) -> None:
+        """Workers that share an existing array each pass ``start``, the first index of a chunk."""
         self.length = start or 0
         self._folder = folder.make_folder() if start is None else folder
         self._chunk_length = chunk_length(folder)

@@ -1,7 +1,8 @@
-"""The recipe's four passes, as a worker runs them over its share of the cells.
+"""The passes over the cells that workers run, each on one partition of the rows.
 
-The first two read the whole matrix. The second leaves the chosen genes' counts in the scratch
-folder, a file for each chunk of the output, and the last two read only those.
+The recipe has four. The first two read the whole matrix. The second leaves the chosen genes' counts
+in the scratch folder, a file for each chunk of the output, and the last two read only those. The
+log-normalized matrix takes two more: one counts each cell's entries, and one writes them.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nightbench.cells.engines import Engine
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import (
     Array,
     Column,
@@ -31,8 +32,8 @@ _KERNEL_VALUE_TYPES: list[np.dtype[Any]] = [np.dtype(name) for name in ("f4", "f
 _KERNEL_INDEX_TYPES: list[np.dtype[Any]] = [np.dtype(name) for name in ("i4", "i8")]
 
 
-class Share(NamedTuple):
-    """A worker's cells. ``start`` is the first row of a chunk of the output."""
+class Partition(NamedTuple):
+    """The rows of one task. ``start`` is the first row of a chunk of the output."""
 
     start: int
     stop: int
@@ -40,30 +41,34 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """The input and the layout of the output, which every pass needs."""
+
     matrix: Matrix
     source: str
     """The input as the user named it, for messages."""
-    scratch: Place
+    scratch: StoragePath
     chunk_rows: int
     other_matrices: str = ""
     """A sentence that names the input's other matrices, for messages."""
 
-    def chunks(self, share: Share) -> range:
-        return range(share.start // self.chunk_rows, -(-share.stop // self.chunk_rows))
+    def chunks(self, partition: Partition) -> range:
+        return range(partition.start // self.chunk_rows, -(-partition.stop // self.chunk_rows))
 
 
 @dataclass
-class Survey:
+class CountSummary:
+    """The sums and the kinds of value that the first pass found."""
+
     cell_totals: Array
     share_sums: Array
     """For each gene, the sum of its shares of the cells' totals, and the sum of their squares."""
     gene_totals: Array
-    """Exact below 1, which is all that the recipe asks."""
+    """Each gene's total count. It is exact only below 1, the recipe's threshold for a gene."""
     has_fractions: bool = False
     has_large_values: bool = False
-    """Too large to be logarithms."""
+    """True if a value is too large to be the logarithm of a count."""
     has_huge_values: bool = False
-    """Too large for 16 bits."""
+    """True if a value does not fit 16 bits."""
     has_unordered_rows: bool = False
 
     @classmethod
@@ -89,7 +94,7 @@ class Selection:
     may_repeat: bool
 
     @classmethod
-    def of(cls, genes: Array, found: Survey) -> Self:
+    def of(cls, genes: Array, found: CountSummary) -> Self:
         # Merging repeats could overflow 16 bits.
         needs_floats = found.has_fractions or found.has_huge_values or found.has_unordered_rows
         return cls(
@@ -100,22 +105,22 @@ class Selection:
         )
 
 
-def survey(plan: Plan, allowed: Array | None, share: Share) -> Survey:
+def summarize(plan: Plan, allowed: Array | None, partition: Partition) -> CountSummary:
     """Check the counts, and sum them by cell and gene. Genes not ``allowed`` count as zero."""
     from nightbench.cells import kernels
 
     gene_count = plan.matrix.shape[1]
-    found = Survey(
-        np.empty(share.stop - share.start), np.zeros((gene_count, 2)), np.zeros(gene_count)
+    found = CountSummary(
+        np.empty(partition.stop - partition.start), np.zeros((gene_count, 2)), np.zeros(gene_count)
     )
     # A gene seen in a block of whole numbers has a total of at least 1, so it needs no count.
     whole_sums = np.zeros((gene_count, 2))
     row = 0
-    for block in map(_for_kernels, plan.matrix.blocks(*share)):
+    for block in map(_for_kernels, plan.matrix.blocks(*partition)):
         in_range, ordered = kernels.inspect_rows(block.offsets, block.genes, gene_count)
         invalid, fractional, large, huge = kernels.inspect_values(block.values)
         if invalid or not in_range:
-            raise _bad_entry(plan, block, share.start + row)
+            raise _bad_entry(plan, block, partition.start + row)
         if not ordered:
             kernels.merge_repeats(*block, gene_count)
         if allowed is not None:
@@ -134,7 +139,7 @@ def survey(plan: Plan, allowed: Array | None, share: Share) -> Survey:
     return found
 
 
-def extract(plan: Plan, chosen: Selection, share: Share) -> Array:
+def extract(plan: Plan, chosen: Selection, partition: Partition) -> Array:
     """Save the counts of the chosen genes, and return each cell's total of them."""
     from nightbench.cells import kernels
 
@@ -142,10 +147,10 @@ def extract(plan: Plan, chosen: Selection, share: Share) -> Array:
     is_kept[chosen.genes] = 1
     column_of_gene = np.zeros(len(is_kept), chosen.column_type)
     column_of_gene[chosen.genes] = np.arange(len(chosen.genes))
-    totals = np.empty(share.stop - share.start)
+    totals = np.empty(partition.stop - partition.start)
     row = 0
     pieces: list[RowBlock] = []
-    for block in _cut_at_chunks(plan, share):
+    for block in _cut_at_chunks(plan, partition):
         kept = RowBlock(
             np.empty_like(block.offsets),
             np.empty(len(block.genes), chosen.column_type),
@@ -158,17 +163,17 @@ def extract(plan: Plan, chosen: Selection, share: Share) -> Array:
             kernels.merge_repeats(*pieces[-1], len(chosen.genes))
         row += block.rows
         if row % plan.chunk_rows == 0 or row == len(totals):
-            _save(plan, (share.start + row - 1) // plan.chunk_rows, pieces)
+            _save(plan, (partition.start + row - 1) // plan.chunk_rows, pieces)
             pieces = []
     return totals
 
 
-def sum_logarithms(plan: Plan, chosen: Selection, target: float, share: Share) -> Array:
+def sum_logarithms(plan: Plan, chosen: Selection, target: float, partition: Partition) -> Array:
     """For each chosen gene, the sum of its logarithms, and the sum of their squares."""
     from nightbench.cells import kernels
 
     sums = np.zeros((len(chosen.genes), 2))
-    for chunk in plan.chunks(share):
+    for chunk in plan.chunks(partition):
         block = _load_logarithms(plan, chunk, chosen, target)
         # Summing each chunk apart keeps the rounding error small.
         chunk_sums = np.zeros_like(sums)
@@ -183,21 +188,21 @@ def write(
     target: float,
     mean: Array,
     std: Array,
-    folder: Place,
-    share: Share,
+    folder: StoragePath,
+    partition: Partition,
 ) -> None:
     """Write the chunks of the output's matrix into ``folder``."""
     from nightbench.cells import kernels
 
     scratch = bytearray()
-    for chunk in plan.chunks(share):
+    for chunk in plan.chunks(partition):
         block = _load_logarithms(plan, chunk, chosen, target)
         content = kernels.compress_rows(block, mean, std, plan.chunk_rows, scratch)
         (folder / f"{chunk}.0").write_bytes(content)
 
 
 def _for_kernels(block: RowBlock) -> RowBlock:
-    """Narrow the types to those that are compiled. Unsigned, a negative gene is out of range."""
+    """Convert a block to the kernels' types. Unsigned indices put a negative gene out of range."""
     offsets, genes, values = block
     if genes.dtype not in _KERNEL_INDEX_TYPES:
         genes = genes.astype(np.int64)
@@ -206,9 +211,9 @@ def _for_kernels(block: RowBlock) -> RowBlock:
     return RowBlock(offsets, genes.view(f"u{genes.itemsize}"), values)
 
 
-def _cut_at_chunks(plan: Plan, share: Share) -> Iterator[RowBlock]:
+def _cut_at_chunks(plan: Plan, partition: Partition) -> Iterator[RowBlock]:
     row = 0
-    for block in map(_for_kernels, plan.matrix.blocks(*share)):
+    for block in map(_for_kernels, plan.matrix.blocks(*partition)):
         start = 0
         while start < block.rows:
             rows = min(block.rows - start, plan.chunk_rows - row % plan.chunk_rows)
@@ -220,7 +225,12 @@ def _cut_at_chunks(plan: Plan, share: Share) -> Iterator[RowBlock]:
 def _save(plan: Plan, chunk: int, pieces: list[RowBlock]) -> None:
     offsets = joined_offsets(pieces)
     header = np.array([len(offsets)], np.int64)
-    arrays = [header, offsets, *(each.values for each in pieces), *(each.genes for each in pieces)]
+    arrays = [
+        header,
+        offsets,
+        *(piece.values for piece in pieces),
+        *(piece.genes for piece in pieces),
+    ]
     (plan.scratch / str(chunk)).write_bytes(b"".join(array.data for array in arrays))
 
 
@@ -260,69 +270,76 @@ def _bad_entry(plan: Plan, block: RowBlock, first_row: int) -> InputError:
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    """Some entries of the output, and the cells that hold them."""
+class _EntryRange:
+    """The entries of the log-normalized matrix that one task writes, and the cells they are in."""
 
     entries: range
-    cells: Share
+    cells: Partition
     first_entry: int
-    """Of the first cell, which may begin before the stretch does."""
+    """The first entry of the first cell, which may lie before this range."""
     scales: Array
     is_last: bool
 
 
 def write_log_normalized(
-    matrix: Matrix, genes: Array, scales: Array, folder: Place, engine: Engine, shares: list[Share]
+    matrix: Matrix,
+    genes: Array,
+    scales: Array,
+    folder: StoragePath,
+    engine: Engine,
+    partitions: list[Partition],
 ) -> None:
     """Write log(1 + count * its cell's scale) of the columns ``genes`` as a CSR matrix."""
-    lengths = engine.map(partial(_count_entries, matrix, genes), shares)
+    lengths = engine.map(partial(_count_entries, matrix, genes), partitions)
     offsets = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int64)
     total = int(offsets[-1])
     # AnnData keeps the types that it reads, and SciPy fails on indices and offsets that differ.
     index_type = np.dtype(np.int32 if total < 2**31 else np.int64)
-    starts = offsets[[share.start for share in shares]]
+    starts = offsets[[partition.start for partition in partitions]]
     edges = np.unique([*(starts - starts % chunk_length(folder)), total]).tolist()
-    stretches = []
+    parts = []
     for start, stop in pairwise(edges):
         top = int(offsets.searchsorted(start, side="right")) - 1
-        cells = Share(top, int(offsets.searchsorted(stop)))
+        cells = Partition(top, int(offsets.searchsorted(stop)))
         own_scales = scales[slice(*cells)]
-        stretches.append(
-            _Stretch(range(start, stop), cells, int(offsets[top]), own_scales, stop == total)
+        parts.append(
+            _EntryRange(range(start, stop), cells, int(offsets[top]), own_scales, stop == total)
         )
     for name in ("indices", "data"):
         (folder / name).make_folder()
-    engine.map(partial(_write_stretch, matrix, genes, folder, index_type), stretches)
+    engine.map(partial(_write_entries, matrix, genes, folder, index_type), parts)
     write_numbers(folder / "indptr", offsets.astype(index_type))
     describe_sparse(folder, (len(scales), len(genes)))
 
 
-def _count_entries(matrix: Matrix, genes: Array, share: Share) -> Array:
-    return np.concatenate([np.diff(rows.indptr) for rows in _tidy_rows(matrix, genes, share)])
+def _count_entries(matrix: Matrix, genes: Array, partition: Partition) -> Array:
+    return np.concatenate(
+        [np.diff(rows.indptr) for rows in _canonical_rows(matrix, genes, partition)]
+    )
 
 
-def _write_stretch(
-    matrix: Matrix, genes: Array, folder: Place, index_type: DTypeLike, stretch: _Stretch
+def _write_entries(
+    matrix: Matrix, genes: Array, folder: StoragePath, index_type: DTypeLike, part: _EntryRange
 ) -> None:
-    start, stop = stretch.entries.start, stretch.entries.stop
+    start, stop = part.entries.start, part.entries.stop
     indices, data = (Column(folder / name, start) for name in ("indices", "data"))
-    cell, entry = 0, stretch.first_entry
-    for rows in _tidy_rows(matrix, genes, stretch.cells):
-        scales = stretch.scales[cell : cell + rows.shape[0]].repeat(np.diff(rows.indptr))
+    cell, entry = 0, part.first_entry
+    for rows in _canonical_rows(matrix, genes, part.cells):
+        scales = part.scales[cell : cell + rows.shape[0]].repeat(np.diff(rows.indptr))
         own = slice(max(0, start - entry), max(0, stop - entry))
         indices.append(rows.indices[own].astype(index_type))
         data.append(np.log1p(rows.data * scales)[own].astype(np.float32))
         cell, entry = cell + rows.shape[0], entry + rows.nnz
-    if stretch.is_last:
+    if part.is_last:
         indices.finish()
         data.finish()
 
 
-def _tidy_rows(matrix: Matrix, genes: Array, share: Share) -> Iterator[Any]:
-    """With rising columns, and no repeats or zeros."""
+def _canonical_rows(matrix: Matrix, genes: Array, partition: Partition) -> Iterator[Any]:
+    """Yield the rows of ``genes`` with sorted columns, and without duplicates or zeros."""
     from scipy import sparse  # It is slow to import, and the other passes do not need it.
 
-    for block in matrix.blocks(*share):
+    for block in matrix.blocks(*partition):
         arrays = block.values.astype(np.float64), block.genes.astype(np.int32), block.offsets
         rows = sparse.csr_array(arrays, shape=(block.rows, matrix.shape[1]))
         rows = rows[:, genes] if len(genes) < matrix.shape[1] else rows

@@ -16,9 +16,9 @@ from anndata.utils import make_index_unique
 
 from nightbench.cells import passes
 from nightbench.cells.engines import Engine, EngineName, start_engine
-from nightbench.cells.locations import Location, Place, StorageOptions
+from nightbench.cells.locations import Location, StorageOptions, StoragePath
 from nightbench.cells.matrices import Array, describe_dense, encoding, write_group
-from nightbench.cells.passes import Plan, Selection, Share, Survey, write_log_normalized
+from nightbench.cells.passes import CountSummary, Partition, Plan, Selection, write_log_normalized
 from nightbench.cells.readers import open_counts, readable_by_rows
 from nightbench.cells.readers.counts import Counts, MatrixChoice
 from nightbench.cells.stores import Draft, is_h5ad_name, new_h5ad, new_store, write_annotations
@@ -34,10 +34,10 @@ Result = TypeVar("Result")
 
 _PASSES = 4
 # Each task costs Spark tens of milliseconds, so there are few; each one's failure costs a retry.
-_SHARE_ROWS = 500_000
-# What a cell costs besides its stored counts, as a number of counts: chiefly its dense output.
+_PARTITION_ROWS = 500_000
+# The fixed work for a cell, chiefly its dense output, in units of one stored count.
 _CELL_OVERHEAD = 500
-# Ten times 0.1 is a total of 1.
+# This allows for rounding: ten counts of 0.1 add up to slightly less than 1.
 _SMALLEST_GENE_TOTAL = 1 - 1e-9
 
 _BIN_PERCENTILES = np.arange(10, 105, 5)
@@ -57,9 +57,9 @@ class RecipeResult:
     input_genes: int
     expressed_genes: int
     genes: int
-    """The output's columns. Ties at the cut-off make them more than were asked for."""
+    """The number of genes kept. Ties at the cut-off can make it more than was asked for."""
     empty_cells: int
-    """Cells with no count in any expressed gene. They stay in the output."""
+    """The number of cells with no count in any expressed gene. They stay in the output."""
     seconds: float
     warnings: list[str]
 
@@ -86,7 +86,10 @@ def run_recipe(
     given by name is started with ``cores`` cores, and stopped at the end.
     """
     started = time.perf_counter()
-    source, target = Place.of(counts, storage_options), Place.of(output, storage_options)
+    source, target = (
+        StoragePath.of(counts, storage_options),
+        StoragePath.of(output, storage_options),
+    )
     choice = MatrixChoice(layer, raw)
     for name, value in {"n_top_genes": n_top_genes, "chunk_rows": chunk_rows}.items():
         if value is not None and value < 1:
@@ -94,7 +97,7 @@ def run_recipe(
     warnings: list[str] = []
     with ExitStack() as stack:
         opened = stack.enter_context(open_counts(source, genome, choice))
-        if log_normalized:  # scanpy looks up no gene in a raw whose names repeat.
+        if log_normalized:  # scanpy cannot look up genes in raw if their names repeat.
             names = make_index_unique(opened.var.index.astype(str))
             opened = replace(opened, var=opened.var.set_axis(names))
         cells, input_genes = opened.shape
@@ -115,11 +118,11 @@ def run_recipe(
         chunk_rows = min(cells, chunk_rows or min(usual_rows, math.ceil(cells / engine.cores)))
         plan = Plan(matrix, source.url, draft.scratch, chunk_rows, opened.other_matrices)
         driver = Driver(plan, engine, on_progress, warnings)
-        survey, expressed = driver.survey_expressed(allowed)
-        chosen, scores = driver.choose(survey, expressed, n_top_genes)
-        store = driver.standardize(opened, survey, chosen, scores, draft)
+        summary, expressed = driver.find_expressed(allowed)
+        chosen, scores = driver.choose(summary, expressed, n_top_genes)
+        store = driver.standardize(opened, summary, chosen, scores, draft)
         if log_normalized:
-            driver.add_log_normalized(opened, survey, np.flatnonzero(allowed), store)
+            driver.add_log_normalized(opened, summary, np.flatnonzero(allowed), store)
     for warning in warnings:
         on_warning(warning)
     return RecipeResult(
@@ -130,7 +133,7 @@ def run_recipe(
         input_genes=input_genes,
         expressed_genes=len(expressed),
         genes=len(chosen),
-        empty_cells=int(np.sum(survey.cell_totals == 0)),
+        empty_cells=int(np.sum(summary.cell_totals == 0)),
         seconds=time.perf_counter() - started,
         warnings=warnings,
     )
@@ -146,9 +149,9 @@ def _allowed_genes(counts: Counts, genome: str | None, warnings: list[str]) -> A
 
 
 def _is_gene(feature_types: "pd.Series[Any]", warnings: list[str]) -> Array:
-    """A feature of no type counts as a gene: an outer join of samples leaves many such."""
-    codes, spellings = pd.factorize(feature_types)
-    types = [*(" ".join(str(each).split()) for each in spellings), ""]  # A missing one is -1.
+    """Return which features are genes. Untyped ones count, since joined samples have many."""
+    codes, labels = pd.factorize(feature_types)
+    types = [*(" ".join(str(label).split()) for label in labels), ""]  # A missing type is -1.
     is_untyped = np.array([not name for name in types])[codes]
     is_gene = np.array([name.lower() in _GENE_TYPES for name in types])[codes]
     if not is_gene.any():
@@ -165,39 +168,43 @@ def _is_gene(feature_types: "pd.Series[Any]", warnings: list[str]) -> Array:
 
 @dataclass
 class Driver:
+    """Runs the passes on an engine. docs/cells.md numbers the recipe's steps."""
+
     plan: Plan
     engine: Engine
     on_progress: OnProgress
     warnings: list[str]
-    shares: list[Share] = field(init=False)
+    partitions: list[Partition] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.shares = split_cells(self.plan, self.engine.cores)
+        self.partitions = split_cells(self.plan, self.engine.cores)
 
-    def survey_expressed(self, allowed: Array) -> tuple[Survey, Array]:
-        """Step 1, and the sums for steps 2 and 3."""
-        survey = self._survey(allowed)
-        if survey.has_fractions and not survey.has_large_values:
+    def find_expressed(self, allowed: Array) -> tuple[CountSummary, Array]:
+        """Run step 1, and return the sums for steps 2 and 3 with the expressed genes' columns."""
+        summary = self._summarize(allowed)
+        if summary.has_fractions and not summary.has_large_values:
             self.warnings.append(
                 "The values are small and not whole, so they look log-transformed or normalized. "
                 f"The recipe expects raw counts. {self.plan.other_matrices}".strip()
             )
-        is_expressed = survey.gene_totals >= _SMALLEST_GENE_TOTAL
+        is_expressed = summary.gene_totals >= _SMALLEST_GENE_TOTAL
         if not is_expressed.any():
             raise InputError(
                 "no gene has a total count of at least 1",
                 path=self.plan.source,
                 remedy="Check that the matrix holds raw counts.",
             )
-        if survey.gene_totals[~is_expressed].any():
+        if summary.gene_totals[~is_expressed].any():
             # Only fractional counts get here: the dropped genes were part of the cells' totals.
-            survey = self._survey(is_expressed)
-        return survey, np.flatnonzero(is_expressed)
+            summary = self._summarize(is_expressed)
+        return summary, np.flatnonzero(is_expressed)
 
-    def choose(self, survey: Survey, expressed: Array, n_top_genes: int) -> tuple[Array, Array]:
-        """Steps 2 to 6: the chosen columns of the input, and their scores."""
-        mean, variance = mean_and_variance(survey.share_sums[expressed], len(survey.cell_totals))
-        median = median_of_non_empty(survey.cell_totals)
+    def choose(
+        self, summary: CountSummary, expressed: Array, n_top_genes: int
+    ) -> tuple[Array, Array]:
+        """Run steps 2 to 6, and return the chosen columns of the input and their scores."""
+        mean, variance = mean_and_variance(summary.share_sums[expressed], len(summary.cell_totals))
+        median = median_of_non_empty(summary.cell_totals)
         scores = score_genes(mean * median, variance * median**2)
         best = choose_genes(scores, n_top_genes)
         if not len(best):
@@ -215,11 +222,11 @@ class Driver:
         return expressed[best], scores[best]
 
     def standardize(
-        self, counts: Counts, survey: Survey, chosen: Array, scores: Array, draft: Draft
-    ) -> Place:
-        """Steps 7 and 8, and the output, whose folder is returned."""
-        plan, totals = self.plan, survey.cell_totals
-        selection = Selection.of(chosen, survey)
+        self, counts: Counts, summary: CountSummary, chosen: Array, scores: Array, draft: Draft
+    ) -> StoragePath:
+        """Run steps 7 and 8, write the output, and return its folder."""
+        plan, totals = self.plan, summary.cell_totals
+        selection = Selection.of(chosen, summary)
         kept = np.concatenate(self._map(2, partial(passes.extract, plan, selection)))
         np.divide(kept, totals, out=kept, where=totals > 0)
         target = median_of_non_empty(kept) * median_of_non_empty(totals)
@@ -236,36 +243,43 @@ class Driver:
         return store
 
     def add_log_normalized(
-        self, counts: Counts, survey: Survey, genes: Array, store: Place
+        self, counts: Counts, summary: CountSummary, genes: Array, store: StoragePath
     ) -> None:
-        """Step 2 and log(1 + x) for all of ``genes``, where scanpy looks for them."""
-        totals, raw = survey.cell_totals, write_group(store / "raw", encoding("raw", "0.1.0"))
+        """Write log(1 + x) of all ``genes`` after step 2 to ``raw``, where scanpy looks for it."""
+        totals, raw = summary.cell_totals, write_group(store / "raw", encoding("raw", "0.1.0"))
         scales = median_of_non_empty(totals) / np.where(totals > 0, totals, np.inf)
-        write_log_normalized(self.plan.matrix, genes, scales, raw / "X", self.engine, self.shares)
+        write_log_normalized(
+            self.plan.matrix, genes, scales, raw / "X", self.engine, self.partitions
+        )
         write_annotations(raw / "var", counts.var.iloc[genes])
 
-    def _survey(self, allowed: Array) -> Survey:
-        parts = self._map(1, partial(passes.survey, self.plan, None if allowed.all() else allowed))
-        return Survey.merged(parts)
+    def _summarize(self, allowed: Array) -> CountSummary:
+        parts = self._map(
+            1, partial(passes.summarize, self.plan, None if allowed.all() else allowed)
+        )
+        return CountSummary.merged(parts)
 
-    def _map(self, number: int, function: Callable[[Share], Result]) -> list[Result]:
-        results = self.engine.map(function, self.shares)
+    def _map(self, number: int, function: Callable[[Partition], Result]) -> list[Result]:
+        results = self.engine.map(function, self.partitions)
         self.on_progress(number, _PASSES)
         return results
 
 
-def split_cells(plan: Plan, cores: int) -> list[Share]:
-    """Whole chunks of the output, in shares of about equal work and equally many to each core."""
+def split_cells(plan: Plan, cores: int) -> list[Partition]:
+    """Split the cells into partitions of about equal work, equally many for each core.
+
+    Each partition is a whole number of the output's chunks.
+    """
     cells = plan.matrix.shape[0]
-    count = cores * math.ceil(cells / (cores * _SHARE_ROWS))
+    count = cores * math.ceil(cells / (cores * _PARTITION_ROWS))
     edges = np.append(np.arange(0, cells, plan.chunk_rows), cells)
     work = plan.matrix.offsets(0, cells)[edges] + _CELL_OVERHEAD * edges
     nearest = np.interp(np.linspace(0, work[-1], count + 1), work, np.arange(len(edges))).round()
-    return [Share(*pair) for pair in pairwise(np.unique(edges[nearest.astype(int)]).tolist())]
+    return [Partition(*pair) for pair in pairwise(np.unique(edges[nearest.astype(int)]).tolist())]
 
 
 def mean_and_variance(sums: Array, cells: int) -> tuple[Array, Array]:
-    """``sums`` has a row for each gene: the sum of its values, and the sum of their squares."""
+    """Return each gene's mean and sample variance, from its sum and its sum of squares."""
     mean = sums[:, 0] / cells
     variance = (sums[:, 1] / cells - mean**2) * (cells / (cells - 1))
     return mean, np.where(variance > _ROUNDING * mean**2, variance, 0.0)
@@ -276,9 +290,9 @@ def median_of_non_empty(totals: Array) -> float:
 
 
 def score_genes(mean: Array, variance: Array) -> Array:
-    """How far each gene's dispersion lies from that of genes with a similar mean."""
-    dispersion = _level_ties(variance / mean)
-    mean = _level_ties(mean)
+    """Return how far each gene's dispersion lies from that of genes with a similar mean."""
+    dispersion = _equalize_ties(variance / mean)
+    mean = _equalize_ties(mean)
     bins = np.searchsorted(np.unique(np.percentile(mean, _BIN_PERCENTILES)), mean, side="left")
     scores = np.empty_like(mean)
     for number in np.unique(bins):
@@ -290,7 +304,7 @@ def score_genes(mean: Array, variance: Array) -> Array:
 
 
 def choose_genes(scores: Array, count: int) -> Array:
-    """The positions of the ``count`` highest scores and of their ties, in rising order."""
+    """Return the sorted positions of the ``count`` highest scores and of their ties."""
     ranked = np.sort(scores[~np.isnan(scores)])
     if len(ranked) <= count:
         return np.flatnonzero(~np.isnan(scores))
@@ -300,7 +314,7 @@ def choose_genes(scores: Array, count: int) -> Array:
     return np.flatnonzero(scores >= cut_off)
 
 
-def _level_ties(values: Array) -> Array:
+def _equalize_ties(values: Array) -> Array:
     """Make values equal that only rounding tells apart.
 
     Otherwise the order of the sums could move a gene across a bin's edge, or turn 0/0 into x/0.

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 from scipy import sparse
 
-from nightbench.cells.locations import Location, Place
+from nightbench.cells.locations import Location, StoragePath
 from nightbench.cells.matrices import Array, RowBlock, write_sparse, write_table_group, write_texts
 from nightbench.cells.readers import checked_blocks, open_counts
 from nightbench.cells.readers.counts import MAX_CELLS, Counts
@@ -26,7 +26,7 @@ _DRAWN_ROWS = 1024
 
 
 def sample_counts(cells: int, genes: int, seed: int = 0) -> sparse.csr_matrix:
-    """Negative binomial counts for cells of several types, each with its marker genes."""
+    """Return negative binomial counts for cells of several types, each with its marker genes."""
     generator = np.random.default_rng(seed)
     is_marker = generator.random((_CELL_TYPES, genes)) < _MARKER_SHARE
     fold_change = np.where(is_marker, generator.lognormal(2.0, 0.6, is_marker.shape), 1.0)
@@ -70,7 +70,7 @@ def resample(counts: Location, output: Location, rows: int, *, seed: int = 0) ->
     """Stream ``rows`` cells, drawn with replacement, into an AnnData Zarr store in CSR form."""
     if not 1 <= rows <= MAX_CELLS:
         raise InputError(f"cannot draw {rows:,} cells", remedy=f"Ask for 1 to {MAX_CELLS:,}.")
-    source, target = Place.of(counts), Place.of(output)
+    source, target = StoragePath.of(counts), StoragePath.of(output)
     with open_counts(source) as opened, new_store(target, "counts", source) as draft:
         store = draft.begin()
         write_sparse(store / "X", opened.shape[1], _draw(opened, rows, seed))
@@ -80,7 +80,7 @@ def resample(counts: Location, output: Location, rows: int, *, seed: int = 0) ->
 
 
 def _draw(counts: Counts, rows: int, seed: int) -> Iterator[RowBlock]:
-    """A large input is held a part at a time, and each part gives its share of the rows."""
+    """Yield ``rows`` random cells. A large input is sampled one part at a time, in proportion."""
     generator = np.random.default_rng(seed)
     seen = drawn = 0
     for pool in _pools(counts):

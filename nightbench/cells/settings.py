@@ -45,12 +45,12 @@ class SweepSettings(Section):
     @field_validator("worker_cores")
     @classmethod
     def _cores_are_possible(cls, cores: list[int]) -> list[int]:
-        return _rising(cores, 1, MAX_WORKER_CORES)
+        return _sorted_sizes(cores, 1, MAX_WORKER_CORES)
 
     @field_validator("rows")
     @classmethod
     def _rows_are_possible(cls, rows: list[int]) -> list[int]:
-        return _rising(rows, 2, MAX_ROWS)
+        return _sorted_sizes(rows, 2, MAX_ROWS)
 
     @field_validator("input_template")
     @classmethod
@@ -70,7 +70,7 @@ class SweepSettings(Section):
         return files
 
 
-def _rising(sizes: list[int], least: int, most: int) -> list[int]:
+def _sorted_sizes(sizes: list[int], least: int, most: int) -> list[int]:
     if not 1 <= len(sizes) <= MAX_SIZES:
         raise ValueError(f"it must list from 1 to {MAX_SIZES} sizes")
     if min(sizes) < least or max(sizes) > most:

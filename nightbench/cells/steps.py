@@ -1,9 +1,9 @@
-"""The work of the assets ``count_matrices`` and ``preprocessed_cells``."""
+"""The steps that the assets ``count_matrices`` and ``preprocessed_cells`` run."""
 
 from typing import TYPE_CHECKING
 
 from nightbench.cells.engines import OpenSession, start_engine
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.settings import CellsSettings
 from nightbench.formats.atomic import write_json
 from nightbench.formats.hashing import hash_value
@@ -30,7 +30,7 @@ def load_counts(step: Step, settings: CellsSettings) -> Outcome:
     from nightbench.cells.readers.counts import MatrixChoice
     from nightbench.cells.sample import write_sample
 
-    given = Place.of(settings.input or step.output / "sample.h5")
+    given = StoragePath.of(settings.input or step.output / "sample.h5")
     if settings.input is None:
         write_sample(given.path)
     choice = MatrixChoice(settings.layer, settings.raw)
@@ -44,7 +44,9 @@ def load_counts(step: Step, settings: CellsSettings) -> Outcome:
         step.output / _POINTER_NAME,
         {"format_version": FORMAT_VERSION, "location": given.url if in_place else _CONVERTED_NAME},
     )
-    with open_counts(given if in_place else Place.of(step.output / _CONVERTED_NAME)) as counts:
+    with open_counts(
+        given if in_place else StoragePath.of(step.output / _CONVERTED_NAME)
+    ) as counts:
         outcome = preview_counts(counts)
     source = Source(input_hash=given.content_hash()) if settings.input else _SAMPLE
     if str(choice):
@@ -54,7 +56,7 @@ def load_counts(step: Step, settings: CellsSettings) -> Outcome:
 
 
 def find_counts(step: Step) -> str:
-    """The matrix of ``count_matrices``: a Zarr store that can be read by rows."""
+    """Return the location of the Zarr store that ``count_matrices`` chose or wrote."""
     folder = step.inputs["count_matrices"]
     pointer = read_versioned_json(folder / _POINTER_NAME, FORMAT_VERSION)
     location: str = pointer["location"]
@@ -66,7 +68,7 @@ def preprocess_cells(step: Step, settings: CellsSettings, open_session: OpenSess
     from nightbench.cells.figures import describe_output
     from nightbench.cells.recipe import run_recipe
 
-    counts, output = find_counts(step), Place.of(step.output / OUTPUT_NAME)
+    counts, output = find_counts(step), StoragePath.of(step.output / OUTPUT_NAME)
     warnings: list[str] = []
     results = []
     with start_engine(settings.engine, settings.cores, warnings.append, open_session) as engine:

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import (
     Array,
     encoding,
@@ -46,17 +46,17 @@ _INDEX = "_index"
 
 
 class Draft:
-    """A store in the making."""
+    """A store that is being written, which no reader opens until it is finished."""
 
-    def __init__(self, folder: Place, kind: Kind) -> None:
+    def __init__(self, folder: StoragePath, kind: Kind) -> None:
         self.scratch = folder / f"{_SCRATCH_PREFIX}{secrets.token_hex(4)}"
-        """For files that executors hand each other. It is deleted at the end."""
+        """A folder for files that executors hand each other. It is deleted at the end."""
         self._folder = folder
         self._kind = kind
         self._begun = False
 
-    def begin(self) -> Place:
-        """The empty folder to write into. In Cloud Storage, this deletes the earlier store."""
+    def begin(self) -> StoragePath:
+        """Return the empty folder to write into. In Cloud Storage, this deletes the old store."""
         self._begun = True
         (self._folder / ".zgroup").remove()
         self._write_label(writer=self.scratch.url)
@@ -79,7 +79,7 @@ class Draft:
         with suppress(NightbenchError, OSError):
             self.scratch.remove()
             if self._begun:
-                # Even if another run has begun here since, whose chunks ours may have replaced.
+                # Clear it even if another run began since: we may have replaced its chunks.
                 self._write_label()
                 (self._folder / ".zgroup").remove()
                 self._clear(keep={".zattrs"})
@@ -95,7 +95,9 @@ class Draft:
 
 
 @contextmanager
-def new_store(output: Place, kind: Kind, source: Place | None = None) -> Iterator[Draft]:
+def new_store(
+    output: StoragePath, kind: Kind, source: StoragePath | None = None
+) -> Iterator[Draft]:
     """Yield a draft that becomes ``output`` if the block succeeds."""
     if source is not None:
         check_apart(source, output)
@@ -115,8 +117,8 @@ def new_store(output: Place, kind: Kind, source: Place | None = None) -> Iterato
             replace_directory(folder.path, output.path)
 
 
-def read_label(store: Place) -> dict[str, Any]:
-    """What Nightbench noted in a store that it wrote. It is empty for any other."""
+def read_label(store: StoragePath) -> dict[str, Any]:
+    """Return the attributes that Nightbench wrote to a store, or {} for another tool's store."""
     try:
         label = dict(json.loads((store / ".zattrs").read_bytes())[OUR_KEY])
         version = int(label["format_version"])
@@ -126,9 +128,9 @@ def read_label(store: Place) -> dict[str, Any]:
     return label
 
 
-def check_apart(source: Place, output: Place) -> None:
+def check_apart(source: StoragePath, output: StoragePath) -> None:
     is_store = {".zgroup", "zarr.json"}.intersection
-    if output.holds(source) or (source.holds(output) and is_store(source.names())):
+    if output.contains(source) or (source.contains(output) and is_store(source.names())):
         raise InputError(
             f"the output would overwrite its input, {source.url}",
             path=output.url,
@@ -136,17 +138,17 @@ def check_apart(source: Place, output: Place) -> None:
         )
 
 
-def check_replaceable(output: Place, kind: Kind) -> None:
+def check_replaceable(output: StoragePath, kind: Kind) -> None:
     names = {name for name in output.names() if not name.startswith(_SCRATCH_PREFIX)}
     if names:
         is_free = read_label(output).get("kind") == kind and names <= _OUR_NAMES
     else:
         is_free = not output.exists() or output.is_folder()
     if not is_free:
-        raise not_ours(output)
+        raise not_an_output_error(output)
 
 
-def not_ours(output: Place) -> InputError:
+def not_an_output_error(output: StoragePath) -> InputError:
     return InputError(
         "this exists, and holds something other than an earlier output",
         path=output.url,
@@ -154,9 +156,11 @@ def not_ours(output: Place) -> InputError:
     )
 
 
-def stage(stack: ExitStack, output: Place) -> Place:
+def stage(stack: ExitStack, output: StoragePath) -> StoragePath:
     try:
-        return Place(str(stack.enter_context(staged_folder(output.path.parent, output.path.name))))
+        return StoragePath(
+            str(stack.enter_context(staged_folder(output.path.parent, output.path.name)))
+        )
     except OSError as error:
         raise InputError(
             f"cannot write here ({error.strerror})",
@@ -165,20 +169,23 @@ def stage(stack: ExitStack, output: Place) -> Place:
         ) from None
 
 
-def is_h5ad_name(output: Place) -> bool:
+def is_h5ad_name(output: StoragePath) -> bool:
     return output.url.lower().endswith(".h5ad")
 
 
 @contextmanager
-def new_h5ad(output: Place, source: Place) -> Iterator[Draft]:
-    """Yield a draft that becomes the file ``output`` if the block succeeds."""
+def new_h5ad(output: StoragePath, source: StoragePath) -> Iterator[Draft]:
+    """Yield a draft that becomes the file ``output`` if the block succeeds.
+
+    Workers cannot share one HDF5 file, so they write a Zarr store, which is then converted.
+    """
     check_apart(source, output)
     _check_replaceable(output)
     with ExitStack() as stack:
         if output.is_local:
             store = stage(stack, output) / "store"
         else:
-            store = Place(f"{output.url}.{secrets.token_hex(4)}.partial", output.options)
+            store = StoragePath(f"{output.url}.{secrets.token_hex(4)}.partial", output.options)
             stack.callback(_remove_if_possible, store)
         with new_store(store, _KIND) as draft:
             yield draft
@@ -188,15 +195,15 @@ def new_h5ad(output: Place, source: Place) -> Iterator[Draft]:
         _check_replaceable(output)
         if output.is_folder():
             output.remove()
-        output.take(finished)
+        output.replace_with(finished)
 
 
-def _remove_if_possible(store: Place) -> None:
+def _remove_if_possible(store: StoragePath) -> None:
     with suppress(NightbenchError):
         store.remove()
 
 
-def _check_replaceable(output: Place) -> None:
+def _check_replaceable(output: StoragePath) -> None:
     if not output.is_file():
         check_replaceable(output, _KIND)
         return
@@ -204,7 +211,7 @@ def _check_replaceable(output: Place) -> None:
         with output.local_file() as path, open_for_reading(path) as file:
             label = json.loads(file.attrs[OUR_KEY])
     except (OSError, KeyError, TypeError, ValueError):
-        raise not_ours(output) from None
+        raise not_an_output_error(output) from None
     refuse_newer(label.get("format_version"), FORMAT_VERSION, output.url)
 
 
@@ -216,7 +223,7 @@ def _convert(store: Any, path: Path) -> None:
 
 
 def _copy(group: Any, target: Any) -> None:
-    """Matrices go a chunk at a time."""
+    """Copy a Zarr group into an HDF5 group, with matrices going a chunk at a time."""
     for name, member in group.members():
         if name in ("obs", "var"):
             with anndata.settings.override(allow_write_nullable_strings=True):
@@ -233,7 +240,7 @@ def _copy(group: Any, target: Any) -> None:
 
 
 def open_for_reading(path: Path, **options: Any) -> Any:
-    """Without a lock, which a read-only network folder may not allow.
+    """Open an HDF5 file without a lock, which a read-only network folder may not allow.
 
     HDF5 insists on one where this process has the file open already, as a backed AnnData does.
     """
@@ -246,7 +253,7 @@ def open_for_reading(path: Path, **options: Any) -> Any:
 
 
 def read_annotations(root: Any, name: str, rows: int) -> pd.DataFrame:
-    """``root`` is the top group of a Zarr store or of an HDF5 file."""
+    """Read ``obs`` or ``var`` from the root group of a Zarr store or of an HDF5 file."""
     if name not in root:
         return pd.DataFrame(index=np.arange(rows).astype(str))
     element = root[name]
@@ -260,7 +267,7 @@ def read_annotations(root: Any, name: str, rows: int) -> pd.DataFrame:
     return frame
 
 
-def write_annotations(folder: Place, frame: pd.DataFrame) -> None:
+def write_annotations(folder: StoragePath, frame: pd.DataFrame) -> None:
     # A slash in a column's name would make a folder of it, and the store unreadable.
     names = [str(name).replace("/", "_") for name in frame.columns]
     index_name = str(frame.index.name or _INDEX).replace("/", "_")
@@ -272,7 +279,7 @@ def write_annotations(folder: Place, frame: pd.DataFrame) -> None:
         _write_column(folder / name, column.values)
 
 
-def copy_annotations(source: Place, folder: Place) -> None:
+def copy_annotations(source: StoragePath, folder: StoragePath) -> None:
     """Copy a table without decoding it, which takes no memory however many cells there are."""
     for key in source.files():
         _write_below(folder, key, (source / key).read_bytes())
@@ -286,8 +293,8 @@ def as_text(values: Array) -> Array:
     return np.array(texts, dtype=object)
 
 
-def _write_column(folder: Place, values: Any) -> None:
-    """The usual kinds are written here, since AnnData takes longer for them than a pass does."""
+def _write_column(folder: StoragePath, values: Any) -> None:
+    """Write one column of a table. AnnData is slow at that, so it writes only the rare types."""
     if isinstance(values, pd.Categorical):
         write_group(folder, {**encoding("categorical", "0.2.0"), "ordered": bool(values.ordered)})
         _write_column(folder / "codes", values.codes)
@@ -305,13 +312,13 @@ def _write_column(folder: Place, values: Any) -> None:
                 _write_below(folder, key.removeprefix("it/"), content.to_bytes())
 
 
-def _write_below(folder: Place, key: str, content: bytes) -> None:
+def _write_below(folder: StoragePath, key: str, content: bytes) -> None:
     (folder / key.rpartition("/")[0]).make_folder()
     (folder / key).write_bytes(content)
 
 
 def _from_records(records: Array, unstructured: Any) -> pd.DataFrame:
-    """Before AnnData 0.7, a table was one array of records, with its categories in ``uns``."""
+    """Read a table from before AnnData 0.7: one array of records, with categories in ``uns``."""
     if not records.dtype.names:
         raise ValueError("obs or var is not a table")
     index, *names = records.dtype.names

@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, Protocol, Self
@@ -37,7 +37,7 @@ OpenSession = Callable[[], AbstractContextManager[RunJob]]
 
 START_TIME_LIMIT_S = 600.0
 _sessions: list[RunJob] = []
-"""In the driver's process, the one that is open."""
+"""The open session, in the driver's process."""
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -50,39 +50,41 @@ class SparkJob:
 
 
 @dataclass(frozen=True)
-class JobEnd:
+class JobResult:
     state: JobState
     seconds: float
-    """From submission to the end."""
+    """The time from the job's submission to its end."""
     output: str = ""
     """The end of what the driver printed."""
     detail: str = ""
-    """What the cluster says about a job that failed."""
+    """The cluster's explanation of a failure."""
 
 
 class SparkCluster(Protocol):
-    def run(self, job: SparkJob, time_limit_s: float) -> JobEnd:
+    def run(self, job: SparkJob, time_limit_s: float) -> JobResult:
         """Run a job to its end, or cancel it at the limit."""
 
 
 class Stopped(BaseException):
-    """A cluster's thread was told to stop. It is that thread's KeyboardInterrupt."""
+    """Raised in a cluster's thread when the sweep is interrupted, like KeyboardInterrupt."""
 
 
 def pause(stop: threading.Event, seconds: float) -> None:
-    """Sleep, unless told to stop."""
+    """Sleep, and raise ``Stopped`` as soon as ``stop`` is set."""
     if stop.wait(seconds):
         raise Stopped
 
 
 @dataclass(frozen=True)
-class SubmittingCluster:
+class SparkSubmitCluster:
+    """Runs each job on this machine with a ``spark-submit`` of its own."""
+
     cores: int
     config: Mapping[str, str]
     scratch: Path
     stop: threading.Event
 
-    def run(self, job: SparkJob, time_limit_s: float) -> JobEnd:
+    def run(self, job: SparkJob, time_limit_s: float) -> JobResult:
         config = {"spark.master": f"local[{self.cores}]", **self.config}
         log = self.scratch / "driver.log"
         started = time.monotonic()
@@ -97,13 +99,13 @@ class SubmittingCluster:
         ):
             while driver.poll() is None:
                 if (seconds := time.monotonic() - started) > time_limit_s:
-                    return JobEnd("timed_out", seconds, read_tail(log))
+                    return JobResult("timed_out", seconds, read_tail(log))
                 pause(self.stop, _POLL_INTERVAL_S)
             seconds = time.monotonic() - started
         if driver.returncode:
             detail = f"spark-submit {describe_exit(driver.returncode)}"
-            return JobEnd("failed", seconds, read_tail(log), detail)
-        return JobEnd("done", seconds, read_tail(log))
+            return JobResult("failed", seconds, read_tail(log), detail)
+        return JobResult("done", seconds, read_tail(log))
 
 
 def _submit_command(job: SparkJob, config: Mapping[str, str]) -> list[str]:
@@ -116,7 +118,7 @@ def _submit_command(job: SparkJob, config: Mapping[str, str]) -> list[str]:
 
 
 def _spark_environment(scratch: Path) -> dict[str, str]:
-    """Spark uses our Python, and keeps its files where a killed job's can be found and deleted."""
+    """Return an environment in which Spark uses our Python, and keeps its files in ``scratch``."""
     environment = {
         **os.environ,
         "SPARK_HOME": str(_spark_home()),
@@ -165,36 +167,36 @@ class ResidentDriver:
         environment = {**_spark_environment(self._scratch), "PYTHONUNBUFFERED": "1"}
         with self._log.open("wb") as output:
             worker = self._worker = Worker(env=environment, stdout=output, stderr=subprocess.STDOUT)
-        end = self._ask(worker, partial(_open, self._open_session), START_TIME_LIMIT_S)
+        end = self._call(worker, partial(_open, self._open_session), START_TIME_LIMIT_S)
         if end.state != "done":
             reason = end.detail or f"it was not ready after {START_TIME_LIMIT_S:.0f} s"
             raise NightbenchError(f"the driver did not start: {reason}")
         return worker
 
-    def run(self, job: SparkJob, time_limit_s: float) -> JobEnd:
+    def run(self, job: SparkJob, time_limit_s: float) -> JobResult:
         worker = self._worker or self._start()
-        end = self._ask(worker, partial(_run, job.arguments), time_limit_s)
+        end = self._call(worker, partial(_run, job.arguments), time_limit_s)
         if end.state != "done":
             # The session may have died with the job, so the next job gets a new one.
             worker.kill()
             self._worker = None
         return end
 
-    def _ask(self, worker: Worker, call: Callable[[], None], time_limit_s: float) -> JobEnd:
+    def _call(self, worker: Worker, call: Callable[[], None], time_limit_s: float) -> JobResult:
         log_start = self._log.stat().st_size
         started = time.monotonic()
         worker.send(call)
         while not worker.has_answered(_POLL_INTERVAL_S):
             pause(self._stop, 0)
             if (seconds := time.monotonic() - started) > time_limit_s:
-                return JobEnd("timed_out", seconds, read_tail(self._log, log_start))
+                return JobResult("timed_out", seconds, read_tail(self._log, log_start))
         seconds = time.monotonic() - started
         output = read_tail(self._log, log_start)
         try:
             worker.result()
         except NightbenchError as error:
-            return JobEnd("failed", seconds, output, str(error))
-        return JobEnd("done", seconds, output)
+            return JobResult("failed", seconds, output, str(error))
+        return JobResult("done", seconds, output)
 
 
 def _open(open_session: OpenSession) -> None:
@@ -211,8 +213,9 @@ def _run(arguments: list[str]) -> None:
         raise
 
 
+@cache
 def package_zip() -> bytes:
-    """The ``nightbench`` package as a zip that Python imports from. Equal code, equal bytes."""
+    """Return the ``nightbench`` package as an importable zip, with reproducible bytes."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for file in sorted(_PACKAGE.rglob("*.py")):

@@ -34,7 +34,7 @@ from nightbench.graphs.store.encoding import EncodedGraph, Encoder, with_values
 from nightbench.graphs.store.layout import PlainGraph, unpack_layout
 from nightbench.graphs.store.manifest import Manifest, SkippedSystem
 from nightbench.graphs.store.shard import DamagedDatasetError, Shard, ShardWriter
-from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, staging_for, write_shards
+from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, staged_dataset, write_shards
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.runtime.worker import WorkerPool
 
@@ -45,7 +45,7 @@ _MAX_WARNINGS = 1000
 _NOTES = ".json"
 
 _PT_FILES_PER_TASK = 256
-# Fewer are done sooner than a worker starts.
+# With fewer tasks than this, a worker takes longer to start than it saves.
 _TASKS_PER_WORKER = 16
 _PROBLEMS_SHOWN = 20
 _log = logging.getLogger(__name__)
@@ -53,13 +53,13 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Unit:
-    """A system's folder, or a ``.pt`` file, which has no pocket to choose."""
+    """One unit of conversion: a system's folder, or a ``.pt`` file, whose ``pocket`` is None."""
 
     name: str
     path: Path
     pocket: Pocket | None
     needs_crystal: bool = True
-    """False where no system of the source has a crystal ligand."""
+    """False if no system of the source has a crystal ligand."""
 
     def files(self) -> SystemFiles:
         return find_files(self.path, needs_crystal=self.needs_crystal)
@@ -67,7 +67,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class Notes:
-    """What a part's graphs do not hold. It is kept beside the part."""
+    """The scores and warnings of a part, which are saved in a JSON file beside it."""
 
     scores: list[dict[str, float]]
     warnings: list[str]
@@ -82,7 +82,7 @@ class Converted:
 
 @dataclass(frozen=True)
 class Listing:
-    """One system, or one ``.pt`` file, whose graphs are not counted before it is converted."""
+    """The poses and bytes of a unit, or why it cannot be read. ``.pt`` files are not counted."""
 
     name: str
     poses: int | None = None
@@ -121,7 +121,7 @@ def list_unit(unit: Unit) -> Listing:
 
 
 def convert(units: list[Unit], parts: Path) -> list[Converted]:
-    """Units that are converted together can share templates, as one file for each pose needs."""
+    """Convert units to parts. ``.pt`` files share an encoder, since each may be a single pose."""
     encoder = Encoder()
     return [_convert(unit, parts, Encoder() if unit.pocket else encoder) for unit in units]
 
@@ -145,16 +145,22 @@ def _pt_files(folder: Path, depth: int) -> Iterator[Path]:
 
 def _convert(unit: Unit, parts: Path, encoder: Encoder) -> Converted:
     try:
-        part = parts / f"{_identity(unit)}.part"
-        if _is_whole(part):
+        part = parts / f"{_part_hash(unit)}.part"
+        if _is_complete(part):
             return Converted(part, resumed=True)
-        with _kept_warnings() as kept, atomic_path(part) as temporary, temporary.open("wb") as file:
+        with (
+            _captured_warnings() as kept,
+            atomic_path(part) as temporary,
+            temporary.open("wb") as file,
+        ):
             writer, scores = ShardWriter(file), []
             for graph in _graphs(unit):
                 writer.add(_encode(encoder, graph, unit))
                 scores.append(graph.scores)
             writer.finish()
-            notes = Notes(scores, list(dict.fromkeys(each.getMessage() for each in kept.buffer)))
+            notes = Notes(
+                scores, list(dict.fromkeys(record.getMessage() for record in kept.buffer))
+            )
             write_text(part.with_suffix(_NOTES), json.dumps(asdict(notes)))
             return Converted(part)
     except InputError as error:
@@ -179,8 +185,8 @@ def _graphs(unit: Unit) -> Iterator[PlainGraph]:
     return read_pt_graphs(unit.path)
 
 
-def _identity(unit: Unit) -> str:
-    """Changes whenever the part would."""
+def _part_hash(unit: Unit) -> str:
+    """Return a hash of everything that decides the content of a unit's part."""
     stamps = []
     for path in unit.files().paths if unit.pocket else [unit.path]:
         try:
@@ -198,7 +204,7 @@ def _version() -> str:
     return version("nightbench")
 
 
-def _is_whole(part: Path) -> bool:
+def _is_complete(part: Path) -> bool:
     try:
         return sum(1 for _ in read_part(part)) == len(read_notes(part).scores)
     except (DamagedDatasetError, OSError, ValueError, TypeError):
@@ -206,8 +212,8 @@ def _is_whole(part: Path) -> bool:
 
 
 @contextmanager
-def _kept_warnings() -> Iterator[BufferingHandler]:
-    """A worker's log reaches nobody, so the readers' warnings travel with the result."""
+def _captured_warnings() -> Iterator[BufferingHandler]:
+    """Capture the readers' warnings, which would be lost in a worker's own log."""
     logger, handler = (
         logging.getLogger("nightbench.graphs.docking"),
         BufferingHandler(_MAX_WARNINGS),
@@ -251,24 +257,24 @@ def build_dataset(
     units = find_units(source, options.pocket)
     units = [unit for unit in units if unit.path.resolve() != destination.resolve()]
     labels = LabelTable(options.labels) if options.labels else None
-    with staging_for(destination) as staging:
+    with staged_dataset(destination) as staging:
         results: list[Converted] = []
         with closing(_convert_all(units, staging.parts, options.workers)) as conversions:
             for converted in conversions:
                 results.append(converted)
                 on_progress(len(results), len(units))
-        parts = [each.part for each in results if each.part]
-        skipped = [each.skipped for each in results if each.skipped]
-        _judge(skipped, len(units), source, options.skip_bad)
+        parts = [converted.part for converted in results if converted.part]
+        skipped = [converted.skipped for converted in results if converted.skipped]
+        _report_skipped(skipped, len(units), source, options.skip_bad)
         if units and not units[0].needs_crystal:
             _log.warning("No system has a crystal ligand, so there is no y_grt, y_true or rmsd.")
-        columns = _survey_notes(parts)
+        columns = _read_score_columns(parts)
         if labels:
             graphs = chain.from_iterable(map(read_part, parts))
             labels.check_covers((graph.system_id, graph.source_index) for graph in graphs)
         manifest = write_shards(
             staging.dataset,
-            chain.from_iterable(_finished(part, columns, labels) for part in parts),
+            chain.from_iterable(_with_scores_and_labels(part, columns, labels) for part in parts),
             method=options.method,
             graphs_per_shard=options.graphs_per_shard,
             docking=units[0].pocket if units else None,
@@ -277,11 +283,11 @@ def build_dataset(
         )
         if not manifest.n_graphs:
             raise InputError("there are no graphs here", path=source, remedy="Check the path.")
-    return Build(manifest, resumed=sum(each.resumed for each in results))
+    return Build(manifest, resumed=sum(converted.resumed for converted in results))
 
 
-def _survey_notes(parts: list[Path]) -> ScoreColumns:
-    """Show the readers' warnings, and find which scores there are."""
+def _read_score_columns(parts: list[Path]) -> ScoreColumns:
+    """Log the readers' warnings, and return the score columns that the parts need."""
     poses, poses_by_score, warnings = 0, Counter[str](), []
     for notes in map(read_notes, parts):
         poses += len(notes.scores)
@@ -292,7 +298,7 @@ def _survey_notes(parts: list[Path]) -> ScoreColumns:
     return ScoreColumns.of(poses_by_score, poses)
 
 
-def _finished(
+def _with_scores_and_labels(
     part: Path, columns: ScoreColumns, labels: LabelTable | None
 ) -> Iterator[EncodedGraph]:
     with_gaps = {*(labels.with_gaps if labels else ()), *([SCORES] if columns.have_gaps else ())}
@@ -310,17 +316,17 @@ def _finished(
         yield with_values(graph, values, with_gaps) if values else graph
 
 
-def _judge(skipped: list[SkippedSystem], total: int, source: Path, skip_bad: bool) -> None:
+def _report_skipped(skipped: list[SkippedSystem], total: int, source: Path, skip_bad: bool) -> None:
     if skipped and not (skip_bad and len(skipped) < total):
         lines = [f"{len(skipped):,} of {total:,} cannot be read:"]
-        lines += [f"  {each.system_id}: {each.reason}" for each in skipped[:_PROBLEMS_SHOWN]]
+        lines += [f"  {system.system_id}: {system.reason}" for system in skipped[:_PROBLEMS_SHOWN]]
         if len(skipped) > _PROBLEMS_SHOWN:
             lines.append(f"  and {len(skipped) - _PROBLEMS_SHOWN:,} more")
         if len(skipped) < total:
-            lines.append("Mend them, or leave them out with --skip-bad (skip_bad in the settings).")
+            lines.append("Fix them, or leave them out with --skip-bad (skip_bad in the settings).")
         raise InputError("\n".join(lines), path=source)
-    for each in skipped:
-        _log.warning("Skipped %s: %s", each.system_id, each.reason)
+    for system in skipped:
+        _log.warning("Skipped %s: %s", system.system_id, system.reason)
 
 
 def _convert_all(

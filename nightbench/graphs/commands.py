@@ -1,4 +1,4 @@
-"""``nightbench graphs``."""
+"""The commands ``nightbench graphs build``, ``verify`` and ``smoke``."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar

@@ -1,4 +1,4 @@
-"""The memory, page faults, CPU time and I/O of this process, and summaries of latency."""
+"""Reads this process's memory, page faults, CPU time and I/O, and summarizes latencies."""
 
 import math
 import resource
@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-Figures = dict[str, float | None]
+Counters = dict[str, float | None]
 
 _MIB = 2**20
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -26,8 +26,8 @@ _GROWING = (
 )
 
 
-def snapshot() -> Figures:
-    """A figure that the system cannot give is None."""
+def snapshot() -> Counters:
+    """Return the counters of this process. Any that the system does not have is None."""
     own = resource.getrusage(resource.RUSAGE_SELF)
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     status, io = _proc_numbers("status"), _proc_numbers("io")
@@ -50,7 +50,7 @@ def snapshot() -> Figures:
     }
 
 
-def delta_since(before: Figures) -> Figures:
+def delta_since(before: Counters) -> Counters:
     after = snapshot()
 
     def change(name: str) -> float | None:
@@ -67,7 +67,7 @@ def delta_since(before: Figures) -> Figures:
 
 
 def latency(seconds: Sequence[float]) -> dict[str, float]:
-    ordered = sorted(1000 * each for each in seconds)
+    ordered = sorted(1000 * value for value in seconds)
     return {
         "count": len(ordered),
         "total_s": sum(seconds),
@@ -89,4 +89,8 @@ def _proc_numbers(name: str) -> dict[str, int]:
     except OSError:
         return {}
     words = [line.split() for line in lines]
-    return {each[0].rstrip(":"): int(each[1]) for each in words if each[1:] and each[1].isdecimal()}
+    return {
+        fields[0].rstrip(":"): int(fields[1])
+        for fields in words
+        if fields[1:] and fields[1].isdecimal()
+    }

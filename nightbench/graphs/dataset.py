@@ -21,9 +21,9 @@ from nightbench.graphs.store.encoding import Encoder
 from nightbench.graphs.store.layout import PlainGraph, SystemId
 from nightbench.graphs.store.manifest import NODE_FIELDS, check_pose_nodes
 from nightbench.graphs.store.reader import Reader
-from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, staging_for, write_shards
+from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, staged_dataset, write_shards
 
-_FOLLOWERS = ("y_pred", "y_grt")
+_MOVED_WITH_POS = ("y_pred", "y_grt")
 _TOLERANCE_ANGSTROMS = 0.01
 
 Groups = Mapping[Any, Hashable] | str | None
@@ -45,7 +45,7 @@ class MoveTogether(BaseTransform):  # type: ignore[misc]
 
     def forward(self, data: Any) -> Any:
         before = data.pos.double().clone()
-        offsets = {name: data[name] - before for name in _FOLLOWERS if name in data}
+        offsets = {name: data[name] - before for name in _MOVED_WITH_POS if name in data}
         moved = self.transform(copy.copy(data))
         turn = self._turn(before, moved.pos.double())
         for name, offset in offsets.items():
@@ -66,7 +66,7 @@ class MoveTogether(BaseTransform):  # type: ignore[misc]
 
 
 def leaves_labels_behind(graph: Any) -> bool:
-    """Whether a pose's protein no longer lies where its labels have it."""
+    """Return whether a transform moved the protein in ``pos`` but not in ``y_grt``."""
     names = ("pos", "y_grt", "is_protein")
     pos, y_grt, is_protein = (getattr(graph, name, None) for name in names)
     if pos is None or y_grt is None or is_protein is None:
@@ -128,7 +128,7 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
     def get(self, idx: int) -> Data:
         reader, index = self._reader, int(idx)
         (graph,) = reader.graphs([index])
-        with reader.blaming(index):
+        with reader.locating_errors(index):
             fields = graph.fields(to_tensor, strict=reader.strict)
             if reader.strict and reader.manifest.docking:
                 check_pose_nodes(
@@ -137,30 +137,30 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
         return to_data(fields)
 
     def metadata(self, index: int) -> dict[str, Any]:
-        """Where ``self[index]`` is stored, and where it came from."""
+        """Return the shard of ``self[index]``, its system and its position in its source."""
         shard, number = self._reader.locate(int(self.indices()[index]))
         system_id, source_index = self._reader.shard(shard).origin(number)
         return {"shard_index": shard, "source_graph_index": source_index, "system_id": system_id}
 
     def system_ids(self) -> list[SystemId]:
-        """The system of each graph. Only the shards' indexes are read."""
+        """Return the system of each graph. Only the shards' indexes are read."""
         every: list[SystemId] = []
         for number in range(len(self.shard_counts)):
             shard = self._reader.shard(number)
             every += [shard.system_ids[system] for system in shard.system_numbers().tolist()]
-            del shard  # Or it would stay mapped while the next one is.
+            del shard  # Otherwise it would stay mapped while the next shard is.
         return [every[index] for index in self.indices()]
 
     def split_by_system(
         self, fractions: Sequence[float] = (0.8, 0.1, 0.1), seed: int = 0
     ) -> list[Self]:
-        """Subsets that share no system. Each gets its fraction of the systems, and at least one."""
+        """Return subsets that share no system, each with its fraction of the systems."""
         return list(map(self.index_select, splits.by_groups(self._groups(None), fractions, seed)))
 
     def split(
         self, fractions: Sequence[float] = (0.8, 0.1, 0.1), seed: int = 0, *, groups: Groups = None
     ) -> list[Self]:
-        """Subsets that share no system or group. Each gets about its fraction of the graphs.
+        """Return subsets that share no system or group, each with about its fraction of graphs.
 
         ``groups`` maps each system to its group, or names a field that holds it.
         """
@@ -169,7 +169,7 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
     def k_fold(
         self, k: int = 5, seed: int = 0, *, groups: Groups = None
     ) -> list[tuple[Self, Self]]:
-        """For each of ``k`` equal folds of ``split``, all the others and that one."""
+        """Return a training set and a test set for each of ``k`` folds of about equal size."""
         if k < 2:
             raise InputError(f"k is {k}", remedy="Ask for at least 2 folds.")
         every = np.arange(len(self))
@@ -183,7 +183,10 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
         if groups is None:
             if None in system_ids:
                 _log.warning("Graphs without a system_id are split one by one.")
-            return [(index,) if each is None else each for index, each in enumerate(system_ids)]
+            return [
+                (index,) if system_id is None else system_id
+                for index, system_id in enumerate(system_ids)
+            ]
         if isinstance(groups, str):
             keys = [self._label(groups, index) for index in self.indices()]
         else:
@@ -205,7 +208,9 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
         names = [field.name for field in graph.layout.fields]
         if name not in names:
             return None
-        value = np.asarray(graph.field(names.index(name), lambda each: each.values, strict=False))
+        value = np.asarray(
+            graph.field(names.index(name), lambda tensor: tensor.values, strict=False)
+        )
         if value.size != 1:
             raise InputError(f"{name} is no single value", remedy="Group by a label of the graph.")
         label: Hashable = value.item()
@@ -224,7 +229,7 @@ def write_dataset(
     What the graphs of one ``system_id`` have in common is stored once.
     """
     encoded = map(Encoder().encode, _plain_graphs(graphs))
-    with staging_for(Path(path).expanduser()) as staging:
+    with staged_dataset(Path(path).expanduser()) as staging:
         write_shards(staging.dataset, encoded, method=method, graphs_per_shard=graphs_per_shard)
     return CompactGraphDataset(path)
 

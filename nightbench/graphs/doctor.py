@@ -1,4 +1,4 @@
-"""What ``nightbench doctor`` checks of this workload. The readers load only when needed."""
+"""The checks that ``nightbench doctor`` runs for the graphs workload."""
 
 from functools import partial
 from pathlib import Path

@@ -35,7 +35,7 @@ class GraphSample:
 
 
 def sample_graphs(folder: Path) -> GraphSample:
-    """Evenly spaced graphs, or all of a small dataset."""
+    """Summarize evenly spaced graphs of a dataset, or all graphs of a small one."""
     reader = Reader(folder, max_cached_shards=1, strict=False)
     count = reader.manifest.n_graphs
     rows, sizes, rmsds = [], [], []

@@ -42,7 +42,7 @@ class _SmokeProbes(BaseModel):
     repeated_access: _Probe
     cross_shard_dataloader: _Probe | None = None
     multiworker_dataloader: dict[str, Any] | None = None
-    """Skipped without workers."""
+    """This section is missing or empty if the test ran without workers."""
 
 
 def _read(file: ResultFile) -> list[Results]:

@@ -1,10 +1,10 @@
-"""The loader's inner loops, compiled by numba.
+"""The loader's inner loops, compiled by numba, and the class that passes a batch to them.
 
-``data`` holds the sources of a batch's graphs. A row of ``planes`` has where
-one plane's pieces are listed in ``data``, their number, and where the graph starts and stops.
-``members`` are the graphs of one layout, in which the field at hand starts at ``first_plane``.
+``data`` holds the stored bytes of a batch's graphs. A row of ``planes`` has where one plane's
+pieces are listed in ``data``, their number, and where the graph starts and stops. ``members`` are
+the graphs of one layout, in which the field being decoded starts at ``first_plane``.
 
-Numba checks no bounds, so the kernels do: each returns False for a graph that is not sound.
+Numba checks no bounds, so the kernels do: each returns False for an invalid graph.
 """
 
 from collections import defaultdict
@@ -25,15 +25,15 @@ from nightbench.graphs.store.manifest import POSE_FIELDS, TOLERANCE, check_pose_
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 WINDOW_BYTES = 32
-"""What one instruction copies."""
+"""The number of bytes that one vector instruction copies."""
 _NARROW_BYTES = 16
 
-_UNSOUND = "a graph of the batch is not sound"
+_INVALID = "a graph of the batch is invalid"
 
 
 def _compiled(function: Function) -> Function:
     options: dict[str, Any] = {"error_model": "numpy", "nogil": True}
-    with suppress(RuntimeError):  # No folder may be written to.
+    with suppress(RuntimeError):  # Numba found no writable folder for its cache.
         return cast(Function, numba.njit(cache=True, **options)(function))
     return cast(Function, numba.njit(**options)(function))
 
@@ -51,13 +51,13 @@ def _memcpy(*types: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _copy(_: Any, target: Any, start: Any, source: Any, source_start: Any, size: Any) -> Any:
-    """Between arrays of bytes. Numba's own assignment to a slice copies them one by one."""
+    """Copy between byte arrays with memcpy. Numba's slice assignment goes byte by byte."""
     return _memcpy(target, start, source, source_start, size)
 
 
 @_compiled
 def _number(data: Array, at: int) -> int:
-    """The little-endian int32 at any place."""
+    """Return the little-endian int32 at this offset, which need not be aligned."""
     return int(np.int32(data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24))
 
 
@@ -141,9 +141,10 @@ def expand_index(
 
 @_compiled
 def _spread_bits(bits: Array, rows: int, windows: Array, lookup: Array, out: Array) -> None:
-    """A window is a byte of the row's bits, its table in ``lookup``, and its place in the row.
+    """Expand a plane of bits into rows, by copying windows from a lookup table.
 
-    Each copy runs past its own columns, and the next one overwrites the excess.
+    A window is a byte of the row's bits, its table in ``lookup``, and its offset in the row. Each
+    copy runs past its own columns, and the next one overwrites the excess.
     """
     bit_bytes, row_bytes = len(bits) // rows, len(out) // rows
     roomy_rows = max(0, rows - 1 - WINDOW_BYTES // row_bytes)
@@ -188,7 +189,7 @@ def expand_table(
     scratch: Array,
     out: Array,
 ) -> bool:
-    """Values are moved as unsigned integers. One with all the bits of ``not_finite`` is refused."""
+    """Decode a table as unsigned integers, refusing a value with all the bits of ``not_finite``."""
     bit_bytes = (out.shape[1] - len(other_columns) + 7) // 8
     is_plain = not bit_bytes and scratch.itemsize == out.itemsize
     for graph in members:
@@ -231,7 +232,7 @@ def number_nodes(pointers: Array, out: Array) -> None:
 def labels_agree(
     pos: Array, y_grt: Array, y_true: Array, is_protein: Array, tolerance: np.float32
 ) -> bool:
-    """``y_true`` is the distance from ``pos`` to ``y_grt``, and 0 in the protein. All are flat."""
+    """Return whether ``y_true`` is the distance from ``pos`` to ``y_grt``, and 0 in the protein."""
     agree = True
     for node in range(len(y_true)):
         x = pos[3 * node] - y_grt[3 * node]
@@ -244,7 +245,7 @@ def labels_agree(
 
 
 @dataclass(frozen=True)
-class _TableRecipe:
+class _TableArguments:
     """The arguments of ``expand_table`` that follow from a field."""
 
     windows: Array
@@ -255,7 +256,7 @@ class _TableRecipe:
 
 
 class PackedBatch:
-    """Graphs of one buffer and one signature, whose layouts may differ."""
+    """Stored graphs that share a buffer and a signature, ready to be decoded field by field."""
 
     def __init__(self, graphs: Sequence[StoredGraph]) -> None:
         self._data = np.frombuffer(graphs[0].buffer, np.uint8)
@@ -268,10 +269,10 @@ class PackedBatch:
         plane_counts = [graph.layout.first_planes[-1] for graph in graphs]
         sizes = np.empty((1 + len(graphs[0].layout.fields), len(graphs)), np.int64)
         self._planes = np.empty((len(graphs), max(plane_counts), 4), np.int64)
-        is_sound = read_directories(
+        is_valid = read_directories(
             self._data, starts, stops, np.array(plane_counts), sizes, self._planes
         )
-        require(is_sound, _UNSOUND)
+        require(is_valid, _INVALID)
         self.nodes: Array = sizes[0]
         self.bounds = np.zeros((len(sizes) - 1, len(graphs) + 1), np.int64)
         """For each field, the first row of each graph, and then the number of rows."""
@@ -286,7 +287,7 @@ class PackedBatch:
             shared = self._data, self._planes, members, plane, self.bounds[position]
             rows = self._most_rows[position]
             if field.kind == "index":
-                is_sound = expand_index(
+                is_valid = expand_index(
                     *shared,
                     self.nodes,
                     strict and field.name == "edge_index",
@@ -294,30 +295,30 @@ class PackedBatch:
                     out.reshape(field.width, out.shape[-1]),
                 )
             else:
-                recipe = _table_recipe(field, strict)
-                is_sound = expand_table(
+                arguments = _table_arguments(field, strict)
+                is_valid = expand_table(
                     *shared,
-                    recipe.windows,
-                    recipe.lookup,
-                    recipe.other_columns,
-                    recipe.not_finite,
-                    np.empty(rows * field.width, recipe.not_finite.dtype),
-                    out.reshape(len(out), field.width).view(recipe.held_as),
+                    arguments.windows,
+                    arguments.lookup,
+                    arguments.other_columns,
+                    arguments.not_finite,
+                    np.empty(rows * field.width, arguments.not_finite.dtype),
+                    out.reshape(len(out), field.width).view(arguments.held_as),
                 )
-            require(is_sound, _UNSOUND)
+            require(is_valid, _INVALID)
 
 
 def check_poses(arrays: Mapping[str, Array]) -> None:
-    """``check_pose_nodes``, with the costly part compiled."""
+    """Run ``check_pose_nodes`` on a batch, with the costly part in a compiled kernel."""
     check_pose_nodes({name: arrays[name] for name in POSE_FIELDS})
     y_grt, y_true = arrays.get("y_grt"), arrays.get("y_true")
     if y_grt is None or y_true is None:
         return
     pos, is_protein = arrays["pos"].ravel(), arrays["is_protein"].ravel()
-    require(pos.size == y_grt.size == 3 * y_true.size == 3 * is_protein.size, _UNSOUND)
+    require(pos.size == y_grt.size == 3 * y_true.size == 3 * is_protein.size, _INVALID)
     tolerance = np.float32(TOLERANCE)
     agree = labels_agree(pos, y_grt.ravel(), y_true.ravel(), is_protein, tolerance)
-    require(agree, _UNSOUND)
+    require(agree, _INVALID)
 
 
 def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -325,10 +326,10 @@ def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 @lru_cache(maxsize=256)
-def _table_recipe(field: Field, strict: bool) -> _TableRecipe:
+def _table_arguments(field: Field, strict: bool) -> _TableArguments:
     stored = np.dtype(field.stored)
     is_checked = strict and field.finite and stored.kind == "f"
-    return _TableRecipe(
+    return _TableArguments(
         *_bit_windows(field),
         np.flatnonzero([flag == "0" for flag in field.binary]),
         np.full(1, np.inf if is_checked else 0, stored).view(_unsigned(stored)),
@@ -337,7 +338,7 @@ def _table_recipe(field: Field, strict: bool) -> _TableRecipe:
 
 
 def _bit_windows(field: Field) -> tuple[Array, Array]:
-    """Cuts a row into windows that each depend on one byte of its bits, and tabulates them."""
+    """Split a row into windows that each depend on one byte of bits, and build their tables."""
     dtype = field.numpy_dtype
     windows, tables = [], dict[tuple[str, int], int]()
     start = bits_before = 0

@@ -27,7 +27,7 @@ _COLUMNS = {
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-"}
 _LONG_WHOLE_NUMBER = re.compile(r"[0-9]{8,38}")
 _RESERVED = ("ptr", "num_nodes", "num_edges", SCORES)
-# A NaN of four equal bytes, which the store keeps as a run.
+# This NaN has four equal bytes, so the store can keep it as a run.
 _NO_SCORE = np.array(-1, np.int32).view(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class ScoreColumns:
 
 
 class LabelTable:
-    """A row for each system, or for each pose. Every other column becomes a field."""
+    """A table of labels, with a row for each system or pose. Each other column becomes a field."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,18 +77,20 @@ class LabelTable:
                 remedy=f"Give it rows, and 1 to {MAX_LABELS:,} columns beside system_id.",
             )
         cells = [replace(row, cells=row.others) for row in rows]
-        # The cells that tell a decimal comma from a point are looked up by these names.
+        # Number parsing looks at a label's other cells to tell a decimal comma from a point.
         rows[0].file.all_cells = lambda: (row.cells for row in cells)
         self._columns = {name: _column(name, cells) for name in self._names}
         self._places = {key: place for place, key in enumerate(self._rows)}
-        self._spellings = Counter(system.casefold() for system in {key[0] for key in self._rows})
-        self._spelled = {system.casefold(): system for system, _ in self._rows}
+        self._case_variants = Counter(
+            system.casefold() for system in {key[0] for key in self._rows}
+        )
+        self._by_casefold = {system.casefold(): system for system, _ in self._rows}
         self.with_gaps = {
             name
             for name, column in self._columns.items()
             if not isinstance(column[0], str) and np.isnan(np.array(column[:-1])).any()
         }
-        """The labels that some graph lacks."""
+        """The names of the labels that some graph lacks."""
 
     def values(self, system_id: SystemId, source_index: int) -> dict[str, Array | str]:
         place = self._place(system_id, source_index)
@@ -114,13 +116,16 @@ class LabelTable:
             )
         lacking = count(missing.total(), "graph")
         _log.warning(
-            "%s has no row for %s, as of %s: their labels are NaN.", self.path, lacking, example
+            "%s has no row for %s, such as those of %s: their labels are NaN.",
+            self.path,
+            lacking,
+            example,
         )
 
     def _place(self, system_id: SystemId, source_index: int) -> int | None:
         system = str(system_id)
-        if self._spellings[system.casefold()] == 1:  # PDB codes come in either case.
-            system = self._spelled[system.casefold()]
+        if self._case_variants[system.casefold()] == 1:  # PDB codes come in either case.
+            system = self._by_casefold[system.casefold()]
         return self._places.get((system, source_index + 1 if self._has_poses else None))
 
     def _key(self, row: Row) -> Key:
@@ -133,7 +138,10 @@ class LabelTable:
 
 
 def _column(name: str, rows: list[Row]) -> list[Array | str]:
-    """Each row's value, and last that of a graph with no row. Most cells decide the type."""
+    """Return a label's value in each row, and then its value for a graph without a row.
+
+    The label is a number if at least half of its cells are.
+    """
     if holds_node_numbers(name) or "batch" in name or name in _RESERVED or name.startswith("_"):
         raise InputError(
             f"a field named {name} has a meaning of its own",
@@ -160,9 +168,9 @@ def _number(row: Row, name: str) -> float:
 
 
 def _warn_of_rounded_ids(name: str, texts: list[str], path: Path) -> None:
-    """Such as PubChem's, of which neighbours become one number."""
+    """Warn if float32 would round a column of long integers, such as PubChem's ids."""
     ids = (int(text) for text in texts if _LONG_WHOLE_NUMBER.fullmatch(text))
-    if rounded := next((each for each in ids if int(np.float32(each)) != each), None):
+    if rounded := next((number for number in ids if int(np.float32(number)) != number), None):
         _log.warning(
             "%s: %s is stored as float32, so %s becomes %d. Begin an id with a letter to keep it.",
             *(path, name, rounded, np.float32(rounded)),

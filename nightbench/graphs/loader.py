@@ -41,7 +41,7 @@ _HEADROOM = 1.25
 
 
 class CompactLoader(DataLoader[Any]):
-    """Gives the batches that PyG's ``DataLoader`` would, faster.
+    """A faster loader that yields the same batches as PyG's ``DataLoader``.
 
     ``dataset`` is a ``CompactGraphDataset``, a slice of one or a ``Subset``. Further options are
     those of torch's ``DataLoader``.
@@ -86,11 +86,11 @@ def _unwrapped(dataset: Any) -> CompactGraphDataset:
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """All of a batch but the content of its tensors."""
+    """Everything about a batch except the content of its tensors."""
 
     names: list[str]
     fields: dict[int, Field]
-    """The tensors, by their position in the layout."""
+    """The tensor fields, keyed by their position in the layout."""
     bounds: Array
     """For each field, the first row of each graph, and then the number of rows."""
     nodes: Array
@@ -134,7 +134,7 @@ class _Collator:
         return Batch.from_data_list(graphs, self._follow_batch, self._exclude_keys)
 
     def load_kernels(self) -> None:
-        """Before workers fork, or each would load them anew in every epoch."""
+        """Load the compiled kernels before the workers fork, so that no epoch loads them again."""
         with suppress(NightbenchError):  # The batch that holds the graph will report it.
             self._expand([0])
 
@@ -146,7 +146,7 @@ class _Collator:
     def _expand(self, positions: list[int]) -> Batch | SharedBatch | None:
         reader, indices = self._dataset._reader, self._dataset.indices()
         graphs = reader.graphs([int(indices[position]) for position in positions])
-        if not suits_kernels(graphs, self._exclude_keys):
+        if not kernels_can_join(graphs, self._exclude_keys):
             return None
         packed = PackedBatch(graphs)
         plan = plan_batch(graphs, packed, self._exclude_keys)
@@ -162,7 +162,7 @@ class _Collator:
 
 
 class BufferPool:
-    """Fresh pages are slow to fault in, so those of dead batches are used again."""
+    """Reuses the memory of batches that were freed, since fresh pages are slow to fault in."""
 
     def __init__(self) -> None:
         self._spares: defaultdict[str, deque[Array]] = defaultdict(lambda: deque(maxlen=_SPARES))
@@ -171,10 +171,10 @@ class BufferPool:
         return BufferPool, ()
 
     def empty(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """An array whose memory returns to the pool when it dies.
+        """Return an uninitialized array whose memory returns to the pool when it is freed.
 
-        A tensor made from it keeps it alive, and so do that tensor's views. NumPy's own views of
-        it do not, so none of them may outlive it.
+        A tensor made from it keeps it alive, and so do that tensor's views. NumPy's own views of it
+        do not, so none of them may outlive it.
         """
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST_POOLED_BYTES:
@@ -191,8 +191,8 @@ class BufferPool:
         return array
 
 
-def suits_kernels(graphs: list[StoredGraph], exclude_keys: Collection[str]) -> bool:
-    """False if only PyG's own collation knows what to make of these graphs."""
+def kernels_can_join(graphs: list[StoredGraph], exclude_keys: Collection[str]) -> bool:
+    """Return whether the kernels can join these graphs. If not, PyG must collate them."""
     layout = graphs[0].layout
     if any(other.signature != layout.signature for other in {graph.layout for graph in graphs}):
         return False
@@ -240,7 +240,7 @@ def shared_arrays(plan: BatchPlan) -> tuple[SharedBatch, dict[str, Array]]:
 
 
 def assemble(plan: BatchPlan, arrays: dict[str, Array]) -> Batch:
-    """The same object that ``Batch.from_data_list`` gives, down to what it needs to split again."""
+    """Return what ``Batch.from_data_list`` would, including what it needs to be split again."""
     count = len(plan.nodes)
     batch, values, slices, increments = _collate_values(plan)
     pointers = np.concatenate([[0], plan.nodes.cumsum()])
@@ -264,10 +264,10 @@ def assemble(plan: BatchPlan, arrays: dict[str, Array]) -> Batch:
 def _collate_values(
     plan: BatchPlan,
 ) -> tuple[Batch, dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """An empty batch, and the values, slices and increments of the fields that are not tensors."""
+    """Return an empty batch, and the values, slices and increments of the non-tensor fields."""
     batch = copy.copy(_EMPTY_BATCH)
     columns = {
-        name: [unpack_value(each, to_tensor) for each in packed]
+        name: [unpack_value(value, to_tensor) for value in packed]
         for name, packed in plan.values.items()
     }
     if all(isinstance(column[0], str) for column in columns.values()):
@@ -275,7 +275,9 @@ def _collate_values(
         return batch, columns, slices, dict.fromkeys(columns)
     stock = Batch.from_data_list(
         [
-            to_data({"num_nodes": nodes} | {name: each[number] for name, each in columns.items()})
+            to_data(
+                {"num_nodes": nodes} | {name: column[number] for name, column in columns.items()}
+            )
             for number, nodes in enumerate(plan.nodes.tolist())
         ]
     )

@@ -62,7 +62,7 @@ def probe_dataset(compact: Path, options: SmokeOptions, report: Section) -> None
         "resources": repeated["resources"],
     }
     firsts = [first for first, _ in ends]
-    # The first batch of a process also loads the compiled kernels, which is no reading.
+    # The first batch of a process also loads the compiled kernels, so it is not timed.
     _read_batches(dataset, firsts[:1], 0, options)
     report["cross_shard_dataloader"] = _read_batches(dataset, firsts, 0, options)
     for_workers = list(dict.fromkeys(chosen + boundaries))
@@ -93,7 +93,7 @@ def _read_directly(dataset: CompactGraphDataset, indices: list[int]) -> Section:
         started = time.perf_counter()
         graph = dataset[index]
         elapsed_s = time.perf_counter() - started
-        with dataset._reader.blaming(index):
+        with dataset._reader.locating_errors(index):
             check_graph(graph, dataset._reader.manifest)
         samples.append(
             {
@@ -119,7 +119,9 @@ def _read_batches(
     timeout_s = options.worker_timeout_s if workers else 0
     batches = []
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This DataLoader will create")  # As many as were asked.
+        warnings.filterwarnings(
+            "ignore", "This DataLoader will create"
+        )  # The user chose the count.
         loader = CompactLoader(
             Subset(dataset, indices), options.batch_size, num_workers=workers, timeout=timeout_s
         )
@@ -166,7 +168,7 @@ def _sizes(graph: Any) -> Section:
 
 
 def _labels(graph: Any) -> Section:
-    """None for converted graphs that lack these fields."""
+    """Return the protein atoms and largest error of a graph, with None for a missing field."""
     is_protein, y_true = (getattr(graph, name, None) for name in ("is_protein", "y_true"))
     labels: Section = {"num_protein_nodes": None, "max_y_true": None}
     if isinstance(is_protein, torch.Tensor):
@@ -189,7 +191,7 @@ def _totals(reads: list[Section], graphs: int) -> Section:
 
 
 def check_graph(graph: Any, manifest: Manifest) -> None:
-    """For one graph, or for a batch of them."""
+    """Check a graph, or a batch of graphs, against the manifest."""
     fields = graph.to_dict()
     for name, record in manifest.fields.items():
         require(record.optional or name in fields, f"the field {name} is missing")

@@ -27,11 +27,11 @@ _MAX_NODES = 2**31 - 1
 
 _NUMPY_TYPES = [type(np.dtype(code)) for code in "?bhilBHILefdFDSU"]
 _NUMPY_BUILDERS: list[Any] = [np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
-_HARMLESS: list[Any] = [
+_SAFE_GLOBALS: list[Any] = [
     *(Data, DataEdgeAttr, DataTensorAttr, GlobalStorage, np.ndarray, np.dtype),
     *_NUMPY_TYPES,
     *_NUMPY_BUILDERS,
-    # As NumPy 1 named them.
+    # Files saved with NumPy 1 have these names for them.
     *((builder, f"numpy.core.multiarray.{builder.__name__}") for builder in _NUMPY_BUILDERS),
 ]
 _REMEDY = "Save a Data or a list of them, or load the file yourself and call write_dataset."
@@ -120,7 +120,7 @@ def _plain_tensor(tensor: torch.Tensor, name: str) -> PlainTensor:
 
 
 def read_pt_graphs(path: Path) -> Iterator[PlainGraph]:
-    """A ``Data``, a dictionary of its fields, a list of either, or an ``InMemoryDataset``."""
+    """Yield the graphs of a ``Data``, a dictionary, a list of either or an ``InMemoryDataset``."""
     content = _load(path)
     try:
         for index, graph in enumerate(_graphs(content)):
@@ -136,8 +136,8 @@ def _load(path: Path) -> Any:
         is_archive = zipfile.is_zipfile(path)
         if is_archive:
             _check_archive(path)
-        with torch.serialization.safe_globals(_HARMLESS), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About damaged or old pickles; errors follow.
+        with torch.serialization.safe_globals(_SAFE_GLOBALS), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # A damaged pickle warns, and then raises.
             return torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive)
     except InputError:
         raise
@@ -174,7 +174,7 @@ def _graphs(content: Any) -> Iterator[Any]:
 
 
 def _is_joined(joined: Any, slices: Any, rest: list[Any]) -> bool:
-    """Tells what ``InMemoryDataset`` saves from a list of two dictionaries of fields."""
+    """Return True for what ``InMemoryDataset`` saves, and False for a list of two graphs."""
     if rest:
         return len(rest) == 1 and isinstance(rest[0], type)
     return slices is None or isinstance(joined, Data) or all(map(_is_slicing, slices.values()))

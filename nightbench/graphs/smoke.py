@@ -33,7 +33,7 @@ MACHINE = "machine.json"
 
 
 def default_report(compact: Path) -> Path:
-    """In the dataset, or in the current folder if the dataset is missing or read-only."""
+    """Return the report's path: in the dataset if that is writable, else in the current folder."""
     name = f"smoke_report_{os.environ.get('SLURM_JOB_ID') or os.getpid()}.json"
     return compact / name if compact.is_dir() and os.access(compact, os.W_OK) else Path(name)
 
@@ -42,14 +42,14 @@ def default_report(compact: Path) -> Path:
 class SmokeRun:
     report: dict[str, Any]
     machine: Machine | None = None
-    """Set if the test ran elsewhere."""
+    """The machine that ran the test, if it was not this one."""
     other_cpu_share: float | None = None
     slurm: dict[str, str] = field(default_factory=dict)
     """The job, its node, and its accounting where the cluster keeps any."""
 
 
 def run_smoke_test(compact: Path, path: Path, options: SmokeOptions) -> dict[str, Any]:
-    """Return the report. A failure of the test is in it, and is not raised."""
+    """Run the test, and write and return its report. A failure is reported, and not raised."""
     started = time.monotonic()
     places = {"compact": str(compact.absolute()), "report": str(path.absolute())}
     report: dict[str, Any] = {
@@ -63,7 +63,7 @@ def run_smoke_test(compact: Path, path: Path, options: SmokeOptions) -> dict[str
     try:
         from nightbench.graphs.probes import probe_dataset
 
-        # Taken once torch is loaded, so that what follows is the dataset's own.
+        # Torch is loaded by now, so any later growth comes from the dataset.
         report["resources_at_start"] = snapshot()
         probe_dataset(compact, options, report)
     except (Exception, KeyboardInterrupt) as error:
@@ -110,7 +110,7 @@ def _environment() -> dict[str, Any]:
 class Request(BaseModel):
     compact: Path
     options: dict[str, bool | int | float]
-    """Only those that were set, since the node has its own default for the threads."""
+    """The options that the settings give. The node chooses its own number of threads."""
 
 
 def run_job(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Deals whole groups of graphs into subsets of given sizes."""
+"""Splits graphs into subsets of given sizes, without dividing any group."""
 
 import math
 import random
@@ -14,7 +14,7 @@ _MAX_EXCHANGES = 1000
 
 
 def by_groups(keys: Sequence[Hashable], fractions: Sequence[float], seed: int) -> list[list[int]]:
-    """The positions in each subset, which gets its fraction of the groups."""
+    """Return the positions in each subset, which gets its fraction of the groups."""
     groups = _shuffled_groups(keys, fractions, seed)
     wanted = len(groups) * np.array(fractions)
     shares = np.ones(len(fractions), int)
@@ -25,9 +25,9 @@ def by_groups(keys: Sequence[Hashable], fractions: Sequence[float], seed: int) -
 
 
 def by_graphs(keys: Sequence[Hashable], fractions: Sequence[float], seed: int) -> list[list[int]]:
-    """The positions in each subset, which gets about its fraction of the positions.
+    """Return the positions in each subset, which gets about its fraction of the graphs.
 
-    Groups are dealt in random order, since dealing by size would put the largest together. Then
+    Groups are assigned in random order, since going by size would put the largest together. Then
     they are moved and swapped for as long as that brings two subsets nearer to their sizes.
     """
     groups = _shuffled_groups(keys, fractions, seed)
@@ -42,32 +42,34 @@ def by_graphs(keys: Sequence[Hashable], fractions: Sequence[float], seed: int) -
         pairs = sorted(
             permutations(range(len(subsets)), 2), key=lambda at: -np.subtract(*excess[[*at]])
         )
-        for giver, taker in pairs:
-            if moved := _exchange(subsets[giver], subsets[taker], excess[giver] - excess[taker]):
-                excess[giver] -= moved
-                excess[taker] += moved
+        for larger, smaller in pairs:
+            if moved := _exchange(
+                subsets[larger], subsets[smaller], excess[larger] - excess[smaller]
+            ):
+                excess[larger] -= moved
+                excess[smaller] += moved
                 break
         else:
             break
     return list(map(_joined, subsets))
 
 
-def _exchange(giver: list[list[int]], taker: list[list[int]], gap: float) -> int:
-    """Move a group, or swap two, to pass nearest to half the gap. Returns the graphs passed."""
+def _exchange(larger: list[list[int]], smaller: list[list[int]], gap: float) -> int:
+    """Move a group, or swap two, to even out two subsets. Return the net graphs moved."""
     if gap <= 1:
         return 0
-    offered = {len(group): place for place, group in enumerate(giver)}
-    returned: dict[int, int | None] = {len(group): place for place, group in enumerate(taker)}
-    if len(giver) > 1:
+    offered = {len(group): place for place, group in enumerate(larger)}
+    returned: dict[int, int | None] = {len(group): place for place, group in enumerate(smaller)}
+    if len(larger) > 1:
         returned[0] = None
     passed = np.subtract.outer(list(offered), list(returned))
     row, column = np.unravel_index(np.abs(passed - gap / 2).argmin(), passed.shape)
     if not 0 < passed[row, column] < gap - 1e-6:
         return 0
-    given = giver.pop(list(offered.values())[row])
+    given = larger.pop(list(offered.values())[row])
     if (place := list(returned.values())[column]) is not None:
-        giver.append(taker.pop(place))
-    taker.append(given)
+        larger.append(smaller.pop(place))
+    smaller.append(given)
     return int(passed[row, column])
 
 

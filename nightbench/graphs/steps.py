@@ -37,11 +37,11 @@ _FEWEST_SHARDS = 4
 
 
 class _Inventory(BaseModel):
-    """The user's files can be large, so they stay where they are."""
+    """The list of systems that ``docking_systems`` saves. The user's files are not copied."""
 
     format_version: int = _VERSION
     path: str | None
-    """None for the sample, which lies beside this file."""
+    """The source folder, or None for the generated sample, which is saved beside this file."""
     poses: dict[str, int | None]
 
 
@@ -55,22 +55,22 @@ def list_systems(step: Step, settings: GraphsSettings) -> Outcome:
         write_sample_systems(source)
     listings = [list_unit(unit) for unit in find_units(source, Pocket())]
     inventory = _Inventory(
-        path=settings.systems, poses={each.name: each.poses for each in listings}
+        path=settings.systems, poses={listing.name: listing.poses for listing in listings}
     )
     write_text(step.output / _INVENTORY, inventory.model_dump_json(indent=2))
-    problems = [each.problem for each in listings if each.problem]
+    problems = [listing.problem for listing in listings if listing.problem]
     check = Check(
         name="systems_are_complete",
         passed=not problems or (settings.skip_bad and len(problems) < len(listings)),
         detail=f"{len(problems):,} of {len(listings):,} lack a file. {' '.join(problems[:3])}",
     )
-    rows = [[each.name, each.poses, each.size] for each in listings[:_PREVIEW_ROWS]]
+    rows = [[listing.name, listing.poses, listing.size] for listing in listings[:_PREVIEW_ROWS]]
     return Outcome(
         source=Source(input_hash=hash_paths([source]), sample=not settings.systems),
         numbers={
             "systems": len(listings),
-            "poses": sum(each.poses or 0 for each in listings),
-            "source_bytes": sum(each.size for each in listings),
+            "poses": sum(listing.poses or 0 for listing in listings),
+            "source_bytes": sum(listing.size for listing in listings),
         },
         tables=[Table(title="Systems", columns=["system", "poses", "bytes"], rows=rows)],
         checks=[check],
@@ -143,7 +143,7 @@ def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inven
         pocket=Pocket(**settings.model_dump(include=set(Pocket.model_fields))),
         labels=Path(settings.labels) if settings.labels else None,
     )
-    # Built among the kept state, where the next run finds the parts of one that was killed.
+    # Build in the step's state folder, so that the next run can resume a killed build.
     with waited_lock(step.state / "lock", "another build of this dataset"):
         build = build_dataset(source, step.state / _DATASET, options, log_progress("Converting"))
         shutil.move(step.state / _DATASET, step.output / _DATASET)
@@ -162,7 +162,7 @@ def _check_intact(folder: Path, manifest: "Manifest", inventory: _Inventory) -> 
     detail = f"{count(manifest.n_graphs, 'graph')} match their checksums and invariants."
     if not manifest.docking:
         return Check(name=name, passed=True, detail=detail)
-    skipped = {each.system_id for each in manifest.skipped}
+    skipped = {system.system_id for system in manifest.skipped}
     poses = sum(number or 0 for system, number in inventory.poses.items() if system not in skipped)
     detail += f" Their sources hold {count(poses, 'pose')}."
     return Check(name=name, passed=poses == manifest.n_graphs, detail=detail)
@@ -177,9 +177,9 @@ def _run_here(request: smoke.Request, folder: Path) -> SmokeRun:
 
 
 def _run_on_cluster(request: smoke.Request, slurm: Slurm, state: Path) -> SmokeRun:
-    """The node takes its own measurement lock. Ours stays free while the job waits and runs."""
+    """Run the smoke test as a SLURM job. The node takes its own measurement lock, not ours."""
     with slurm.job_folder(state) as folder:
-        if slurm.work_dir:  # Then the nodes may not see the home folder.
+        if slurm.work_dir:  # The nodes may be unable to see the home folder.
             shutil.copytree(request.compact, folder / "dataset", copy_function=_link_or_copy)
             request = request.model_copy(update={"compact": folder / "dataset"})
         write_text(folder / smoke.REQUEST, request.model_dump_json())

@@ -21,9 +21,9 @@ class DataprocSettings(Section):
     project: str = ""
     """The id of the Google Cloud project that pays."""
     region: str = ""
-    """Such as us-central1. Dataproc then picks a zone."""
+    """The region, such as us-central1. Dataproc then picks a zone."""
     zone: str = ""
-    """Such as us-central1-a. It implies the region."""
+    """The zone, such as us-central1-a. It implies the region."""
     bucket: str = ""
     """The Cloud Storage bucket for code, inputs, outputs and the jobs' logs."""
     image: str = "2.3-debian12"
@@ -54,11 +54,11 @@ class DataprocSettings(Section):
     max_core_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 100.0
     """A sweep that could use more than this is refused."""
     clusters_at_once: Annotated[int, Field(ge=1, le=MAX_CLUSTERS_AT_ONCE)] = MAX_CLUSTERS_AT_ONCE
-    """Lower it if the project's quota cannot hold all the clusters together."""
+    """How many clusters may exist at once. Lower it to fit the project's quota."""
     start_time_limit: Annotated[float, Field(gt=0, le=24 * 3600)] = 1200.0
     """A cluster that is not running after this many seconds is given up."""
     poll_interval: Annotated[float, Field(gt=0, le=60)] = 5.0
-    """Seconds between two questions about a cluster or a job."""
+    """The seconds between two requests for the state of a cluster or a job."""
     endpoint: str = ""
     """The API's address, if not the region's own. No credentials are sent to an http:// one."""
 
@@ -113,7 +113,7 @@ class DataprocSettings(Section):
 
 
 def machine_cores(machine_type: str) -> int:
-    """8 for ``n2-standard-8``, ``c3-standard-8-lssd`` and ``n2-custom-8-32768``."""
+    """Return the cores in a machine type's name, such as 8 for ``n2-custom-8-32768``."""
     found = _MACHINE_CORES.search(machine_type.rpartition("/")[2])
     if not found:
         raise ValueError(f"{machine_type} does not name its cores, as n2-standard-8 does")

@@ -9,7 +9,7 @@ from scipy import sparse
 from zarr.codecs import GzipCodec
 
 from nightbench.cells import ProcessEngine, kernels, run_recipe
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.readers import count_rows
 from nightbench.cells.sample import resample
 from nightbench.errors import InputError, NightbenchError
@@ -35,7 +35,7 @@ def endpoint():
 @pytest.fixture
 def cloud(endpoint, monkeypatch):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", endpoint)
-    return Place.of(f"gs://lab/{secrets.token_hex(4)}")
+    return StoragePath.of(f"gs://lab/{secrets.token_hex(4)}")
 
 
 def copy(source, target):
@@ -52,13 +52,13 @@ def run_into(output, counts, **options):
 
 
 def download(output):
-    return read_output(copy(output, Place.of(secrets.token_hex(4))))
+    return read_output(copy(output, StoragePath.of(secrets.token_hex(4))))
 
 
 def test_workers_reach_the_bucket_by_the_options_alone(endpoint, store, reference):
     options = {"endpoint_url": endpoint}
-    output = Place.of("gs://lab/by-options/out.zarr", options)
-    copy(Place.of(store), Place.of("gs://lab/by-options/in.zarr", options))
+    output = StoragePath.of("gs://lab/by-options/out.zarr", options)
+    copy(StoragePath.of(store), StoragePath.of("gs://lab/by-options/in.zarr", options))
     with ProcessEngine(2) as engine:
         run_into(output, "gs://lab/by-options/in.zarr", engine=engine, storage_options=options)
     assert_matches(download(output), reference)
@@ -77,7 +77,7 @@ def test_workers_reach_the_bucket_by_the_options_alone(endpoint, store, referenc
     ids=["h5ad", "gzipped zarr", "10x folder"],
 )
 def test_other_formats_are_read_from_a_bucket(cloud, tmp_path, counts, reference, write):
-    uploaded = copy(Place.of(write(tmp_path / "in", counts)), cloud / "in")
+    uploaded = copy(StoragePath.of(write(tmp_path / "in", counts)), cloud / "in")
     run_into(cloud / "out.zarr", uploaded)
     assert_matches(download(cloud / "out.zarr"), reference)
 

@@ -80,7 +80,9 @@ def test_a_killed_worker_is_reported_and_replaced():
 
 def test_local_spark_listens_on_loopback_alone_and_has_no_ui(session):
     jvm = psutil.Process(session.sparkContext._gateway.proc.pid)
-    addresses = {each.laddr.ip for each in jvm.net_connections() if each.status == "LISTEN"}
+    addresses = {
+        connection.laddr.ip for connection in jvm.net_connections() if connection.status == "LISTEN"
+    }
     assert addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert session.sparkContext.uiWebUrl is None

@@ -220,7 +220,7 @@ def test_feature_types_that_cell_ranger_did_not_write(counts, types, genes, warn
     data.var["feature_types"] = pd.Categorical(types)
     result, output = run(write_zarr("in.zarr", data))
     assert_matches(output, dense_recipe(counts[:, :genes], 20))
-    assert [warning in each for each in result.warnings] == [True]
+    assert [warning in message for message in result.warnings] == [True]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -203,7 +203,7 @@ def test_an_h5ad_of_the_users_is_never_replaced(store, counts):
     density=st.sampled_from([0, 0.002, 0.05, 0.15, 1]),
     seed=st.integers(0, 9),
 )
-def test_blosc_reads_the_chunks_that_we_spell(rows, spare_rows, width, density, seed):
+def test_blosc_reads_the_chunks_that_we_encode(rows, spare_rows, width, density, seed):
     random = np.random.default_rng(seed)
     values = random.random((rows, width)) * (random.random((rows, width)) < density)
     values[rows // 2, :70] = 1

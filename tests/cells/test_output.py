@@ -12,7 +12,7 @@ import zarr
 
 from nightbench.cells import kernels, run_recipe
 from nightbench.cells.figures import verify_output
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.errors import InputError
 from tests.support.cells import InlineEngine, assert_matches, dense_recipe, read_output, run
 
@@ -27,8 +27,8 @@ def test_an_earlier_output_is_replaced(store):
     run(store, n_top_genes=5, chunk_rows=10)
     assert run(store, chunk_rows=500)[1].shape == (120, 20)
     assert [path.name for path in Path().iterdir()] == ["out.zarr"]
-    assert Place.of("out.zarr").names() == [".zattrs", ".zgroup", "X", "obs", "var"]
-    assert Place.of("out.zarr/X").names() == [".zarray", ".zattrs", "0.0"]
+    assert StoragePath.of("out.zarr").names() == [".zattrs", ".zgroup", "X", "obs", "var"]
+    assert StoragePath.of("out.zarr/X").names() == [".zarray", ".zattrs", "0.0"]
 
 
 def test_an_empty_folder_and_missing_parents_will_do(store, reference):
@@ -90,19 +90,19 @@ def test_a_chunk_lost_from_the_output_is_noticed(store):
     Path("out.zarr/X/1.0").unlink()
     assert np.isnan(read_output("out.zarr").X[50:100]).all()
     with pytest.raises(InputError, match=r"X/1\.0: this chunk is missing"):
-        verify_output(Place.of("out.zarr"))
+        verify_output(StoragePath.of("out.zarr"))
 
 
 def test_verification_notices_a_gene_that_is_not_standardized(store):
     run(store)
-    assert verify_output(Place.of("out.zarr")).is_standardized
+    assert verify_output(StoragePath.of("out.zarr")).is_standardized
     zarr.open_array("out.zarr/X")[:, 3] *= 1.01
-    assert not verify_output(Place.of("out.zarr")).is_standardized
+    assert not verify_output(StoragePath.of("out.zarr")).is_standardized
 
 
 def test_stores_of_format_version_1_still_open():
     shutil.copytree(FIXTURES / "preprocessed-v1.zarr", "out.zarr")
-    assert verify_output(Place.of("out.zarr")).is_standardized
+    assert verify_output(StoragePath.of("out.zarr")).is_standardized
     stored = read_output("out.zarr")
     expected = dense_recipe(read_output(FIXTURES / "counts-v1.zarr").X.toarray(), 5)
     assert_matches(stored, expected)

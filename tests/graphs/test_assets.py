@@ -42,9 +42,9 @@ def test_the_real_systems_from_files_to_history(real_data, home):
     assert report["shards"] > 1
     assert sum("data:image/svg+xml" in str(value) for value in report.values()) == 2
     with History(home) as history:
-        series = {each.metric: each for each in history.series()}
+        series = {found.metric: found for found in history.series()}
         assert set(series) == {"graphs_per_s", "p95_latency", "peak_memory", "bytes_per_graph"}
-        assert [name for name, each in series.items() if not each.lower_is_better] == [
+        assert [name for name, found in series.items() if not found.lower_is_better] == [
             "graphs_per_s"
         ]
         assert not series["peak_memory"].sample
@@ -99,5 +99,7 @@ def test_on_a_compute_node(slurm_cluster, report_step, tmp_path):
     assert report["environment"]["slurm_job_id"] == outcome.facts["slurm_job_id"]
     assert report["slurm"]["node"] == outcome.facts["slurm_node"] != ""
     assert report["config"]["torch_threads"] == 3
-    assert {each.machine.processor for each in outcome.measurements} == {this_machine().processor}
+    assert {measurement.machine.processor for measurement in outcome.measurements} == {
+        this_machine().processor
+    }
     assert list((tmp_path / "shared").iterdir()) == slurm_cluster.live_jobs() == []

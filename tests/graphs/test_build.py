@@ -52,7 +52,7 @@ def test_all_bad_systems_are_named_and_may_be_skipped(systems, tmp_path):
     build = build_dataset(systems, tmp_path / "out", BuildOptions(skip_bad=True))
     assert (build.manifest.n_graphs, build.resumed) == (5, 1)
     skipped = json.loads((tmp_path / "out/manifest.json").read_text())["skipped"]
-    assert [each["system_id"] for each in skipped] == ["sample1", "sample3"]
+    assert [system["system_id"] for system in skipped] == ["sample1", "sample3"]
     assert "no crystal ligand" in skipped[0]["reason"]
     shutil.rmtree(systems / "sample2")
     with pytest.raises(InputError, match="2 of 2 cannot be read"):
@@ -67,7 +67,7 @@ def interrupt_after(count):
     return on_progress
 
 
-def test_only_sound_parts_of_unchanged_systems_are_resumed(systems, tmp_path):
+def test_only_intact_parts_of_unchanged_systems_are_resumed(systems, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         build_dataset(systems, tmp_path / "out", OPTIONS, interrupt_after(3))
     newest = max(

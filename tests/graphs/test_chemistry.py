@@ -68,7 +68,9 @@ def test_the_best_mapping_is_that_of_rdkit(tmp_path, smiles):
         pose = molecule_from(smiles, tmp_path / "pose.sdf", seed)
         mapped = poses.Symmetry(pose, crystal).crystal_positions(pose.positions)
         ours = np.sqrt(np.square(mapped - pose.positions).sum(axis=1).mean())
-        theirs = rdMolAlign.CalcRMS(*(Chem.RemoveHs(each.rdkit) for each in (pose, crystal)))
+        theirs = rdMolAlign.CalcRMS(
+            *(Chem.RemoveHs(molecule.rdkit) for molecule in (pose, crystal))
+        )
         assert ours == pytest.approx(theirs, abs=1e-4)
 
 

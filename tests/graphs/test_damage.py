@@ -52,8 +52,8 @@ DAMAGES = {
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damage_is_named_by_verify_reads_and_the_smoke_test(compact, tmp_path, damage):
-    name, spoil, problem = DAMAGES[damage]
-    spoil(compact / name)
+    name, corrupt, problem = DAMAGES[damage]
+    corrupt(compact / name)
     message = f"{re.escape(str(compact / name))}.*{problem}"
     with pytest.raises(NightbenchError, match=message):
         verify_dataset(compact)

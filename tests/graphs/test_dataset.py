@@ -75,7 +75,7 @@ def test_a_kept_view_of_a_batch_is_never_overwritten(dataset):
 @pytest.mark.parametrize("limit", [1, 2])
 def test_few_shards_are_mapped_and_none_is_pickled(compact, limit):
     def mapped():
-        return sum(str(compact) in each.path for each in psutil.Process().memory_maps())
+        return sum(str(compact) in mapping.path for mapping in psutil.Process().memory_maps())
 
     dataset = CompactGraphDataset(compact, max_cached_shards=limit)
     assert mapped() == 0
@@ -132,7 +132,7 @@ def test_labels_move_together_with_the_pose(dataset, sample_dataset, caplog):
         MoveTogether(RandomJitter(0.5))(before)
 
 
-def test_a_transform_that_leaves_the_labels_behind_is_told_once(sample_dataset, caplog):
+def test_a_transform_that_leaves_the_labels_behind_warns_once(sample_dataset, caplog):
     list(CompactLoader(CompactGraphDataset(sample_dataset, transform=Center()), 4))
     (warning,) = caplog.messages
     assert "left y_grt behind" in warning

@@ -40,7 +40,7 @@ def test_docks_scores_stand_above_their_pose(tmp_path):
     pose = as_mol2(embedded("CO"), ["C.3", "O.3"])
     text = "".join(f"\n##########   Grid_Score:   {score}\n\n{pose}" for score in (-30, -20))
     (tmp_path / "a.mol2").write_text(text)
-    scores = [each.scores for each in read_molecules(tmp_path / "a.mol2")]
+    scores = [molecule.scores for molecule in read_molecules(tmp_path / "a.mol2")]
     assert scores == [{"Grid_Score": -30}, {"Grid_Score": -20}]
 
 
@@ -54,7 +54,7 @@ def test_scores_and_labels_reach_the_batches_on_the_fast_path(systems, monkeypat
     )
     done = CliRunner().invoke(app, ["build", str(systems), "out", "--labels", "labels.csv"])
     assert done.exit_code == 0, done.output
-    assert "no row for 5 graphs, as of sample3" in caplog.text
+    assert "no row for 5 graphs, such as those of sample3" in caplog.text
     assert "affinity is missing from 10 poses" in caplog.text
     verify_dataset("out")
     dataset = CompactGraphDataset("out")[[1, 7, 14]]

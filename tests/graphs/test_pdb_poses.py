@@ -22,10 +22,12 @@ from tests.support.graphs import poses_of, rmsd, smoke
 NO_CONECT = 2
 
 
-def autodock_type(each):
-    if each.GetSymbol() == "C":
-        return "A" if each.GetIsAromatic() else "C"
-    return {"H": "HD", "O": "OA", "S": "SA", "N": "NA"}.get(each.GetSymbol(), each.GetSymbol())
+def autodock_type(rdkit_atom):
+    if rdkit_atom.GetSymbol() == "C":
+        return "A" if rdkit_atom.GetIsAromatic() else "C"
+    return {"H": "HD", "O": "OA", "S": "SA", "N": "NA"}.get(
+        rdkit_atom.GetSymbol(), rdkit_atom.GetSymbol()
+    )
 
 
 def as_pdbqt(molecule, *remarks):
@@ -33,9 +35,11 @@ def as_pdbqt(molecule, *remarks):
     molecule = without_hydrogens_on(molecule, "C")
     lines = ["MODEL 1\n", *(f"REMARK {remark}\n" for remark in remarks), "ROOT\n"]
     positions = molecule.GetConformer().GetPositions()
-    for number, (each, (x, y, z)) in enumerate(zip(molecule.GetAtoms(), positions, strict=True), 1):
-        line = atom(f" {each.GetSymbol()}", "UNL", x, y=y, z=z)
-        lines.append(f"ATOM  {number:5}{line[11:66]}    +0.000 {autodock_type(each):2}\n")
+    for number, (rdkit_atom, (x, y, z)) in enumerate(
+        zip(molecule.GetAtoms(), positions, strict=True), 1
+    ):
+        line = atom(f" {rdkit_atom.GetSymbol()}", "UNL", x, y=y, z=z)
+        lines.append(f"ATOM  {number:5}{line[11:66]}    +0.000 {autodock_type(rdkit_atom):2}\n")
     return "".join([*lines, "ENDROOT\nTORSDOF 3\nENDMDL\n"])
 
 
@@ -91,7 +95,7 @@ def test_poses_give_the_graphs_of_sdf(systems, caplog, rewrite, is_guess):
         "CC(=O)[O-]",
     ],
 )
-def test_bond_orders_and_charges_are_told_from_the_shape(tmp_path, smiles):
+def test_bond_orders_and_charges_are_inferred_from_the_shape(tmp_path, smiles):
     molecule = embedded(smiles)
     Chem.MolToMolFile(molecule, str(tmp_path / "a.sdf"))
     (tmp_path / "a.pdbqt").write_text(as_pdbqt(molecule))
@@ -132,7 +136,7 @@ def test_a_receptor_in_pdbqt(tmp_path):
     lines = [f"{atom(name, 'HIS', 1)[:66]}    -0.100 {kind}\n" for name, kind in types.items()]
     (tmp_path / "a.pdbqt").write_text("".join(lines))
     (residue,) = read_protein(tmp_path / "a.pdbqt").residues
-    assert [each.element.name for each in residue] == ["C", "N", "O"]
+    assert [member.element.name for member in residue] == ["C", "N", "O"]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +170,7 @@ def test_damage_gives_a_clear_error_or_features(tmp_path, name, place, removed, 
     start = int(place * len(text))
     (tmp_path / name).write_text(text[:start] + added + text[start + removed :])
     try:
-        sizes = [len(each.features()) for each in read_molecules(tmp_path / name)]
+        sizes = [len(molecule.features()) for molecule in read_molecules(tmp_path / name)]
     except InputError as error:
         sizes, message = [], str(error)
     assert sum(sizes) or name in message

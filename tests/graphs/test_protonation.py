@@ -1,4 +1,4 @@
-"""A ligand's features, whichever hydrogens and charges its file spells out."""
+"""A ligand's features, whichever hydrogens and charges its file lists."""
 
 import numpy as np
 import pytest

@@ -39,7 +39,7 @@ def save_each(graphs, path):
 
 SAVERS = {
     "list": torch.save,
-    "dictionaries": lambda graphs, path: torch.save([each.to_dict() for each in graphs], path),
+    "dictionaries": lambda graphs, path: torch.save([graph.to_dict() for graph in graphs], path),
     "InMemoryDataset": lambda graphs, path: InMemoryDataset.save(graphs, str(path)),
     "collated": lambda graphs, path: torch.save(InMemoryDataset.collate(graphs), path),
     "old container": lambda graphs, path: torch.save(

@@ -40,9 +40,11 @@ def as_mol2(molecule):
     positions = molecule.GetConformer().GetPositions()
     lines = ["# a comment", "@<TRIPOS>MOLECULE", "", f"{len(positions)} {molecule.GetNumBonds()}"]
     lines += ["SMALL", "NO_CHARGES", "", "@<TRIPOS>ATOM"]
-    for number, (each, (x, y, z)) in enumerate(zip(molecule.GetAtoms(), positions, strict=True), 1):
-        kind = "ar" if each.GetIsAromatic() else each.GetHybridization().name[-1]
-        symbol = each.GetSymbol()
+    for number, (rdkit_atom, (x, y, z)) in enumerate(
+        zip(molecule.GetAtoms(), positions, strict=True), 1
+    ):
+        kind = "ar" if rdkit_atom.GetIsAromatic() else rdkit_atom.GetHybridization().name[-1]
+        symbol = rdkit_atom.GetSymbol()
         lines.append(f"{number} {symbol} {x:.4f} {y:.4f} {z:.4f} {symbol}.{kind} 1 LIG 0.0")
     lines.append("@<TRIPOS>BOND")
     for number, bond in enumerate(molecule.GetBonds(), 1):
@@ -95,10 +97,10 @@ def to_untouched_entry(system):
     """With waters, and with the crystal ligand, which would give the label away."""
     crystal = Chem.MolFromMolFile(str(system / "ligand.sdf"))
     lines = []
-    for each, (x, y, z) in zip(
+    for rdkit_atom, (x, y, z) in zip(
         crystal.GetAtoms(), crystal.GetConformer().GetPositions(), strict=True
     ):
-        name = f" {each.GetSymbol()}{each.GetIdx()}"
+        name = f" {rdkit_atom.GetSymbol()}{rdkit_atom.GetIdx()}"
         lines.append(atom(name, "LIG", x, 900, record="HETATM", y=y, z=z))
     lines.append(atom(" O", "HOH", x + 3, 901, record="HETATM", y=y, z=z))
     path = system / "protein.pdb"
@@ -165,14 +167,14 @@ def test_elements_and_alternate_locations(tmp_path):
         + atom("ZN", "ZN", 12, 4, record="HETATM", element="17")
     )
     protein = read_protein(tmp_path / "a.pdb")
-    elements = [each.element.name for residue in protein.residues for each in residue]
+    elements = [member.element.name for residue in protein.residues for member in residue]
     assert dict(zip(protein.positions[:, 0], elements, strict=True)) == (
         {1: "C", 3: "C", 7: "Cd", 8: "Ca", 9: "Fe", 10: "N", 12: "Zn"}
     )
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil", "message"),
+    ("name", "corrupt", "message"),
     [
         ("protein.pdb", lambda text: "", "protein.pdb: there are no atoms"),
         ("protein.pdb", lambda text: text[:198], "protein.pdb, line 3: columns 31 to 54"),
@@ -186,8 +188,8 @@ def test_elements_and_alternate_locations(tmp_path):
         ("poses.sdf", lambda text: Chem.MolToMolBlock(Chem.MolFromSmiles("CCO")), "no 3D"),
     ],
 )
-def test_a_bad_file_is_named(system, name, spoil, message):
-    (system / name).write_text(spoil((system / name).read_text()))
+def test_a_bad_file_is_named(system, name, corrupt, message):
+    (system / name).write_text(corrupt((system / name).read_text()))
     with pytest.raises(InputError, match=message):
         poses_of(system)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.scaling.steps import sweep_counts
 from nightbench.cells.steps import load_counts
 from nightbench.clusters.dataproc import DataprocClusters, service
@@ -32,7 +32,7 @@ def test_clusters_run_side_by_side_and_leave_nothing_in_the_bucket(steered, clou
     assert cloud.most_clusters == 2
     assert cloud.clusters == {}
     assert done.rows[0].output_path.endswith(f"/run={done.run}/cores=2/input=10.txt")
-    assert Place.of(f"gs://{BUCKET}/nightbench").files() == []
+    assert StoragePath.of(f"gs://{BUCKET}/nightbench").files() == []
 
 
 def test_at_most_ten_clusters_exist_at_once(steered, cloud):
@@ -103,11 +103,14 @@ def test_the_assets_outcome_has_a_series_for_each_cluster_and_names_failures(ste
     )
     assert outcome.numbers["failed_rows"] == 2
     assert (source.sample, outcome.source.sample) == (True, False)
-    assert [(each.parameters["rows"], each.testbed) for each in outcome.measurements] == [
+    assert [
+        (measurement.parameters["rows"], measurement.testbed)
+        for measurement in outcome.measurements
+    ] == [
         (20, "dataproc 2.3-debian12, single node n2-standard-2"),
         (30, "dataproc 2.3-debian12, 2 x n2-standard-2, master n2-standard-4"),
     ]
-    assert [len(each.samples) for each in outcome.measurements] == [2, 2]
+    assert [len(measurement.samples) for measurement in outcome.measurements] == [2, 2]
     failure, _ = outcome.failures
     assert failure.message.startswith("30 rows on 2 cores: the job ended in ERROR")
     assert [check.name for check in outcome.checks if not check.passed] == ["no_job_failed"]
@@ -132,7 +135,7 @@ def test_a_slow_job_ends_its_cluster(steered):
 
 
 @pytest.mark.parametrize("status", [503, 429])
-def test_passing_errors_cost_nothing(steered, cloud, status):
+def test_transient_errors_cost_nothing(steered, cloud, status):
     for method in ("operations.get", "clusters.get", "clusters.list", "jobs.get"):
         cloud.fail(method, status)
         cloud.fail(method, status)
@@ -158,7 +161,7 @@ def test_the_duration_is_the_services_own(steered, cloud):
     assert steered.run(worker_cores=[2], rows=[10]).rows[0].duration == 61.5
 
 
-def test_losing_sight_of_a_job_cancels_it_and_fails_its_cluster(steered, cloud):
+def test_failing_to_poll_a_job_cancels_it_and_fails_its_cluster(steered, cloud):
     steered.order("hang", 2, 10)
     cloud.fail("jobs.get", 403, "Permission denied")
     assert outcomes(steered.run(ONE_BY_ONE).rows) == SMALL_CLUSTER_FAILED

@@ -4,7 +4,7 @@ import anndata
 import numpy as np
 
 from nightbench.cells import run_recipe
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from tests.support.dataproc.nodes import PATIENT
 from tests.support.dataproc.server import BUCKET
 from tests.support.running import materialize, metadata_of
@@ -39,7 +39,7 @@ def test_the_whole_sweep_gives_the_local_answer(cloud, small_counts, tmp_path):
     run_recipe(rows[-1].input_path, tmp_path / "local.zarr", n_top_genes=50, engine="processes")
     expected = anndata.read_zarr(tmp_path / "local.zarr")
     for row in rows:
-        written = anndata.read_zarr(Place.of(row.output_path).zarr_store())
+        written = anndata.read_zarr(StoragePath.of(row.output_path).zarr_store())
         assert written.shape == (300, 50)
         assert written.var_names.equals(expected.var_names)
         np.testing.assert_allclose(written.X, expected.X, rtol=1e-5, atol=1e-5)

@@ -77,7 +77,7 @@ def test_the_packages_are_the_tested_ones_and_admit_each_images_python():
     tested = (REPOSITORY / "constraints.txt").read_text().replace("_", "-").split()
     for pin in JOB_PACKAGES:
         name, _, version = pin.partition("==")
-        assert [each for each in tested if each.startswith(f"{name}==")] in ([pin], [])
+        assert [line for line in tested if line.startswith(f"{name}==")] in ([pin], [])
         if metadata.version(name) == version:
             pythons = SpecifierSet(metadata.metadata(name)["Requires-Python"])
             assert list(pythons.filter(["3.11", "3.12"])) == ["3.11", "3.12"], pin

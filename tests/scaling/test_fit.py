@@ -89,7 +89,8 @@ def test_noisy_repeats_agree_with_a_plain_bounded_solver(seed):
     curve = plain.curve
     assert [curve.a, curve.b * 1e6, curve.c * 1e6] == pytest.approx(solve(jobs), abs=1e-6)
     errors = [
-        terms_of(job) @ solve([each for each in jobs if each.name != job.name]) / job.duration - 1
+        terms_of(job) @ solve([other for other in jobs if other.name != job.name]) / job.duration
+        - 1
         for job in jobs
     ]
     assert plain.leave_one_out_error == pytest.approx(np.mean(np.abs(errors)))
@@ -113,7 +114,7 @@ def test_the_manuals_command_names_the_cores_or_says_that_none_do():
     done = nightbench("cells", "fit", file, *options, "--chart", "model.svg")
     assert "1,000,000 rows within 60 s: 67." in done.stdout
     assert "<svg" in Path("model.svg").read_text()
-    verdict = forecast(fit_results(file), 10**6, 25).verdict()
+    verdict = forecast(fit_results(file), 10**6, 25).deadline_answer()
     assert verdict.startswith("No number of cores")
     assert verdict.endswith("takes 30 s.")
     nightbench("cells", "fit", file, "--deadline", "nan", expect=2)

@@ -10,7 +10,7 @@ import pytest
 
 from nightbench.cells.scaling.model import (
     Curve,
-    UnsupportedError,
+    TooNoisyError,
     fit_results,
     forecast,
     interval,
@@ -55,7 +55,7 @@ def test_no_model_where_rows_do_not_measurably_cost_time(durations):
 
 @pytest.mark.slow
 def test_the_command_refuses_and_the_asset_warns(tmp_path):
-    with suppress(UnsupportedError):
+    with suppress(TooNoisyError):
         fitted(DEFAULT_SWEEP, [2, 1.8, 1.5, 1.4])
     done = nightbench("cells", "fit", FILE, "--rows", 10**6, expect=2)
     assert (done.stdout, "Sweep over larger rows" in done.stderr) == ("", True)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from nightbench.cells import run_recipe
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.scaling.job import JOB_PACKAGES
 from nightbench.clusters.spark import package_zip
 from nightbench.runtime.processes import supervised
@@ -112,6 +112,6 @@ def test_eight_cores_are_eight_slots_and_give_the_local_answer(
     assert "A job on 8 cores had only 6 slots" in googles.warnings[0]
     run_recipe(row.input_path, tmp_path / "local.zarr", n_top_genes=50, engine="processes")
     expected = anndata.read_zarr(tmp_path / "local.zarr")
-    written = anndata.read_zarr(Place.of(row.output_path).zarr_store())
+    written = anndata.read_zarr(StoragePath.of(row.output_path).zarr_store())
     assert written.var_names.equals(expected.var_names)
     np.testing.assert_allclose(written.X, expected.X, rtol=1e-5, atol=1e-5)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.sample import write_sample
 from nightbench.cells.scaling.figures import scaling_table
 from nightbench.cells.scaling.results import Run, claim_folder
@@ -74,7 +74,7 @@ def test_a_changed_script_or_input_or_fresh_starts_over(steered, monkeypatch):
         script.write("print('changed')")
     assert steered.run().resumed_rows == 0
     fill_the_disk_after(1, steered, monkeypatch)
-    Place.of(f"gs://{BUCKET}/in/10.txt").write_bytes(b"other counts")
+    StoragePath.of(f"gs://{BUCKET}/in/10.txt").write_bytes(b"other counts")
     assert steered.run().resumed_rows == 0
 
 
@@ -100,7 +100,7 @@ def test_resampled_inputs_are_kept_until_the_counts_change(tmp_path_factory):
     (prepare(seed=1) / "X/seen").touch()
     assert (prepare(seed=1) / "X/seen").exists()
     (prepare(seed=1) / ".zgroup").unlink()
-    assert Place.of(prepare(seed=1) / ".zgroup").exists()
+    assert StoragePath.of(prepare(seed=1) / ".zgroup").exists()
     (prepare(seed=1) / "X/seen").touch()
     assert not (prepare(seed=2) / "X/seen").exists()
 

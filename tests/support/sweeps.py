@@ -2,7 +2,7 @@
 
 import json
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.scaling.results import read_results
 from nightbench.cells.scaling.sweep import run_sweep
 from nightbench.clusters.dataproc import DataprocClusters
@@ -30,7 +30,9 @@ if (orders / f"fail-{{job}}").exists():
 def write_settings(path, **tables):
     def value(item):
         if isinstance(item, dict):
-            return "{" + ", ".join(f'"{key}" = {value(each)}' for key, each in item.items()) + "}"
+            return (
+                "{" + ", ".join(f'"{key}" = {value(member)}' for key, member in item.items()) + "}"
+            )
         return json.dumps(item, default=str)
 
     lines = []
@@ -67,14 +69,14 @@ def saved_rows():
 
 
 class SteeredSweep:
-    """A sweep of a team's script over 2 and 4 cores, and 10, 20 and 30 rows, on the stand-in."""
+    """A sweep of a user's script over 2 and 4 cores, and 10, 20 and 30 rows, on the stand-in."""
 
     def __init__(self, folder, cloud):
         self.folder, self._cloud = folder, cloud
         (folder / "started").touch()
         (folder / "team.py").write_text(_STEERED_SCRIPT.format(orders=str(folder)))
         for rows in (10, 20, 30):
-            Place.of(f"gs://{BUCKET}/in/{rows}.txt").write_bytes(b"counts")
+            StoragePath.of(f"gs://{BUCKET}/in/{rows}.txt").write_bytes(b"counts")
 
     def order(self, action, cores, rows, detail=""):
         file = self.folder / f"{action}-{cores}-{rows}"

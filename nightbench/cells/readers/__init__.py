@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from nightbench.cells.locations import Location, Place
+from nightbench.cells.locations import Location, StoragePath
 from nightbench.cells.matrices import Matrix, RowBlock, write_group, write_sparse
 from nightbench.cells.readers.counts import (
     MAIN_MATRIX,
@@ -12,7 +12,7 @@ from nightbench.cells.readers.counts import (
     MatrixChoice,
     check_genome,
     check_indices,
-    lacking,
+    missing_matrix_error,
 )
 from nightbench.cells.readers.hdf5 import open_hdf5
 from nightbench.cells.readers.matrix_folder import MATRIX_NAME, open_matrix_folder
@@ -23,9 +23,9 @@ from nightbench.errors import InputError
 
 @contextmanager
 def open_counts(
-    place: Place, genome: str | None = None, choice: MatrixChoice = MAIN_MATRIX
+    place: StoragePath, genome: str | None = None, choice: MatrixChoice = MAIN_MATRIX
 ) -> Iterator[Counts]:
-    """The genome is checked here, so that a wrong one is refused before any cluster starts."""
+    """Open a count matrix. A wrong genome is refused here, before any cluster starts."""
     with _open_any_format(place, genome, choice) as counts:
         if genome is not None:
             check_genome(counts, genome)
@@ -33,8 +33,10 @@ def open_counts(
 
 
 @contextmanager
-def _open_any_format(place: Place, genome: str | None, choice: MatrixChoice) -> Iterator[Counts]:
-    """The format is told from the content, whatever the name ends in."""
+def _open_any_format(
+    place: StoragePath, genome: str | None, choice: MatrixChoice
+) -> Iterator[Counts]:
+    """Open a matrix with the reader that its content calls for, whatever its suffix."""
     if not place.exists():
         raise InputError(
             "there is no such file or folder", path=place.url, remedy="Check the path."
@@ -50,12 +52,12 @@ def _open_any_format(place: Place, genome: str | None, choice: MatrixChoice) -> 
         parent = replace(place, url=folder) if is_file else place
         with open_matrix_folder(parent, genome, name if is_file else None) as counts:
             if str(choice):
-                raise lacking(choice, place.url)
+                raise missing_matrix_error(choice, place.url)
             yield counts
 
 
 def count_rows(counts: Location, *, genome: str | None = None) -> int:
-    with open_counts(Place.of(counts), genome) as opened:
+    with open_counts(StoragePath.of(counts), genome) as opened:
         return opened.shape[0]
 
 
@@ -67,7 +69,7 @@ def prepare_counts(
     choice: MatrixChoice = MAIN_MATRIX,
 ) -> None:
     """Stream a matrix of any format into an AnnData Zarr store in CSR form."""
-    source, target = Place.of(counts), Place.of(output)
+    source, target = StoragePath.of(counts), StoragePath.of(output)
     with (
         open_counts(source, genome, choice) as opened,
         new_store(target, "counts", source) as draft,
@@ -78,8 +80,8 @@ def prepare_counts(
         write_annotations(store / "var", opened.var)
 
 
-def readable_by_rows(counts: Counts, scratch: Place) -> Matrix:
-    """The matrix itself, or a copy of it under ``scratch``."""
+def readable_by_rows(counts: Counts, scratch: StoragePath) -> Matrix:
+    """Return the matrix if workers can read it by rows, or else a CSR copy under ``scratch``."""
     if counts.matrix is not None:
         return counts.matrix
     store = write_group(scratch / "counts", {})

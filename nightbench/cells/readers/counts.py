@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import Array, Entries, Matrix, RowBlock, gather_rows
 from nightbench.cells.stores import copy_annotations, write_annotations
 from nightbench.errors import InputError, NightbenchError, describe
@@ -19,7 +19,7 @@ from nightbench.formats.messages import count
 MAX_CELLS = 200_000_000
 MAX_GENES = 5_000_000
 MAX_CHUNK_BYTES = 2**30
-"""One chunk of a Zarr array, decompressed."""
+"""The largest chunk of a Zarr array that is read, after decompression."""
 
 _RAW, _LAYER = "--raw", "--layer"
 _MAX_NAMED = 12
@@ -29,25 +29,27 @@ BATCH_ENTRIES = 2**21
 
 @dataclass(frozen=True)
 class Counts:
+    """An open count matrix of any format, with its tables of cells and genes."""
+
     source: str
     shape: tuple[int, int]
     var: pd.DataFrame
-    obs: pd.DataFrame | Place
-    """The table, or the folder of one that can be copied as it is."""
+    obs: pd.DataFrame | StoragePath
+    """The table of cells, or the Zarr folder of one that can be copied without decoding."""
     blocks: Callable[[], Iterator[RowBlock]]
-    """Streams all the cells, in order."""
+    """A function that streams all the cells in order."""
     matrix: Matrix | None = None
-    """Set if executors can read the input as it is."""
+    """The matrix, if executors can read the input in place."""
     other_matrices: str = ""
-    """A sentence that names them, for when this one seems to hold no counts."""
+    """A sentence that names the input's other matrices, for when this one holds no counts."""
 
     def __post_init__(self) -> None:
         check_names(len(self.var), self.shape[1], "genes", self.source)
         if isinstance(self.obs, pd.DataFrame):
             check_names(len(self.obs), self.shape[0], "cells", self.source)
 
-    def write_obs(self, folder: Place) -> None:
-        if isinstance(self.obs, Place):
+    def write_obs(self, folder: StoragePath) -> None:
+        if isinstance(self.obs, StoragePath):
             copy_annotations(self.obs, folder)
         else:
             write_annotations(folder, self.obs)
@@ -58,8 +60,8 @@ def damaged(problem: str, source: str, place: str | None = None) -> InputError:
 
 
 @contextmanager
-def reading(source: str, expected: str) -> Iterator[None]:
-    """The libraries raise errors of every class for a damaged file."""
+def damage_errors(source: str, expected: str) -> Iterator[None]:
+    """Turn any error that a library raises for a damaged file into an ``InputError``."""
     try:
         yield
     except NightbenchError:
@@ -144,7 +146,7 @@ def check_shape(cells: int, genes: int, source: str) -> None:
 
 @dataclass(frozen=True)
 class MatrixChoice:
-    """Which of an input's matrices holds the counts. Without either, it is the main one."""
+    """The matrix that holds the counts: a layer, ``raw``, or by default the main one."""
 
     layer: str | None = None
     raw: bool = False
@@ -154,7 +156,7 @@ class MatrixChoice:
             raise InputError("both a layer and raw were chosen", remedy="Choose one of them.")
 
     def __str__(self) -> str:
-        """As the command's flags."""
+        """Return the command-line flags that make this choice."""
         return _RAW if self.raw else "" if self.layer is None else f"{_LAYER} {self.layer}"
 
 
@@ -164,9 +166,9 @@ MAIN_MATRIX = MatrixChoice()
 def find_matrix(
     root: Any, source: str, choice: MatrixChoice, main: str = "X"
 ) -> tuple[Any, str, str]:
-    """The matrix, the key of its ``var``, and a sentence that names the other matrices."""
+    """Return the matrix, the key of its ``var``, and a sentence that names the other matrices."""
     keys = {"": (main, "var")} if main in root else {}
-    for raw in ("raw.", "raw/"):  # Before AnnData 0.7, raw was no group.
+    for raw in ("raw.", "raw/"):  # Before AnnData 0.7, raw was not a group.
         if _has(root, f"{raw}X"):
             keys[_RAW] = f"{raw}X", f"{raw}var"
     for name in sorted(root.get("layers", [])):
@@ -177,7 +179,7 @@ def find_matrix(
         matrix, var = keys[str(choice)]
         return root[matrix], var, hint
     if str(choice):
-        raise lacking(choice, source, hint)
+        raise missing_matrix_error(choice, source, hint)
     layers = ", ".join(root.get("layers", []))
     raise InputError(
         "there is no matrix X in this input" + (f", only the layers {layers}" if layers else ""),
@@ -186,7 +188,7 @@ def find_matrix(
     )
 
 
-def lacking(choice: MatrixChoice, source: str, hint: str = "") -> InputError:
+def missing_matrix_error(choice: MatrixChoice, source: str, hint: str = "") -> InputError:
     return InputError(
         f"there is no {'raw.X' if choice.raw else f'layer {choice.layer!r}'} in this input",
         path=source,
@@ -195,7 +197,7 @@ def lacking(choice: MatrixChoice, source: str, hint: str = "") -> InputError:
 
 
 def sparse_layout(group: Any, source: str) -> tuple[tuple[int, int], bool]:
-    """The shape in cells and genes, and whether the matrix is stored by rows."""
+    """Return the shape in cells and genes, and whether the matrix is stored by rows."""
     attributes = dict(group.attrs)
     layout = attributes.get("encoding-type", attributes.get("h5sparse_format", ""))
     layout = layout.decode() if isinstance(layout, bytes) else layout
@@ -216,14 +218,14 @@ def dense_shape(dataset: Any, source: str, *, by_genes: bool = False) -> tuple[i
 
 
 def _has(root: Any, key: str) -> bool:
-    """AnnData writes a raw of None as an array, in which nothing can be looked up."""
+    """Return whether the key exists. AnnData writes a raw of None as an array, not a group."""
     group, _, name = key.rpartition("/")
     parent = root.get(group, ()) if group else root
     return not hasattr(parent, "dtype") and name in parent
 
 
 def entries_of_columns(columns: Iterable[RowBlock], cells: int, source: str) -> Iterator[Entries]:
-    """The entries of a CSC matrix, whose blocks have genes where CSR has cells."""
+    """Yield the entries of a CSC matrix, whose blocks have genes where CSR has cells."""
     first = 0
     for offsets, rows, values in columns:
         genes = np.repeat(np.arange(first, first + len(offsets) - 1), np.diff(offsets))
@@ -234,7 +236,10 @@ def entries_of_columns(columns: Iterable[RowBlock], cells: int, source: str) -> 
 def sort_into_rows(
     batches: Iterable[Entries], cells: int, expected_entries: int, dtype: np.dtype[Any]
 ) -> Iterator[RowBlock]:
-    """Each batch is saved in the order of its cells; then each band of cells is collected."""
+    """Turn entries in any order into blocks of rows, by way of a temporary file.
+
+    Each batch is saved sorted by cell. Each band of cells is then collected from all batches.
+    """
     record = np.dtype([("cell", np.int32), ("gene", np.int32), ("value", dtype)])
     height = max(1, min(cells, math.ceil(cells * BATCH_ENTRIES / max(1, expected_entries))))
     tops = np.arange(0, cells + height, height)
@@ -243,7 +248,7 @@ def sort_into_rows(
         for batch in batches:
             order = np.argsort(batch.cells, kind="stable")
             records = np.empty(len(order), record)
-            records["cell"], records["gene"], records["value"] = (each[order] for each in batch)
+            records["cell"], records["gene"], records["value"] = (column[order] for column in batch)
             starts = np.searchsorted(records["cell"], tops)
             band_positions.append(file.tell() + starts * record.itemsize)
             file.write(records.tobytes())

@@ -1,4 +1,4 @@
-"""``.h5ad`` and ``.loom`` files, and the ``.h5`` files of Cell Ranger."""
+"""Reads ``.h5ad`` and ``.loom`` files, and the ``.h5`` files of Cell Ranger."""
 
 import html
 from collections.abc import Callable, Iterator
@@ -21,11 +21,11 @@ from nightbench.cells.readers.counts import (
     check_offsets,
     check_shape,
     choose_genome,
+    damage_errors,
     dense_shape,
     entries_of_columns,
     find_matrix,
-    lacking,
-    reading,
+    missing_matrix_error,
     sort_into_rows,
     sparse_layout,
 )
@@ -45,7 +45,7 @@ Blocks = Callable[[], Iterator[RowBlock]]
 def open_hdf5(
     path: Path, source: str, genome: str | None, choice: MatrixChoice
 ) -> Iterator[Counts]:
-    with reading(source, _EXPECTED):
+    with damage_errors(source, _EXPECTED):
         if not h5py.is_hdf5(path):
             raise InputError(
                 "this is not a count matrix in a known format",
@@ -55,7 +55,7 @@ def open_hdf5(
             )
         file = open_for_reading(path, rdcc_nbytes=_CHUNK_CACHE_BYTES)
     with file:
-        with reading(source, _EXPECTED):
+        with damage_errors(source, _EXPECTED):
             counts = _read(file, source, genome, choice)
         yield counts
 
@@ -68,7 +68,7 @@ def _read(file: Any, source: str, genome: str | None, choice: MatrixChoice) -> C
     if "X" in file or not genomes:
         return _read_anndata(file, source, choice)
     if str(choice):
-        raise lacking(choice, source)
+        raise missing_matrix_error(choice, source)
     name = "matrix" if "matrix" in genomes else choose_genome(genomes, genome, source)
     return _read_cell_ranger(file[name], name, source)
 
@@ -98,12 +98,12 @@ def _read_loom(file: Any, source: str, choice: MatrixChoice) -> Counts:
 
 
 def _loom_table(group: Any, rows: int, index_names: tuple[str, ...]) -> pd.DataFrame:
-    """Attributes of several columns, such as embeddings, are left out."""
+    """Read loom's row or column attributes, except those of several columns, like embeddings."""
     columns: dict[str, Any] = {}
     for name, dataset in group.items():
         if dataset.ndim == 1:
             values = dataset[:]
-            # Loom 2 spells what is not ASCII as XML does.
+            # Loom 2 writes non-ASCII characters as XML character references.
             is_text = values.dtype.kind in "SO"
             columns[name] = list(map(html.unescape, as_text(values))) if is_text else values
     index = next((columns.pop(name) for name in index_names if name in columns), range(rows))
@@ -138,7 +138,7 @@ def _sparse_lines(group: Any, lines: int, source: str) -> Blocks:
     offsets = check_offsets(indptr[:].astype(np.int64), len(data), source)
 
     def read(start: int, stop: int) -> tuple[Array, Array]:
-        with reading(source, _EXPECTED):
+        with damage_errors(source, _EXPECTED):
             return indices[start:stop], data[start:stop]
 
     return partial(compressed_blocks, offsets, read, BATCH_ENTRIES)
@@ -153,6 +153,6 @@ def _dense_rows(dataset: Any, source: str, *, by_genes: bool = False) -> Iterato
     cells, genes = dense_shape(dataset, source, by_genes=by_genes)
     height = max(1, 4 * BATCH_ENTRIES // genes)
     for top in range(0, cells, height):
-        with reading(source, _EXPECTED):
+        with damage_errors(source, _EXPECTED):
             band = dataset[:, top : top + height].T if by_genes else dataset[top : top + height]
         yield gather_rows([Entries.of_dense(band, top, 0)], top, top + len(band))

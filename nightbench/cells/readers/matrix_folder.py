@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import Array, Entries, RowBlock
 from nightbench.cells.readers.counts import (
     Counts,
@@ -41,14 +41,14 @@ class _Layout(NamedTuple):
     cells: str
     genes: str
     symbols: str | None
-    """A list of the genes' symbols, beside that of their ids."""
+    """The file of the genes' symbols, if they are not in the file of their ids."""
     by_cells: bool
     """Whether the matrix has a row for each cell."""
 
 
 @contextmanager
 def open_matrix_folder(
-    folder: Place, genome: str | None, matrix_name: str | None = None
+    folder: StoragePath, genome: str | None, matrix_name: str | None = None
 ) -> Iterator[Counts]:
     genome_name = None
     if matrix_name is None and not _matrices_in(folder):
@@ -68,15 +68,18 @@ def open_matrix_folder(
         yield counts
 
 
-def _matrices_in(folder: Place) -> list[str]:
-    """A matrix that is there both gzipped and unpacked counts once. 10x's name comes first."""
+def _matrices_in(folder: StoragePath) -> list[str]:
+    """Return the folder's matrix files, or only those with 10x's name if there are any.
+
+    A matrix that is there both gzipped and unpacked counts once.
+    """
     matches = filter(None, map(MATRIX_NAME.fullmatch, folder.names()))
     names = {match["stem"]: match.string for match in matches}
     return [names[stem] for stem in names if stem.lower().endswith("matrix")] or [*names.values()]
 
 
-def _choose_subfolder(folder: Place, genome: str | None) -> str:
-    """Cell Ranger 2 writes a folder for each genome. Others write raw and filtered counts so."""
+def _choose_subfolder(folder: StoragePath, genome: str | None) -> str:
+    """Return the subfolder to read: Cell Ranger 2 writes one for each genome."""
     genomes = [name for name in folder.names() if _matrices_in(folder / name)]
     if not genomes:
         raise InputError(
@@ -93,7 +96,7 @@ def _choose_subfolder(folder: Place, genome: str | None) -> str:
     return choose_genome(genomes, genome, folder.url)
 
 
-def _only_matrix(folder: Place) -> str:
+def _only_matrix(folder: StoragePath) -> str:
     first, *others = _matrices_in(folder)
     if others:
         raise InputError(
@@ -104,7 +107,7 @@ def _only_matrix(folder: Place) -> str:
     return first
 
 
-def _layout(folder: Place, matrix_name: str) -> _Layout:
+def _layout(folder: StoragePath, matrix_name: str) -> _Layout:
     present = {name.lower().removesuffix(".gz"): name for name in folder.names()}
     stem = matrix_name.lower().rpartition(".mtx")[0]
 
@@ -158,7 +161,7 @@ def _read(source: str, matrix: Path, layout: _Layout) -> Counts:
 
 
 def _refuse_splicing_states(ids: list[str], path: Path) -> None:
-    """Which of a gene's three counts to add up depends on whether cells or nuclei were read."""
+    """Refuse alevin-fry's USA mode, since only the user knows which of its counts to add up."""
     if ids == [gene + state for state in ("", "-U", "-A") for gene in ids[: len(ids) // 3]]:
         raise InputError(
             "each gene has three columns: alevin-fry's spliced, unspliced and ambiguous counts",
@@ -168,14 +171,16 @@ def _refuse_splicing_states(ids: list[str], path: Path) -> None:
 
 
 def _read_list(path: Path, expected: int, what: str, line_of_matrix: str) -> list[list[str]]:
-    """These files have no header: each line is one cell, or one gene."""
+    """Read a file without a header that lists one cell, or one gene, on each line."""
     rows: list[list[str]] = []
     separator = ""
     for number, line in enumerate(read_lines(path), start=1):
         if not line.strip():
             continue
         # A spreadsheet may have saved the tabs as something else.
-        separator = separator or next((each for each in "\t;," if each in line), "\t")
+        separator = separator or next(
+            (candidate for candidate in "\t;," if candidate in line), "\t"
+        )
         rows.append([field.strip().strip('"') for field in line.rstrip().split(separator)][:3])
         if len(rows[-1]) != len(rows[0]):
             raise damaged("this line has other fields than the first", str(path), f"line {number}")
@@ -283,9 +288,9 @@ def _read_line(file: IO[str], path: Path) -> str:
 
 
 def _parse(text: str, header: Header) -> Array | None:
-    """A row of gene, cell and count for each line, or ``None`` if any line is wrong."""
+    """Return a row, a column and a value for each line, or None if any line is invalid."""
     try:
-        # The added line fixes the number of columns, and spares a warning about empty text.
+        # The added line sets the number of columns, and avoids a warning about empty text.
         table = np.loadtxt(io.StringIO(f"1 1 0\n{text}"), comments="%", ndmin=2)[1:]
     except ValueError:
         return None

@@ -1,4 +1,4 @@
-"""AnnData in Zarr: format 2 or 3; CSR, CSC or dense; today's layout or that of 2018."""
+"""Reads AnnData in Zarr: format 2 or 3; CSR, CSC or dense; in today's layout or that of 2018."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import (
     Codec,
     DenseMatrix,
@@ -27,10 +27,10 @@ from nightbench.cells.readers.counts import (
     check_layout,
     check_names,
     check_offsets,
+    damage_errors,
     dense_shape,
     entries_of_columns,
     find_matrix,
-    reading,
     sort_into_rows,
     sparse_layout,
 )
@@ -42,9 +42,9 @@ _MAX_BAND_VALUES = 2**28
 _USUAL_DENSITY = 0.1
 
 
-def read_zarr(store: Place, choice: MatrixChoice = MAIN_MATRIX) -> Counts:
+def read_zarr(store: StoragePath, choice: MatrixChoice = MAIN_MATRIX) -> Counts:
     is_ours = bool(read_label(store))
-    with reading(store.url, "an AnnData Zarr store"):
+    with damage_errors(store.url, "an AnnData Zarr store"):
         root = open_root(store)
         element, var, others = find_matrix(root, store.url, choice)
         matrix: Matrix | None
@@ -57,8 +57,8 @@ def read_zarr(store: Place, choice: MatrixChoice = MAIN_MATRIX) -> Counts:
             shape, by_rows = sparse_layout(element, store.url)
             sparse = _open_sparse(store, element, shape if by_rows else (shape[1], shape[0]))
             matrix, reorder = sparse if by_rows else None, partial(_rows_of_columns, sparse, store)
-        _check_names_are_whole(store, root, var, shape[1], "genes")
-        _check_names_are_whole(store, root, "obs", shape[0], "cells")
+        _check_names_are_complete(store, root, var, shape[1], "genes")
+        _check_names_are_complete(store, root, "obs", shape[0], "cells")
         return Counts(
             source=store.url,
             shape=shape,
@@ -70,25 +70,25 @@ def read_zarr(store: Place, choice: MatrixChoice = MAIN_MATRIX) -> Counts:
         )
 
 
-def open_root(store: Place) -> Any:
+def open_root(store: StoragePath) -> Any:
     # Consolidated metadata is a copy, which goes stale when a store is changed.
     return zarr.open_group(store.zarr_store(), mode="r", use_consolidated=False)
 
 
-def open_rows(store: Place, shape: tuple[int, int]) -> SparseMatrix:
-    """The CSR matrix of a store that holds nothing else."""
+def open_rows(store: StoragePath, shape: tuple[int, int]) -> SparseMatrix:
+    """Open the CSR matrix of a store that holds nothing else."""
     return _open_sparse(store, open_root(store)["X"], shape)
 
 
-def open_dense(store: Place, element: Any, *, is_ours: bool) -> DenseMatrix:
+def open_dense(store: StoragePath, element: Any, *, is_ours: bool) -> DenseMatrix:
     shape = dense_shape(element, store.url)
     # Zarr leaves out a chunk of zeros. Nightbench never does.
     fill_value = None if is_ours else float(element.fill_value or 0)
     return DenseMatrix(shape, replace(_describe(store, element), fill_value=fill_value))
 
 
-def _open_sparse(store: Place, group: Any, shape: tuple[int, int]) -> SparseMatrix:
-    """``shape`` has the compressed axis first."""
+def _open_sparse(store: StoragePath, group: Any, shape: tuple[int, int]) -> SparseMatrix:
+    """Open and check a sparse matrix. ``shape`` has the compressed axis first."""
     indptr, indices, data = (group[name] for name in ("indptr", "indices", "data"))
     check_layout(indptr, indices, data, shape[0], store.url)
     matrix = SparseMatrix(
@@ -108,7 +108,7 @@ def _open_sparse(store: Place, group: Any, shape: tuple[int, int]) -> SparseMatr
     return matrix
 
 
-def _describe(store: Place, array: Any) -> StoredArray:
+def _describe(store: StoragePath, array: Any) -> StoredArray:
     place, metadata = store / array.path, array.metadata
     if math.prod(array.chunks) * array.dtype.itemsize > MAX_CHUNK_BYTES or 0 in array.chunks:
         raise InputError(
@@ -141,7 +141,9 @@ def _codec(metadata: dict[str, Any]) -> Codec:
     return known.get(tuple(names), "other") if is_plain else "other"
 
 
-def _check_names_are_whole(store: Place, root: Any, name: str, size: int, what: str) -> None:
+def _check_names_are_complete(
+    store: StoragePath, root: Any, name: str, size: int, what: str
+) -> None:
     names = root.get(name)
     if isinstance(names, zarr.Group):
         names = names[str(names.attrs["_index"])]
@@ -152,14 +154,14 @@ def _check_names_are_whole(store: Place, root: Any, name: str, size: int, what: 
             raise array.missing_error(missing)
 
 
-def _obs(store: Place, root: Any, cells: int) -> pd.DataFrame | Place:
+def _obs(store: StoragePath, root: Any, cells: int) -> pd.DataFrame | StoragePath:
     obs = root.get("obs")
     if isinstance(obs, zarr.Group) and obs.metadata.zarr_format == 2:
         return store / "obs"
     return read_annotations(root, "obs", cells)
 
 
-def _rows_of_columns(columns: SparseMatrix, store: Place) -> Iterator[RowBlock]:
+def _rows_of_columns(columns: SparseMatrix, store: StoragePath) -> Iterator[RowBlock]:
     genes, cells = columns.shape
     entries = entries_of_columns(columns.blocks(0, genes), cells, store.url)
     return sort_into_rows(entries, cells, columns.data.shape[0], columns.data.dtype)
@@ -168,5 +170,5 @@ def _rows_of_columns(columns: SparseMatrix, store: Place) -> Iterator[RowBlock]:
 def _rows_of_tiles(dense: DenseMatrix) -> Iterator[RowBlock]:
     cells, genes = dense.shape
     bands = range(math.ceil(cells / dense.array.chunks[0]))
-    entries = (each for band in bands for each in dense.band_entries(band))
+    entries = (entries for band in bands for entries in dense.band_entries(band))
     return sort_into_rows(entries, cells, int(cells * genes * _USUAL_DENSITY), dense.array.dtype)

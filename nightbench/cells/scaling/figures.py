@@ -17,10 +17,12 @@ _MOST_CURVES = 12
 
 
 def scaling_figures(job: JobRow, jobs: Sequence[JobRow]) -> dict[str, float | None]:
-    """Speed-up and efficiency are against the smallest cluster that finished the same input."""
+    """Return a job's speed-up and efficiency against the smallest cluster that ran its input."""
     if not job.success:
         return dict.fromkeys(["speed_up", "efficiency", "rows_per_core_second"])
-    peers = durations_by_size(each for each in jobs if each.input_row_count == job.input_row_count)
+    peers = durations_by_size(
+        other for other in jobs if other.input_row_count == job.input_row_count
+    )
     (fewest_cores, _), seconds = next(iter(peers.items()))
     speed_up = median(seconds) / job.duration
     return {
@@ -31,7 +33,7 @@ def scaling_figures(job: JobRow, jobs: Sequence[JobRow]) -> dict[str, float | No
 
 
 def scaling_table(jobs: Sequence[JobRow]) -> Table:
-    """The repeats that succeeded are one line, of their median."""
+    """Return the table of a sweep's jobs, with the median of any successful repeats."""
     durations = durations_by_size(jobs)
     is_repeated = any(job.repeat > 1 for job in jobs)
 
@@ -73,7 +75,7 @@ def model_table(model: ScalingModel) -> Table:
         return {
             "model": name,
             "a (s)": fit.curve.a,
-            # As text, since three digits would hide what a user copies into a formula.
+            # These are text, because the table would round numbers to three digits.
             "b (s per row)": f"{fit.curve.b:.4g}",
             "c (core-s per row)": f"{fit.curve.c:.4g}",
             "leave-one-out error": f"{fit.leave_one_out_error:.1%}",

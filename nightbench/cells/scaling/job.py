@@ -9,15 +9,15 @@ import json
 import sys
 
 from nightbench.cells.engines import Engine, SparkEngine
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.readers import open_counts
 from nightbench.cells.recipe import run_recipe
 from nightbench.errors import describe
 from nightbench.formats.hashing import hash_value
 
 REPORT_PREFIX = "nightbench-report: "
-# Those installed here would not do: under a newer Python they may need that Python. These have
-# wheels for that of every image: 3.11 in images 2.2 and 2.3, and 3.12 in image 3.0.
+# The versions are fixed, since those installed here may need a newer Python than the cluster's.
+# These have wheels for Python 3.11 (images 2.2 and 2.3) and 3.12 (image 3.0).
 JOB_PACKAGES = [
     "anndata==0.12.19",
     "chardet==7.4.3",
@@ -38,7 +38,7 @@ JOB_PACKAGES = [
 
 
 def run_job(engine: Engine, arguments: list[str]) -> None:
-    """``context`` is the engine's SparkContext, if it has one."""
+    """Run the recipe, and print a report of the result for the sweep to read."""
     options = _parse(arguments)
     slots_at_first = _slots(engine)
     try:
@@ -77,7 +77,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _slots(engine: Engine) -> int:
-    """The scheduler's own count. ``defaultParallelism`` can be set, and is never under 2."""
+    """Return how many tasks can run at once.
+
+    Spark's scheduler is asked, because ``defaultParallelism`` can be set, and is never under 2.
+    """
     if not isinstance(engine, SparkEngine):
         return engine.cores
     spark = engine.context._jsc.sc()
@@ -85,7 +88,7 @@ def _slots(engine: Engine) -> int:
 
 
 def _genes_hash(output: str) -> str:
-    with open_counts(Place.of(output)) as written:
+    with open_counts(StoragePath.of(output)) as written:
         return hash_value(written.var["input_column"].tolist())
 
 

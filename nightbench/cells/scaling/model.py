@@ -21,7 +21,7 @@ from nightbench.formats.units import format_quantity
 Floats = NDArray[np.float64]
 
 CONFIDENCE = 0.9
-# Three terms fit four points closely by luck, so the evidence is joined by an assumption that
+# Three terms can fit four points closely by luck, so the variances are pooled with a prior that
 # weighs as much as two points: jobs scatter by 10%, and the formula is off by 5%.
 _ASSUMED_POINTS = 2
 _ASSUMED_NOISE = 0.1
@@ -29,40 +29,43 @@ _ASSUMED_MISFIT = 0.05
 
 FEWEST_POINTS = 3
 MAX_POINTS = 1000
-# The grain is a fourth parameter: it needs enough points, and must clearly earn its place.
+# The grain is a fourth parameter, so it needs more points and must clearly lower the error.
 FEWEST_POINTS_FOR_GRAIN = 8
 _GRAIN_ERROR_RATIO = 0.8
 _GRAIN_CANDIDATES = 40
 
 LARGE_ERROR = 0.3
 WIDEST_INTERVAL = 10.0
-"""Its upper end over its lower."""
+"""The largest ratio of an interval's upper end to its lower end that is still reported."""
 # Larger runs meet costs that smaller ones do not show. In the published sweep, ten times the rows
-# took up to 1.9 times what the smaller runs foretold.
+# took up to 1.9 times what the smaller runs predicted.
 _ALLOWANCE_PER_TENFOLD = 2.0
 _CLEARLY_FASTER = 0.8
 
 
 @dataclass(frozen=True)
 class Uncertainty:
+    """How far a job's time may lie from the model's. All errors are logarithms of ratios."""
+
     covariance: Floats
-    """Of the coefficients."""
+    """The covariance of the coefficients."""
     job_variance: float
-    """Of one job about the true curve."""
+    """The variance of one job's time about the true curve."""
     quantile: float
-    """Student's t: the standard errors to either side that hold ``CONFIDENCE``."""
+    """The Student's t quantile: the interval's half-width in standard errors."""
 
     @classmethod
     def of(cls, shares: Floats, errors: Sequence[Floats], parameters: int) -> "Uncertainty":
-        """For each point, ``shares`` has its terms over its fitted time, and ``errors`` its jobs'.
+        """Estimate the uncertainty from each point's ``Curve.shares`` and its jobs' errors.
 
-        Repeats share their cluster and the formula's misfit, so they count as one, better, point.
+        The repeats of a point have the same cluster and the same misfit of the formula, so they
+        count as one point with less noise.
         """
-        repeats = np.array([len(each) for each in errors])
-        scatter = sum(float(np.sum((each - each.mean()) ** 2)) for each in errors)
+        repeats = np.array([len(point) for point in errors])
+        scatter = sum(float(np.sum((point - point.mean()) ** 2)) for point in errors)
         noise = _pooled(scatter, int(np.sum(repeats - 1)), _ASSUMED_NOISE**2)
         noise_of_a_mean = noise * float(np.mean(1 / repeats))
-        misses = sum(float(each.mean()) ** 2 for each in errors)
+        misses = sum(float(point.mean()) ** 2 for point in errors)
         freedom = len(errors) - parameters
         variance = _pooled(misses, freedom, _ASSUMED_MISFIT**2 + noise_of_a_mean)
         scale = np.linalg.norm(shares, axis=0)
@@ -74,7 +77,7 @@ class Uncertainty:
         )
 
     def margin(self, shares: Floats, other_variance: Floats | float = 0.0) -> Floats:
-        """Half the interval of a sum of the coefficients, for each row of ``shares``."""
+        """Return the interval's half-width for the weighted sum in each row of ``shares``."""
         variance = np.einsum("...i,ij,...j", shares, self.covariance, shares)
         return np.asarray(self.quantile * np.sqrt(np.abs(variance) + other_variance))
 
@@ -85,7 +88,7 @@ def _pooled(squares: float, freedom: int, assumed_variance: float) -> float:
 
 @dataclass(frozen=True)
 class Curve:
-    """time = a + b * rows + c * (the rows of the busiest core)"""
+    """The model: time = a + b * rows + c * (the rows of the busiest core)."""
 
     a: float
     b: float
@@ -101,17 +104,17 @@ class Curve:
         return np.array([self.a, self.b, self.c])
 
     def terms(self, rows: ArrayLike, cores: ArrayLike) -> Floats:
-        """What the coefficients multiply, along the last axis."""
+        """Return the three terms that the coefficients multiply, along the last axis."""
         busiest = np.maximum(np.divide(rows, cores), np.minimum(rows, self.grain))
         return np.stack(np.broadcast_arrays(1.0, rows, busiest), axis=-1)
 
     def shares(self, rows: ArrayLike, cores: ArrayLike) -> Floats:
-        """The relative change of the time with each coefficient."""
+        """Return the relative change of the time with each coefficient."""
         terms = self.terms(rows, cores)
         return np.asarray(terms / (terms @ self.coefficients)[..., None])
 
     def fewest_cores(self, rows: int, deadline_s: float) -> int | None:
-        """None if no number of cores is enough."""
+        """Return the fewest cores that meet the deadline, or None if no number of them does."""
         if self.seconds(rows, 1) <= deadline_s:
             return 1
         if self.seconds(rows, math.inf) >= deadline_s:
@@ -123,7 +126,7 @@ class Curve:
 class Fit:
     curve: Curve
     leave_one_out_error: float
-    """The mean relative error on a point, of a fit to all the other points."""
+    """The mean relative error on each point, when the model is fitted to the other points."""
 
     def numbers(self) -> dict[str, float]:
         return {**asdict(self.curve), "leave_one_out_error": self.leave_one_out_error}
@@ -135,7 +138,7 @@ class ScalingModel:
     jobs: list[JobRow]
     plain: Fit
     with_grain: Fit | None
-    """Only where it predicts clearly better."""
+    """The fit with a grain, if it predicts clearly better than the plain one."""
 
     @property
     def best(self) -> Fit:
@@ -164,7 +167,7 @@ class TooFewPointsError(InputError):
     """The jobs that succeeded cannot tell the model's three terms apart."""
 
 
-class UnsupportedError(InputError):
+class TooNoisyError(InputError):
     """The jobs are too noisy for what was asked of them."""
 
 
@@ -204,12 +207,12 @@ def fit_results(path: Path) -> ScalingModel:
 
 
 def _refuse_without_growth(model: ScalingModel) -> None:
-    """Unless rows measurably cost time, the cost of a row is noise, and so is every prediction."""
+    """Refuse a model whose time does not rise with the rows by more than its noise."""
     curve, cores = model.best.curve, model.measured_cores[0]
     fewest, *_, most = model.measured_rows
     growth = math.log(curve.seconds(most, cores) / curve.seconds(fewest, cores))
     if growth <= model.uncertainty.margin(curve.shares(most, cores) - curve.shares(fewest, cores)):
-        raise UnsupportedError(
+        raise TooNoisyError(
             f"from {fewest:,} to {most:,} rows, the time of these jobs does not rise by more than "
             "its noise, so they support no model",
             path=model.file,
@@ -219,7 +222,10 @@ def _refuse_without_growth(model: ScalingModel) -> None:
 
 @dataclass(frozen=True)
 class _Points:
-    """The squared relative error of a point's jobs is (weight * (time - seconds))² + a constant."""
+    """The jobs, reduced to one weighted point for each pair of cores and rows.
+
+    The squared relative error of a point's jobs is (weight * (time - seconds))² plus a constant.
+    """
 
     cores: Floats
     rows: Floats
@@ -259,11 +265,11 @@ def _fit_plain(points: _Points) -> Curve:
 def _fit_with_grain(points: _Points) -> Curve:
     shares = points.rows / points.cores
     grains = np.geomspace(shares.min(), shares.max(), _GRAIN_CANDIDATES)
-    return min((_solve(points, float(grain)) for grain in grains), key=lambda each: each[0])[1]
+    return min((_solve(points, float(grain)) for grain in grains), key=lambda fit: fit[0])[1]
 
 
 def _solve(points: _Points, grain: float) -> tuple[float, Curve]:
-    """The residual, and the non-negative coefficients that make it least."""
+    """Return the least residual, and the curve of non-negative coefficients that has it."""
     terms, scale = _scaled_terms(points, grain)
     coefficients, residual = nnls(terms, points.seconds * points.weight, maxiter=100)
     a, b, c = map(float, coefficients / scale)
@@ -271,7 +277,7 @@ def _solve(points: _Points, grain: float) -> tuple[float, Curve]:
 
 
 def _scaled_terms(points: _Points, grain: float) -> tuple[Floats, Floats]:
-    """The terms differ by orders of magnitude, which a solver's tolerance would not survive."""
+    """Return the terms scaled to unit length, as the solver's tolerance needs, and the scales."""
     terms = Curve(0, 0, 0, grain).terms(points.rows, points.cores) * points.weight[:, None]
     scale = np.linalg.norm(terms, axis=0)
     return terms / scale, scale
@@ -281,20 +287,20 @@ def _scaled_terms(points: _Points, grain: float) -> tuple[Floats, Floats]:
 class Forecast:
     rows: int
     seconds_by_cores: dict[int, float]
-    """For each cluster size that was measured, and for those that the deadline names."""
+    """The predicted time on each measured cluster size, and on those that meet the deadline."""
     interval_by_cores: dict[int, tuple[float, float]]
-    """The seconds within which nine jobs in ten end."""
+    """The range of seconds within which nine jobs in ten end."""
     deadline_s: float | None
     fewest_cores: int | None
-    """None without a deadline, or if no number of cores meets it."""
+    """The fewest cores that meet the deadline. None if there is none, or it cannot be met."""
     safe_cores: int | None
-    """The fewest whose whole interval meets the deadline."""
+    """The fewest cores whose whole interval meets the deadline."""
     least_seconds: float
-    """The time that no number of cores gets under."""
+    """The predicted time with unlimited cores."""
     extrapolations: list[str]
 
-    def verdict(self) -> str:
-        """The answer to the deadline, if there is one."""
+    def deadline_answer(self) -> str:
+        """Return a sentence on the cores that meet the deadline, or "" without a deadline."""
         if self.deadline_s is None:
             return ""
         goal = f"{self.rows:,} rows within {self.deadline_s:,g} s"
@@ -309,9 +315,9 @@ class Forecast:
 
 
 def forecast(model: ScalingModel, rows: int | None, deadline_s: float | None) -> Forecast:
-    """``rows`` defaults to the largest input that was measured."""
+    """Predict the time for ``rows``, which defaults to the largest input that was measured."""
     curve, rows = model.best.curve, rows or model.measured_rows[-1]
-    _refuse_a_guess(model, rows)
+    _refuse_wide_interval(model, rows)
     fewest = safe = None
     if deadline_s is not None and (fewest := curve.fewest_cores(rows, deadline_s)):
         candidates = np.arange(1, MAX_WORKER_CORES + 1)
@@ -319,9 +325,9 @@ def forecast(model: ScalingModel, rows: int | None, deadline_s: float | None) ->
         safe = int(in_time[0]) if len(in_time) else None
     sizes = sorted({*model.measured_cores, *filter(None, [fewest, safe])})
     lows, highs = interval(model, rows, sizes)
-    extrapolations = _outside(rows, model.measured_rows, "rows")
+    extrapolations = _extrapolation_warnings(rows, model.measured_rows, "rows")
     if fewest is not None:
-        extrapolations += _outside(fewest, model.measured_cores, "cores")
+        extrapolations += _extrapolation_warnings(fewest, model.measured_cores, "cores")
     return Forecast(
         rows=rows,
         seconds_by_cores={cores: curve.seconds(rows, cores) for cores in sizes},
@@ -338,7 +344,7 @@ def forecast(model: ScalingModel, rows: int | None, deadline_s: float | None) ->
 
 
 def interval(model: ScalingModel, rows: int, cores: ArrayLike) -> tuple[Floats, Floats]:
-    """The lower and the upper end for one job, on each of these cluster sizes."""
+    """Return the lower and upper ends of one job's time, on each of these cluster sizes."""
     cores = np.asarray(cores, dtype=float)
     curve, uncertainty = model.best.curve, model.uncertainty
     seconds = curve.terms(rows, cores) @ curve.coefficients
@@ -359,7 +365,7 @@ def model_warnings(model: ScalingModel) -> list[str]:
         )
     if len(engines := sorted({job.engine for job in model.jobs if job.engine})) > 1:
         warnings.append(f"These jobs ran on {' and '.join(engines)}. Fit each engine on its own.")
-    medians = {size: np.median(each) for size, each in durations_by_size(model.jobs).items()}
+    medians = {size: np.median(seconds) for size, seconds in durations_by_size(model.jobs).items()}
     for (cores, fewer), (next_cores, more) in pairwise(medians):
         if cores == next_cores and medians[cores, more] < _CLEARLY_FASTER * medians[cores, fewer]:
             warnings.append(
@@ -370,12 +376,12 @@ def model_warnings(model: ScalingModel) -> list[str]:
     return warnings
 
 
-def _refuse_a_guess(model: ScalingModel, rows: int) -> None:
+def _refuse_wide_interval(model: ScalingModel, rows: int) -> None:
     lows, highs = interval(model, rows, model.measured_cores)
     best = int(np.argmin(highs / lows))
     if highs[best] > WIDEST_INTERVAL * lows[best]:
         low, high = (format_quantity(float(end[best]), "s") for end in (lows, highs))
-        raise UnsupportedError(
+        raise TooNoisyError(
             f"these jobs support no prediction for {rows:,} rows: on "
             f"{count(model.measured_cores[best], 'core')} it could take from {low} to {high}",
             path=model.file,
@@ -383,7 +389,7 @@ def _refuse_a_guess(model: ScalingModel, rows: int) -> None:
         )
 
 
-def _outside(size: int, measured: list[int], unit: str) -> list[str]:
+def _extrapolation_warnings(size: int, measured: list[int], unit: str) -> list[str]:
     if measured[0] <= size <= measured[-1]:
         return []
     return [

@@ -1,4 +1,4 @@
-"""Which clusters a sweep makes, and the most that they could cost. It starts nothing."""
+"""Plans a sweep's clusters and the most that they could cost, without starting anything."""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from nightbench.errors import InputError
 from nightbench.figures import Cell, Table
 from nightbench.settings.dataproc import DataprocSettings
 
-# For submitting a job, noticing its end and reading its log.
+# This allows for submitting a job, noticing its end and reading its log.
 _SLACK_PER_JOB_S = 120
 _OLDEST_IMAGE = (2, 2)
 
@@ -25,9 +25,9 @@ _OLDEST_IMAGE = (2, 2)
 class PlannedCluster:
     cores: int
     shape: Shape | None
-    """None on this machine."""
+    """The cluster's machines on Dataproc, or None for a cluster on this machine."""
     lifetime_s: float
-    """The longest that it can be needed. Dataproc deletes it then, whatever became of us."""
+    """The longest that the cluster can be needed. Dataproc deletes it then, even if we crash."""
 
     @property
     def machines(self) -> str:
@@ -43,7 +43,7 @@ class Plan:
     clusters: list[PlannedCluster]
     rows: list[int]
     max_core_hours: float | None
-    """None on this machine, which costs nothing."""
+    """The limit on the cost, or None for a sweep on this machine."""
     warnings: list[str]
 
     @property

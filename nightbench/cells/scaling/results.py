@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class JobRow:
-    """The fields are the file's columns, in order."""
+    """One job of a sweep. The fields are the columns of the results file, in order."""
 
     worker_cores: int
     input_row_count: int
@@ -53,14 +53,14 @@ class JobRow:
     timed_out: bool = False
     resampled: bool = False
     genes_hash: str = ""
-    """Equal for jobs that chose the same genes."""
+    """A hash of the genes that the job chose."""
     repeat: int = 1
     slots: int | None = None
-    """How many tasks Spark could run at once. A team's script does not say."""
+    """How many tasks Spark could run at once. A user's script does not report it."""
 
     @property
     def failed(self) -> bool:
-        """Its time limit is a planned end."""
+        """True if the job ended in an error. Reaching the time limit is not one."""
         return not self.success and not self.timed_out
 
     @property
@@ -71,7 +71,7 @@ class JobRow:
 
 
 def durations_by_size(jobs: Iterable[JobRow]) -> dict[tuple[int, int], list[float]]:
-    """Of the jobs that succeeded, by cores and rows, in rising order."""
+    """Return the durations of the successful jobs, keyed and sorted by cores and rows."""
     durations: dict[tuple[int, int], list[float]] = {}
     for job in jobs:
         if job.success:
@@ -92,7 +92,7 @@ def slot_warnings(jobs: Iterable[JobRow]) -> list[str]:
 
 
 _COLUMNS = [field.name for field in fields(JobRow)]
-_SPELLINGS = {
+_COLUMN_ALIASES = {
     **dict.fromkeys([*_COLUMNS, "format_version"], ()),
     "worker_cores": ("cores",),
     "input_row_count": ("rows", "cells", "row_count"),
@@ -107,9 +107,9 @@ def write_results(path: Path, rows: Iterable[JobRow]) -> None:
 
 
 def read_results(path: Path) -> list[JobRow]:
-    """Also reads a table from elsewhere that has the cores, the rows and the duration."""
+    """Read a results file, or any table that has the cores, the rows and the duration."""
     rows: list[JobRow] = []
-    for row in read_table(path, _SPELLINGS, _REQUIRED):
+    for row in read_table(path, _COLUMN_ALIASES, _REQUIRED):
         if len(rows) == MAX_RESULT_ROWS:
             raise InputError(
                 f"there are more than {MAX_RESULT_ROWS:,} jobs", path=path, remedy="Use fewer."
@@ -165,7 +165,7 @@ class _State(BaseModel):
     format_version: int = FORMAT_VERSION
     token: str = Field(default_factory=lambda: secrets.token_hex(8))
     unfinished: dict[str, Annotated[str, Field(pattern=r"^\d{8}-\d{6}$")]] = {}
-    """The run of each interrupted sweep, by the hash of all that decides its results."""
+    """The name of each interrupted sweep, keyed by a hash of its settings, input and code."""
 
 
 class Run:
@@ -192,12 +192,12 @@ class SweepFolder:
 
     @property
     def scratch(self) -> Path:
-        """Empty when a sweep starts, and deleted when it ends."""
+        """A folder that is empty when a sweep starts, and is deleted when it ends."""
         return self.root / "scratch"
 
     @property
     def owner(self) -> str:
-        """Marks what this folder's sweeps make in the cloud. A copy elsewhere is another owner."""
+        """The label of this folder's clusters and files in the cloud. A copy gets another label."""
         return "nb-" + hash_value([self._state.token, str(self.root.resolve())])
 
     @contextmanager
@@ -205,7 +205,7 @@ class SweepFolder:
         """Resume the sweep of this key, or begin one. It is finished if the block succeeds."""
         name = None if fresh else self._state.unfinished.get(key)
         if name and self._results(name).exists():
-            # A failure may have been mended since, so it is tried again. A time limit has not.
+            # A failed job is tried again, since its cause may be fixed. A timed-out one is not.
             rows = read_results(self._results(name))
             rows = [row for row in rows if row.success or row.timed_out]
             _log.info("Resuming sweep %s; finished jobs: %d", name, len(rows))
@@ -233,7 +233,7 @@ class SweepFolder:
 
 @contextmanager
 def claim_folder(root: Path) -> Iterator[SweepFolder]:
-    """One sweep at a time holds a folder, so anything else with its mark is a dead one's."""
+    """Lock the folder for one sweep, so any cluster with its label is a killed sweep's leftover."""
     root.mkdir(parents=True, exist_ok=True)
     with waited_lock(root / "lock", f"the sweep that is running in {root}"):
         folder = SweepFolder(root, _read_state(root / "state.json"))
@@ -258,8 +258,12 @@ def _read_state(file: Path) -> _State:
         ) from None
 
 
-def lost_reach(jobs: Sequence[JobRow], file: Path) -> list[str]:
-    """``file`` keeps the most rows that each cluster has finished, under equal settings."""
+def clusters_falling_short(jobs: Sequence[JobRow], file: Path) -> list[str]:
+    """Return a message for each cluster that stopped short of an input that it used to finish.
+
+    A cluster's series is its largest finished input. A slowdown past a time limit would therefore
+    start a new series, and go unnoticed. ``file`` keeps each cluster's largest input so far.
+    """
     earlier = read_versioned_json(file, FORMAT_VERSION)["rows"] if file.exists() else {}
     most = {int(cores): rows for cores, rows in earlier.items()}
     lost = []

@@ -20,7 +20,7 @@ from nightbench.cells.engines import (
     local_spark,
     start_engine,
 )
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.recipe import run_recipe
 from nightbench.cells.scaling import job
 from nightbench.cells.scaling.plan import PlannedCluster
@@ -33,7 +33,7 @@ from nightbench.clusters.spark import (
     RunJob,
     SparkCluster,
     SparkJob,
-    SubmittingCluster,
+    SparkSubmitCluster,
     package_zip,
 )
 from nightbench.errors import InputError, NightbenchError, describe
@@ -41,8 +41,8 @@ from nightbench.runtime.locks import measurement_lock
 from nightbench.runtime.machine import this_machine
 
 # These say how a sweep is driven, not what it measures, so they may change before it resumes.
-_DRIVING_KEYS = {"max_core_hours", "clusters_at_once", "start_time_limit", "poll_interval"}
-# Of an executor's memory. The recipe works in Python, and its JVM only hands out tasks.
+_PACING_KEYS = {"max_core_hours", "clusters_at_once", "start_time_limit", "poll_interval"}
+# These are shares of an executor's memory. The recipe's JVM only hands out tasks.
 _RECIPES_PYTHON_SHARE = 0.75
 _SPARKS_PYTHON_SHARE = 0.1
 _log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class LocalSite:
     ) -> Iterator[SparkCluster]:
         config = self._settings.spark_config
         if self._settings.script:
-            yield SubmittingCluster(planned.cores, config, self._scratch, stop)
+            yield SparkSubmitCluster(planned.cores, config, self._scratch, stop)
             return
         with ExitStack() as stack:
 
@@ -113,7 +113,7 @@ class DataprocSite:
         self._owner = owner
         root = f"gs://{dataproc.bucket}/nightbench/{owner}"
         self._scratch = f"{root}/scratch"
-        self.identity: object = dataproc.model_dump(exclude=_DRIVING_KEYS)
+        self.identity: object = dataproc.model_dump(exclude=_PACING_KEYS)
         self.clusters_at_once = dataproc.clusters_at_once
         self.inputs = f"{root}/inputs"
         self.outputs = f"{self._scratch}/outputs"
@@ -156,7 +156,7 @@ class DataprocSite:
         return SparkJob(self._script, self._python_files, _job_arguments(row, self._settings))
 
     def _code(self) -> dict[str, bytes]:
-        """The script first, then what it imports."""
+        """Return the files to upload by name: the script first, then what it imports."""
         if self._settings.script:
             return {file.name: file.read_bytes() for file in map(Path, self._settings.script_paths)}
         return {"zheng17.py": Path(job.__file__).read_bytes(), "nightbench.zip": package_zip()}
@@ -168,7 +168,7 @@ Site = LocalSite | DataprocSite
 def discard(location: str) -> None:
     """Delete files that are no longer needed. If that fails, the next sweep does it."""
     try:
-        Place.of(location).remove()
+        StoragePath.of(location).remove()
     except (NightbenchError, OSError) as error:
         _log.warning("Could not delete %s: %s", location, describe(error))
 

@@ -1,11 +1,16 @@
-"""The work of the assets ``spark_scaling_table`` and ``spark_scaling_model``."""
+"""The steps that the assets ``spark_scaling_table`` and ``spark_scaling_model`` run."""
 
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nightbench.cells.scaling.results import JobRow, durations_by_size, lost_reach, read_results
+from nightbench.cells.scaling.results import (
+    JobRow,
+    clusters_falling_short,
+    durations_by_size,
+    read_results,
+)
 from nightbench.cells.settings import CellsSettings
 from nightbench.clusters.dataproc import DataprocClusters
 from nightbench.formats.atomic import write_json
@@ -20,29 +25,29 @@ if TYPE_CHECKING:
 BENCHMARK = "cells.sweep"
 MODEL_FORMAT_VERSION = 1
 SWEEPS_FOLDER = "sweeps"
-"""Under the home folder. The command and the asset share it, and resume each other's sweeps."""
+"""The folder under the home where the command and the asset keep, and resume, their sweeps."""
 
 
 def sweep_counts(
     step: Step, settings: CellsSettings, dataproc: DataprocClusters | None, home: Path
 ) -> Outcome:
     from nightbench.cells.scaling.figures import scaling_chart, scaling_table
-    from nightbench.cells.scaling.sweep import Counts, run_sweep
+    from nightbench.cells.scaling.sweep import SourceCounts, run_sweep
 
-    counts = Counts.of(step, settings)
+    counts = SourceCounts.of(step, settings)
     sweep = run_sweep(settings, dataproc, home / SWEEPS_FOLDER, counts)
     shutil.copyfile(sweep.results_file, step.output / sweep.results_file.name)
     jobs = sweep.rows
     succeeded = [job for job in jobs if job.success]
     problems = [f"{job.name}: {job.error}" for job in jobs if job.failed]
-    problems += lost_reach(jobs, step.state / f"reach-{sweep.setting}.json")
+    problems += clusters_falling_short(jobs, step.state / f"reach-{sweep.settings_hash}.json")
     none_failed = Check(
         name="no_job_failed",
         passed=not problems,
         detail=first_few(problems, 3, "; ") or f"{len(succeeded)} of {len(jobs)} jobs finished",
     )
     return Outcome(
-        # Ready inputs owe nothing to count_matrices, which may be sample data.
+        # Ready inputs do not come from count_matrices, which may be sample data.
         source=Source(input_hash=sweep.largest_input_hash) if settings.input_template else None,
         numbers={
             "successful_rows": len(succeeded),
@@ -67,9 +72,9 @@ def check_sweep(jobs: Sequence[JobRow]) -> list[Check]:
     for job in succeeded:
         if job.genes_hash:
             choices.setdefault(job.input_row_count, []).append(job)
-    compared = sum(len({job.worker_cores for job in each}) > 1 for each in choices.values())
+    compared = sum(len({job.worker_cores for job in group}) > 1 for group in choices.values())
     differing = [
-        f"{rows:,}" for rows, each in choices.items() if len({job.genes_hash for job in each}) > 1
+        f"{rows:,}" for rows, group in choices.items() if len({job.genes_hash for job in group}) > 1
     ]
     agreement = (
         f"inputs on which two or more clusters reported the same genes: {compared}"
@@ -101,7 +106,7 @@ def model_scaling(step: Step) -> Outcome:
     )
     from nightbench.cells.scaling.model import (
         TooFewPointsError,
-        UnsupportedError,
+        TooNoisyError,
         fit_results,
         forecast,
         model_warnings,
@@ -111,7 +116,7 @@ def model_scaling(step: Step) -> Outcome:
     try:
         model = fit_results(results)
         predicted = forecast(model, None, None)
-    except (TooFewPointsError, UnsupportedError) as error:
+    except (TooFewPointsError, TooNoisyError) as error:
         # A machine with one core can sweep, and its nightly run should not fail for that.
         jobs = [job for job in read_results(results) if job.success]
         return Outcome(
@@ -132,7 +137,7 @@ def model_scaling(step: Step) -> Outcome:
 def _measurements(
     sweep: "Sweep", settings: CellsSettings, dataproc: DataprocClusters | None
 ) -> list[Measurement]:
-    """One series for each cluster: the largest input that it finished."""
+    """Return a measurement for each cluster, of the largest input that it finished."""
     largest = {job.worker_cores: job for job in sweep.rows if job.success}
     durations = durations_by_size(sweep.rows)
     shapes = {cluster.cores: cluster.shape for cluster in sweep.plan.clusters}

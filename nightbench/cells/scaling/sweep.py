@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat
 
-from nightbench.cells.locations import Place
+from nightbench.cells.locations import StoragePath
 from nightbench.cells.readers import count_rows
 from nightbench.cells.sample import resample
 from nightbench.cells.scaling.job import REPORT_PREFIX
@@ -24,7 +24,7 @@ from nightbench.cells.scaling.sites import DataprocSite, LocalSite, Site, discar
 from nightbench.cells.settings import ROWS_PLACEHOLDER, CellsSettings
 from nightbench.cells.steps import find_counts, load_counts
 from nightbench.clusters.dataproc import DataprocClusters
-from nightbench.clusters.spark import JobEnd, SparkCluster, Stopped, package_zip
+from nightbench.clusters.spark import JobResult, SparkCluster, Stopped, package_zip
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.hashing import hash_paths, hash_value
 from nightbench.formats.messages import count
@@ -42,13 +42,13 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Counts:
+class SourceCounts:
     location: str
     data_hash: str
 
     @classmethod
-    def of(cls, step: Step, settings: CellsSettings) -> "Counts":
-        """The matrix of ``count_matrices``, for a step downstream of it."""
+    def of(cls, step: Step, settings: CellsSettings) -> "SourceCounts":
+        """Return the matrix of ``count_matrices``, for a step downstream of it."""
         source = step.source and step.source.input_hash
         return cls(find_counts(step), hash_value([source, settings.genome]))
 
@@ -58,7 +58,7 @@ class SweepInput:
     rows: int
     location: str
     name: str
-    """What its outputs are named after."""
+    """The name of the input in the paths of its outputs."""
     resampled: bool
     data_hash: str
 
@@ -71,8 +71,8 @@ class Sweep:
     resumed_rows: int
     plan: Plan
     largest_input_hash: str
-    setting: str
-    """Equal for sweeps with the same settings, input and clusters, whatever their code."""
+    settings_hash: str
+    """A hash of the settings, input and clusters, but not of the code."""
     warnings: list[str]
 
 
@@ -80,13 +80,13 @@ def run_sweep(
     settings: CellsSettings,
     dataproc: DataprocClusters | None,
     root: Path,
-    counts: Counts | None = None,
+    counts: SourceCounts | None = None,
     *,
     fresh: bool = False,
 ) -> Sweep:
-    """``counts`` is resampled to each size. Without it, the settings' input is loaded.
+    """Run or resume a sweep, on Dataproc if it is given and otherwise on this machine.
 
-    Without ``dataproc``, the clusters are on this machine.
+    ``counts`` is resampled to each size. Without it, the input in the settings is loaded.
     """
     plan = plan_sweep(settings, dataproc or DataprocSettings())
     plan.refuse_if_too_costly()
@@ -99,28 +99,31 @@ def run_sweep(
         )
         with site.reserved():
             inputs = prepare_inputs(settings, counts, site.inputs, folder.scratch)
-            data = [each.data_hash for each in inputs]
-            setting = hash_value([settings.model_dump(), site.identity, data])
-            with folder.run(hash_value([setting, code]), fresh=fresh) as run:
+            hashes = [data.data_hash for data in inputs]
+            settings_hash = hash_value([settings.model_dump(), site.identity, hashes])
+            with folder.run(hash_value([settings_hash, code]), fresh=fresh) as run:
                 _log.info("Saving each row to %s", run.file)
-                _Clusters(settings, site, inputs, run, threading.Event()).work(plan.clusters)
+                _SweepRunner(settings, site, inputs, run, threading.Event()).run_all(plan.clusters)
     warnings = [*plan.warnings, *site.warnings, *slot_warnings(run.rows)]
-    return Sweep(run.name, run.file, run.rows, run.resumed_rows, plan, data[-1], setting, warnings)
+    return Sweep(
+        run.name, run.file, run.rows, run.resumed_rows, plan, hashes[-1], settings_hash, warnings
+    )
 
 
 @dataclass(frozen=True)
-class _Clusters:
+class _SweepRunner:
     settings: CellsSettings
     site: Site
     inputs: Sequence[SweepInput]
     run: Run
     stop: threading.Event
 
-    def work(self, clusters: Sequence[PlannedCluster]) -> None:
+    def run_all(self, clusters: Sequence[PlannedCluster]) -> None:
         # Ctrl-C reaches this thread only, so no request to create or delete is ever cut short.
         with ThreadPoolExecutor(self.site.clusters_at_once) as threads:
             try:
-                for done in as_completed([threads.submit(self._thread, each) for each in clusters]):
+                futures = [threads.submit(self._thread, planned) for planned in clusters]
+                for done in as_completed(futures):
                     done.result()
             except BaseException:
                 self.stop.set()
@@ -129,38 +132,38 @@ class _Clusters:
 
     def _thread(self, planned: PlannedCluster) -> None:
         try:
-            self._use(planned)
+            self._run_cluster(planned)
         except Stopped:
             pass
         except BaseException:
-            # At once, or this thread would go on to create the next cluster.
+            # Stop now, or this thread would go on to create the next cluster.
             self.stop.set()
             raise
 
-    def _use(self, planned: PlannedCluster) -> None:
+    def _run_cluster(self, planned: PlannedCluster) -> None:
         most_rows = math.inf  # A slow job that failed leaves no duration in its row.
-        if self.stop.is_set() or not self._waiting(planned.cores, most_rows):
+        if self.stop.is_set() or not self._pending_jobs(planned.cores, most_rows):
             return
         _log.info("Starting the %d-core cluster", planned.cores)
         started = time.monotonic()
         try:
             with self.site.cluster(planned, self.run.name, self.stop) as cluster:
                 startup_s = round(time.monotonic() - started, 3)
-                while waiting := self._waiting(planned.cores, most_rows):
-                    row = replace(waiting[0], startup_s=startup_s)
-                    end = self._run_job(cluster, row)
-                    self._save(completed(row, end))
-                    if end.seconds > self.settings.stop_if_duration_exceeds:
+                while pending := self._pending_jobs(planned.cores, most_rows):
+                    row = replace(pending[0], startup_s=startup_s)
+                    result = self._run_job(cluster, row)
+                    self._save(_completed_row(row, result))
+                    if result.seconds > self.settings.stop_if_duration_exceeds:
                         most_rows = row.input_row_count
         except NightbenchError as error:
-            for row in self._waiting(planned.cores, most_rows):
+            for row in self._pending_jobs(planned.cores, most_rows):
                 self._save(replace(row, error=describe(error)))
         finally:
             if not self.settings.sweep_output:
                 discard(self._outputs(planned.cores))
 
-    def _waiting(self, cores: int, most_rows: float) -> list[JobRow]:
-        """Repeats go in rounds, so that a slow spell does not fall on one input alone."""
+    def _pending_jobs(self, cores: int, most_rows: float) -> list[JobRow]:
+        """Return a cluster's remaining jobs, in rounds so that a slow period hits every input."""
         ended = [row for row in self.run.rows if row.worker_cores == cores]
         done = {(row.input_row_count, row.repeat) for row in ended}
         most_rows = min([most_rows, *map(self._most_rows_after, ended)])
@@ -177,9 +180,9 @@ class _Clusters:
         is_slow = row.duration > self.settings.stop_if_duration_exceeds
         return row.input_row_count if is_slow else math.inf
 
-    def _run_job(self, cluster: SparkCluster, row: JobRow) -> JobEnd:
-        # An interrupted attempt may have left output, which a team's script would trip over.
-        Place.of(row.output_path).remove()
+    def _run_job(self, cluster: SparkCluster, row: JobRow) -> JobResult:
+        # An interrupted attempt may have left output, which a user's script would trip over.
+        StoragePath.of(row.output_path).remove()
         return cluster.run(self.site.job(row), self.settings.job_time_limit)
 
     def _outputs(self, cores: int) -> str:
@@ -200,36 +203,36 @@ class _Clusters:
     def _save(self, row: JobRow) -> None:
         row = replace(row, error=redact(" ".join(row.error.split())))
         self.run.add(row)
-        result = format_quantity(row.duration, "s") if row.success else row.error
-        _log.info("%s: %s", row.name, result)
+        outcome = format_quantity(row.duration, "s") if row.success else row.error
+        _log.info("%s: %s", row.name, outcome)
 
 
 def prepare_inputs(
-    settings: CellsSettings, counts: Counts | None, cache: str, scratch: Path
+    settings: CellsSettings, counts: SourceCounts | None, cache: str, scratch: Path
 ) -> list[SweepInput]:
-    """All are ready and checked before the first cluster starts to cost money."""
+    """Create and check every input, before the first cluster starts to cost money."""
     if template := settings.input_template:
         return [_given(template, rows, settings) for rows in settings.rows]
     counts = counts or _load(settings, scratch / "counts")
-    _keep_only_samples_of(counts, Place.of(cache))
+    _clear_stale_inputs(counts, StoragePath.of(cache))
     return [_resampled(counts, rows, cache) for rows in settings.rows]
 
 
-def _load(settings: CellsSettings, folder: Path) -> Counts:
+def _load(settings: CellsSettings, folder: Path) -> SourceCounts:
     folder.mkdir()
     source = load_counts(Step(folder, {}, folder), settings).source
     if source and source.sample:
         _log.info("There is no input in [cells], so this sweeps over generated sample data")
-    return Counts.of(Step(folder, {"count_matrices": folder}, folder, source), settings)
+    return SourceCounts.of(Step(folder, {"count_matrices": folder}, folder, source), settings)
 
 
 def _given(template: str, rows: int, settings: CellsSettings) -> SweepInput:
     location = template.replace(ROWS_PLACEHOLDER, str(rows)).rstrip("/")
     remedy = "Check input_template and rows in [cells]."
-    place = Place.of(location)
+    place = StoragePath.of(location)
     if not place.exists():
         raise InputError(f"there is no input of {count(rows, 'row')}", path=location, remedy=remedy)
-    # A team's script may read formats that we cannot.
+    # A user's script may read formats that we cannot.
     if not settings.script and (found := count_rows(location, genome=settings.genome)) != rows:
         raise InputError(
             f"this has {count(found, 'row')}, not {rows:,}", path=location, remedy=remedy
@@ -240,7 +243,7 @@ def _given(template: str, rows: int, settings: CellsSettings) -> SweepInput:
     return SweepInput(rows, location, name, False, place.content_hash())
 
 
-def _keep_only_samples_of(counts: Counts, cache: Place) -> None:
+def _clear_stale_inputs(counts: SourceCounts, cache: StoragePath) -> None:
     source = cache / _SOURCE_FILE
     if not source.exists() or source.read_bytes() != counts.data_hash.encode():
         cache.remove()
@@ -248,17 +251,17 @@ def _keep_only_samples_of(counts: Counts, cache: Place) -> None:
         source.write_bytes(counts.data_hash.encode())
 
 
-def _resampled(counts: Counts, rows: int, cache: str) -> SweepInput:
+def _resampled(counts: SourceCounts, rows: int, cache: str) -> SweepInput:
     name = f"resampled_{rows}.zarr"
     location = f"{cache}/{name}"
-    if not _is_whole(location, rows):
+    if not _is_complete(location, rows):
         _log.info("Resampling the counts to %s rows", f"{rows:,}")
-        Place.of(location).remove()
+        StoragePath.of(location).remove()
         resample(counts.location, location, rows)
     return SweepInput(rows, location, name, True, counts.data_hash)
 
 
-def _is_whole(location: str, rows: int) -> bool:
+def _is_complete(location: str, rows: int) -> bool:
     try:
         return count_rows(location) == rows
     except InputError:
@@ -266,7 +269,7 @@ def _is_whole(location: str, rows: int) -> bool:
 
 
 class Report(BaseModel):
-    """What the recipe's job says of itself. A team's script says none of it."""
+    """The report that the recipe's job prints. A user's script prints none."""
 
     compute_s: FiniteFloat | None = None
     genes_hash: str = ""
@@ -274,17 +277,17 @@ class Report(BaseModel):
     error: str = ""
 
 
-def completed(row: JobRow, end: JobEnd) -> JobRow:
-    if end.state == "timed_out":
-        error = f"cancelled at its time limit, after {format_quantity(end.seconds, 's')}"
+def _completed_row(row: JobRow, result: JobResult) -> JobRow:
+    if result.state == "timed_out":
+        error = f"cancelled at its time limit, after {format_quantity(result.seconds, 's')}"
         return replace(row, timed_out=True, error=error)
-    if end.state == "failed":
-        return replace(row, error=_explain_failure(end))
-    report = _read_report(end.output)
+    if result.state == "failed":
+        return replace(row, error=_explain_failure(result))
+    report = _read_report(result.output)
     return replace(
         row,
         success=True,
-        duration=round(end.seconds, 6),
+        duration=round(result.seconds, 6),
         compute_s=report.compute_s,
         genes_hash=report.genes_hash,
         slots=report.slots,
@@ -300,10 +303,12 @@ def _read_report(output: str) -> Report:
         return Report()
 
 
-def _explain_failure(end: JobEnd) -> str:
-    """The job's own report, else the cluster's word with the most telling line of the output."""
-    if reported := _read_report(end.output).error:
+def _explain_failure(result: JobResult) -> str:
+    """Return the job's own error, or else the cluster's with the last exception in the output."""
+    if reported := _read_report(result.output).error:
         return reported[:_ERROR_CHARACTERS]
-    printed = [line for line in end.output.splitlines() if line and not _SPARK_LOG_LINE.match(line)]
-    telling = (_EXCEPTION_LINE.findall(end.output) or printed)[-1:]
-    return "; ".join(part[:_ERROR_CHARACTERS] for part in [end.detail.rstrip("."), *telling])
+    printed = [
+        line for line in result.output.splitlines() if line and not _SPARK_LOG_LINE.match(line)
+    ]
+    last_error = (_EXCEPTION_LINE.findall(result.output) or printed)[-1:]
+    return "; ".join(part[:_ERROR_CHARACTERS] for part in [result.detail.rstrip("."), *last_error])

@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 
 class DataprocClusters(DataprocSettings):
+    """The ``[dataproc]`` settings, with the operations that a sweep needs."""
+
     @classmethod
     def if_enabled(cls, settings: DataprocSettings) -> Self | None:
         return cls(**settings.model_dump()) if settings.enabled else None
 
     @contextmanager
     def cluster(self, request: dict[str, Any], stop: threading.Event) -> Iterator[SparkCluster]:
-        """A running cluster, which is deleted however the block ends."""
+        """Yield a running cluster, which is deleted however the block ends."""
         from nightbench.clusters.dataproc.service import Dataproc, DataprocCluster, running_cluster
 
         service, storage = Dataproc(self), self.storage()
@@ -35,7 +37,7 @@ class DataprocClusters(DataprocSettings):
         clear_leftovers(Dataproc(self), owner)
 
     def storage(self) -> "CloudStorage":
-        """Stages the jobs' code, and reads their logs."""
+        """Return the client that uploads the jobs' code and reads their logs."""
         from nightbench.clusters.dataproc.service import CloudStorage
 
         return CloudStorage(self.project)

@@ -1,4 +1,4 @@
-"""Tells whether Dataproc can be used, at no cost."""
+"""Checks whether Dataproc can be used, at no cost."""
 
 from nightbench.clusters.dataproc.service import CloudStorage, Dataproc
 from nightbench.clusters.dataproc.shapes import OWNER_LABEL
@@ -6,7 +6,7 @@ from nightbench.settings.dataproc import DataprocSettings
 
 
 def check_dataproc(settings: DataprocSettings) -> str:
-    """One line on what was found, or a ``NightbenchError`` with a remedy. It only reads."""
+    """Return a line on what read-only requests found, or raise an error with a remedy."""
     clusters = Dataproc(settings, retry_for_s=0).list_clusters()
     CloudStorage(settings.project).check_access(settings.bucket)
     ours = [cluster.cluster_name for cluster in clusters if OWNER_LABEL in cluster.labels]

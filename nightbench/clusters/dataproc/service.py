@@ -19,7 +19,7 @@ from google.cloud import dataproc_v1, storage
 from google.cloud.dataproc_v1 import ClusterStatus, JobStatus
 
 from nightbench.clusters.dataproc.shapes import OWNER_LABEL
-from nightbench.clusters.spark import JobEnd, JobState, SparkJob, pause
+from nightbench.clusters.spark import JobResult, JobState, SparkJob, pause
 from nightbench.clusters.tasks import OUTPUT_TAIL_BYTES
 from nightbench.errors import NightbenchError
 from nightbench.settings.dataproc import DataprocSettings
@@ -27,7 +27,7 @@ from nightbench.settings.dataproc import DataprocSettings
 RETRY_FOR_S = 300.0
 REQUEST_TIMEOUT_S = 60.0
 _LONGEST_BACKOFF_S = 30.0
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 _REMEDIES = {
     401: _LOG_IN,
@@ -36,7 +36,7 @@ _REMEDIES = {
 }
 
 OpenStorage = Callable[[str], Any]
-"""Makes a ``google.cloud.storage.Client`` for a project."""
+"""A function that creates a ``google.cloud.storage.Client`` for a project."""
 
 DELETE_TIME_LIMIT_S = 600.0
 _BUSY_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)
@@ -52,32 +52,32 @@ class GoogleError(NightbenchError):
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def _google_errors(action: str) -> Iterator[None]:
     """Turn whatever Google's clients raise into one message."""
     try:
         yield
     except GoogleAPICallError as error:
         # Over REST the message begins with the method and the URL.
         message = error.message.partition(": ")[2] or error.message
-        failure = GoogleError(f"could not {doing}: {message}", remedy=remedy(message, error.code))
+        failure = GoogleError(f"could not {action}: {message}", remedy=_remedy(message, error.code))
         failure.status = error.code
         raise failure from error
     except (GoogleAPIError, TransportError, OSError) as error:
         raise GoogleError(
-            f"could not {doing}: {error}", remedy="Check the network and dataproc.endpoint."
+            f"could not {action}: {error}", remedy="Check the network and dataproc.endpoint."
         ) from error
     except GoogleAuthError as error:
-        raise GoogleError(f"could not {doing}: {error}", remedy=_LOG_IN) from error
+        raise GoogleError(f"could not {action}: {error}", remedy=_LOG_IN) from error
 
 
-def remedy(message: str, status: int | None = None) -> str:
+def _remedy(message: str, status: int | None = None) -> str:
     if "quota" in message.lower():
         return "Ask Google for more quota, or lower worker_cores or dataproc.clusters_at_once."
     return _REMEDIES.get(status or 0, "Check the [dataproc] settings.")
 
 
 class Dataproc:
-    """For one thread: the clients' HTTP sessions must not be shared."""
+    """Dataproc's clients. Each thread needs its own, since HTTP sessions cannot be shared."""
 
     def __init__(self, settings: DataprocSettings, retry_for_s: float = RETRY_FOR_S) -> None:
         self.settings = settings
@@ -90,30 +90,30 @@ class Dataproc:
         }
         if endpoint.startswith("http://"):
             options["credentials"] = AnonymousCredentials()  # type: ignore[no-untyped-call]
-        with explained("log in to Google Cloud"):
+        with _google_errors("log in to Google Cloud"):
             self.clusters = dataproc_v1.ClusterControllerClient(**options)
             self.jobs = dataproc_v1.JobControllerClient(**options)
 
     def call(
         self,
-        doing: str,
+        action: str,
         method: Callable[..., Any],
         request: dict[str, Any],
         stop: threading.Event | None = None,
     ) -> Any:
-        """Send a request until it gets an answer. Clean-up passes no ``stop``, and so persists."""
+        """Send a request, retrying transient errors until ``stop`` is set or time runs out."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_random_exponential(self.settings.poll_interval, _LONGEST_BACKOFF_S),
             stop=tenacity.stop_before_delay(self._retry_for_s),
             sleep=partial(pause, stop) if stop else time.sleep,
             reraise=True,
         )
-        with explained(doing):
+        with _google_errors(action):
             return retrying(method, request=request, retry=None, timeout=REQUEST_TIMEOUT_S)
 
     def find_cluster(self, name: str, stop: threading.Event | None = None) -> Any:
-        """The cluster, or None if there is none of that name."""
+        """Return the cluster, or None if there is none of that name."""
         request = {**self.place, "cluster_name": name}
         try:
             return self.call(f"look at cluster {name}", self.clusters.get_cluster, request, stop)
@@ -130,32 +130,32 @@ class Dataproc:
         return list(self.call(f"list the clusters of {self.settings.project}", every_page, request))
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, GoogleAPICallError):
-        return error.code in _PASSING_STATUSES
+        return error.code in _TRANSIENT_STATUSES
     return isinstance(error, TransportError | OSError)
 
 
 class CloudStorage:
     def __init__(self, project: str, open_storage: OpenStorage | None = None) -> None:
-        with explained("log in to Cloud Storage"):
+        with _google_errors("log in to Cloud Storage"):
             self._client = (open_storage or storage.Client)(project)
 
     def upload(self, url: str, content: bytes) -> str:
         bucket, name = _split(url)
-        with explained(f"write {url}"):
+        with _google_errors(f"write {url}"):
             self._client.bucket(bucket).blob(name).upload_from_string(content)
         return url
 
     def check_access(self, bucket: str) -> None:
-        with explained(f"read the bucket {bucket}"):
+        with _google_errors(f"read the bucket {bucket}"):
             list(self._client.list_blobs(bucket, max_results=1, retry=None))
 
     def read_tail(self, url_prefix: str) -> str:
-        """The end of a text that is stored in numbered parts."""
+        """Return the end of a text that is stored in numbered parts."""
         bucket, prefix = _split(url_prefix)
         tail = b""
-        with explained(f"read {url_prefix}"):
+        with _google_errors(f"read {url_prefix}"):
             parts = self._client.list_blobs(bucket, prefix=prefix)
             for part in sorted(parts, key=lambda part: part.name, reverse=True):
                 if part.size and (wanted := OUTPUT_TAIL_BYTES - len(tail)) > 0:
@@ -173,7 +173,7 @@ def _split(url: str) -> tuple[str, str]:
 def running_cluster(
     service: Dataproc, cluster: dict[str, Any], stop: threading.Event
 ) -> Iterator[None]:
-    """``cluster`` runs within the block, and is deleted however the block or its creation ends."""
+    """Create a cluster for the block, and delete it however the block or the creation ends."""
     try:
         _create(service, cluster, stop)
         yield
@@ -189,8 +189,8 @@ def clear_leftovers(service: Dataproc, owner: str) -> None:
         delete_cluster(service, cluster.cluster_name, owner, threading.Event())
 
 
-def delete_cluster(service: Dataproc, name: str, owner: str, hurry: threading.Event) -> None:
-    """Wait until the cluster has freed its quota or, in a hurry, until it is being deleted."""
+def delete_cluster(service: Dataproc, name: str, owner: str, stop: threading.Event) -> None:
+    """Delete a cluster and wait until it is gone, or only until deletion begins if stopped."""
     deadline = time.monotonic() + DELETE_TIME_LIMIT_S
     problem = f"cluster {name} is still there after {DELETE_TIME_LIMIT_S:.0f} s"
     try:
@@ -199,7 +199,7 @@ def delete_cluster(service: Dataproc, name: str, owner: str, hurry: threading.Ev
             if cluster is None or cluster.labels.get(OWNER_LABEL) != owner:
                 return
             deleting = cluster.status.state == ClusterStatus.State.DELETING
-            if (deleting or _request_deletion(service, cluster)) and hurry.is_set():
+            if (deleting or _request_deletion(service, cluster)) and stop.is_set():
                 return
             time.sleep(service.settings.poll_interval)
     except GoogleError as error:
@@ -212,7 +212,7 @@ def delete_cluster(service: Dataproc, name: str, owner: str, hurry: threading.Ev
 
 
 def _request_deletion(service: Dataproc, cluster: Any) -> bool:
-    """False if the cluster is busy with another operation."""
+    """Ask for a cluster's deletion. Return False if it is busy with another operation."""
     request = {
         **service.place,
         "cluster_name": cluster.cluster_name,
@@ -220,8 +220,8 @@ def _request_deletion(service: Dataproc, cluster: Any) -> bool:
         "request_id": str(uuid.uuid4()),
     }
     try:
-        doing = f"delete cluster {cluster.cluster_name}"
-        service.call(doing, service.clusters.delete_cluster, request)
+        action = f"delete cluster {cluster.cluster_name}"
+        service.call(action, service.clusters.delete_cluster, request)
     except GoogleError as error:
         if error.status in _BUSY_STATUSES:
             return False
@@ -234,8 +234,8 @@ def _create(service: Dataproc, cluster: dict[str, Any], stop: threading.Event) -
     name, settings = cluster["cluster_name"], service.settings
     deadline = time.monotonic() + settings.start_time_limit
     request = {**service.place, "cluster": cluster, "request_id": str(uuid.uuid4())}
-    doing = f"create cluster {name}"
-    operation = service.call(doing, service.clusters.create_cluster, request, stop).operation
+    action = f"create cluster {name}"
+    operation = service.call(action, service.clusters.create_cluster, request, stop).operation
     while not operation.done:
         if time.monotonic() > deadline:
             raise NightbenchError(
@@ -245,7 +245,7 @@ def _create(service: Dataproc, cluster: dict[str, Any], stop: threading.Event) -
             )
         pause(stop, settings.poll_interval)
         request = {"name": operation.name}
-        operation = service.call(doing, service.clusters.get_operation, request, stop)
+        operation = service.call(action, service.clusters.get_operation, request, stop)
     problem = operation.error.message
     if not problem:
         created = service.find_cluster(name, stop)
@@ -254,7 +254,7 @@ def _create(service: Dataproc, cluster: dict[str, Any], stop: threading.Event) -
         elif created.status.state != ClusterStatus.State.RUNNING:
             problem = f"it is in state {created.status.state.name}. {created.status.detail}".strip()
     if problem:
-        raise NightbenchError(f"cluster {name} did not start: {problem}", remedy=remedy(problem))
+        raise NightbenchError(f"cluster {name} did not start: {problem}", remedy=_remedy(problem))
 
 
 @dataclass(frozen=True)
@@ -264,7 +264,7 @@ class DataprocCluster:
     storage: CloudStorage
     stop: threading.Event
 
-    def run(self, job: SparkJob, time_limit_s: float) -> JobEnd:
+    def run(self, job: SparkJob, time_limit_s: float) -> JobResult:
         request_id = uuid.uuid4().hex
         reference = {**self.service.place, "job_id": f"{self.name}-{request_id[:8]}"}
         started = time.monotonic()
@@ -274,17 +274,17 @@ class DataprocCluster:
             while latest.status.state not in _FINAL_STATES:
                 left_s = started + time_limit_s - time.monotonic()
                 if left_s <= 0:
-                    return JobEnd("timed_out", time.monotonic() - started, self._output(latest))
+                    return JobResult("timed_out", time.monotonic() - started, self._output(latest))
                 pause(self.stop, min(left_s, self.service.settings.poll_interval))
-                doing = f"follow job {reference['job_id']}"
-                latest = self.service.call(doing, self.service.jobs.get_job, reference, self.stop)
+                action = f"follow job {reference['job_id']}"
+                latest = self.service.call(action, self.service.jobs.get_job, reference, self.stop)
         finally:
             if latest is None or latest.status.state not in _FINAL_STATES:
                 self._cancel(reference)
-        seconds = _seconds_by_the_service(latest) or time.monotonic() - started
+        seconds = _reported_seconds(latest) or time.monotonic() - started
         state: JobState = "done" if latest.status.state == JobStatus.State.DONE else "failed"
         detail = f"the job ended in {latest.status.state.name}. {latest.status.details}".strip()
-        return JobEnd(state, seconds, self._output(latest), "" if state == "done" else detail)
+        return JobResult(state, seconds, self._output(latest), "" if state == "done" else detail)
 
     def _submit(self, job: SparkJob, job_id: str, request_id: str) -> Any:
         request = {
@@ -300,14 +300,14 @@ class DataprocCluster:
                 },
             },
         }
-        doing = f"submit a job to {self.name}"
-        return self.service.call(doing, self.service.jobs.submit_job, request, self.stop)
+        action = f"submit a job to {self.name}"
+        return self.service.call(action, self.service.jobs.submit_job, request, self.stop)
 
     def _cancel(self, reference: dict[str, str]) -> None:
         # The job may have just ended, or never have begun; either way its cluster is deleted.
         with suppress(GoogleError):
-            doing = f"cancel job {reference['job_id']}"
-            self.service.call(doing, self.service.jobs.cancel_job, reference, self.stop)
+            action = f"cancel job {reference['job_id']}"
+            self.service.call(action, self.service.jobs.cancel_job, reference, self.stop)
 
     def _output(self, job: Any) -> str:
         if not job.driver_output_resource_uri:
@@ -319,8 +319,8 @@ class DataprocCluster:
             return ""
 
 
-def _seconds_by_the_service(job: Any) -> float | None:
-    """Its clock leaves out the time that we spent between polls and on retries."""
+def _reported_seconds(job: Any) -> float | None:
+    """Return the job's duration by Dataproc's clock, which leaves out our polling and retries."""
     times = [status.state_start_time for status in [*job.status_history, job.status]]
     if len(times) < 2 or not all(times):
         return None

@@ -23,7 +23,7 @@ _YARN_SHARE = 0.8
 _APPLICATION_MASTER_MB = 1024
 _SMALLEST_HEAP_MB = 512
 _SMALLEST_OVERHEAD_MB = 384
-# The least that any machine series has, so that no table of series can go out of date.
+# These are the lowest values of any machine series, so they are safe for all of them.
 _MB_PER_CORE = {"highcpu": 920, "highmem": 6656}
 _USUAL_MB_PER_CORE = 3840
 _CUSTOM_MB = re.compile(r"custom-\d+-(\d+)")
@@ -34,7 +34,7 @@ class Shape:
     master_type: str
     worker_type: str = ""
     workers: int = 0
-    """Without workers, the master does the work."""
+    """The number of workers. With none, the master does the work."""
 
     @property
     def worker_cores(self) -> int:
@@ -122,8 +122,8 @@ def _properties(settings: DataprocSettings, shape: Shape, packages: list[str]) -
     properties = {}
     if not shape.workers:
         properties["dataproc:dataproc.allow.zero.workers"] = "true"
-    # Where both name a package, the team's version wins.
-    pinned = {_package_name(each): each for each in packages + settings.pip_packages}
+    # Where both name a package, the user's version wins.
+    pinned = {_package_name(pin): pin for pin in packages + settings.pip_packages}
     if pinned:
         properties["dataproc:pip.packages"] = ",".join(pinned.values())
         if settings.internal_ip_only:
@@ -138,9 +138,16 @@ def _package_name(pin: str) -> str:
 def executor_properties(
     machine_type: str, machines: int, python_share: float, given: Mapping[str, str]
 ) -> dict[str, str]:
-    """``python_share`` of an executor's memory stays outside its JVM. ``given`` are the team's."""
+    """Return the Spark properties that give a job every worker core from its first task on.
+
+    Dataproc's default executors fill each worker's memory exactly, so YARN's application master
+    displaces one of them, and dynamic allocation starts each job with two.
+
+    ``python_share`` of an executor's memory stays outside its JVM. ``given`` holds the user's own
+    properties.
+    """
     cores = machine_cores(machine_type)
-    executor_cores = _whole(given, _EXECUTOR_CORES) or cores
+    executor_cores = _integer(given, _EXECUTOR_CORES) or cores
     per_machine = max(1, cores // executor_cores)
     properties = {
         _EXECUTOR_CORES: executor_cores,
@@ -152,7 +159,7 @@ def executor_properties(
         "yarn:yarn.nodemanager.resource.cpu-vcores": cores + 1,
     }
     if _EXECUTOR_HEAP not in given:
-        yarn_mb = _whole(given, _YARN_MEMORY) or int(_YARN_SHARE * _memory_mb(machine_type))
+        yarn_mb = _integer(given, _YARN_MEMORY) or int(_YARN_SHARE * _memory_mb(machine_type))
         executor_mb = (yarn_mb - _APPLICATION_MASTER_MB) // per_machine
         heap_mb = min(round(executor_mb * (1 - python_share)), executor_mb - _SMALLEST_OVERHEAD_MB)
         heap_mb = max(heap_mb, _SMALLEST_HEAP_MB)
@@ -169,6 +176,6 @@ def _memory_mb(machine_type: str) -> int:
     return machine_cores(name) * _MB_PER_CORE.get(name.split("-")[1], _USUAL_MB_PER_CORE)
 
 
-def _whole(properties: Mapping[str, str], key: str) -> int:
-    """0 if it is not there, or is Dataproc's to refuse."""
+def _integer(properties: Mapping[str, str], key: str) -> int:
+    """Return a property as an integer, or 0 if it is missing or invalid. Dataproc checks it."""
     return int(properties[key]) if properties.get(key, "").isdecimal() else 0

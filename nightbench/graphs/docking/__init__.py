@@ -1,1 +1,1 @@
-"""From structure files to graphs. Nothing here imports torch."""
+"""Turns structure files into graphs. Nothing here imports torch."""

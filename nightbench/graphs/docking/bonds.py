@@ -25,7 +25,7 @@ from nightbench.graphs.store.layout import Array
 Bond = tuple[int, int]
 
 _BOND_TOLERANCE = 0.4
-# In angstroms, as all gains are: between a conjugated single bond and a double or aromatic one.
+# These lengths, in angstroms, separate a conjugated single bond from a double or aromatic one.
 _LONGEST_DOUBLE = {
     **{"CC": 1.44, "CN": 1.36, "CO": 1.30, "CS": 1.70, "NN": 1.33, "NO": 1.30},
     **{"OS": 1.56, "OP": 1.56, "PS": 2.0, "NS": 1.55, "NP": 1.58},
@@ -42,26 +42,26 @@ _MOL2_TYPE = "_TriposAtomType"
 _OVERBONDED_PHOSPHORUS = Chem.MolFromSmarts("[#15;D4](=[#8])=[#8]")
 _MAX_RING_FORMS = 1000
 _CHARGE_BY_VALENCE = {("N", 4): 1, ("O", 3): 1, ("B", 4): -1}
-# With a double bond, these more likely lack a hydrogen.
+# These apply to single bonds only: with a double bond, a hydrogen is more likely missing.
 _CHARGE_BY_SINGLE_BONDS = {("S", 3): 1, ("P", 4): 1}
 _TAUTOMER_GUESSED = "which nitrogen of a ring has the hydrogen or the charge is a guess"
-_RINGS_LOST = "an aromatic ring fits no pattern of double bonds, so its features may be wrong"
+_RINGS_INVALID = "an aromatic ring fits no pattern of double bonds, so its features may be wrong"
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A molecule's atoms, with the hydrogens that its file lists, and its bonds, all single."""
+    """A molecule whose bonds are all still single, with the geometry to infer their orders from."""
 
     molecule: Any
     positions: Array
     aromatic: Sequence[bool]
-    """Where the file says so, as AutoDock's type A does."""
+    """Whether the file marks each atom as aromatic, as AutoDock's type A does."""
     lists_polar_hydrogens: bool
 
 
 def bonds_by_distance(elements: Sequence[str], positions: Array) -> list[Bond]:
-    """A hydrogen is bonded to its nearest heavy atom alone."""
-    radii = np.array([Chem.GetPeriodicTable().GetRcovalent(each) for each in elements])
+    """Return the pairs of atoms within bonding distance. A hydrogen gets only its nearest atom."""
+    radii = np.array([Chem.GetPeriodicTable().GetRcovalent(element) for element in elements])
     pairs = KDTree(positions).query_pairs(2 * radii.max() + _BOND_TOLERANCE, output_type="ndarray")
     lengths = np.linalg.norm(positions[pairs[:, 0]] - positions[pairs[:, 1]], axis=1)
     is_near = lengths < radii[pairs].sum(axis=1) + _BOND_TOLERANCE
@@ -75,25 +75,29 @@ def bonds_by_distance(elements: Sequence[str], positions: Array) -> list[Bond]:
 
 
 def assign_orders(shape: Shape) -> None:
-    """Raise the orders of the molecule's bonds."""
+    """Make the molecule's bonds double or triple where its geometry calls for that."""
     molecule = shape.molecule
     flat = _atoms_of_flat_rings(shape)
-    room, gains = zip(*(_room(atom, shape, flat) for atom in molecule.GetAtoms()), strict=True)
+    free_valence, gains = zip(
+        *(_free_valence(atom, shape, flat) for atom in molecule.GetAtoms()), strict=True
+    )
     candidates = []
     for bond in molecule.GetBonds():
         ends = bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()
         kind = "".join(sorted([bond.GetBeginAtom().GetSymbol(), bond.GetEndAtom().GetSymbol()]))
         length = float(np.linalg.norm(np.subtract(*shape.positions[list(ends)])))
         gain = _LONGEST_DOUBLE.get(kind, -np.inf) - length + gains[ends[0]] + gains[ends[1]]
-        if gain > 0 and room[ends[0]] and room[ends[1]]:
+        if gain > 0 and free_valence[ends[0]] and free_valence[ends[1]]:
             most = 2 if length < _LONGEST_TRIPLE.get(kind, 0) else 1
             candidates.append((ends, round(gain, 2), most))
-    for (ends, _, _), extra in zip(candidates, _best(tuple(candidates), room), strict=True):
+    for (ends, _, _), extra in zip(
+        candidates, _best_extra_orders(tuple(candidates), free_valence), strict=True
+    ):
         molecule.GetBondBetweenAtoms(*ends).SetBondType(_ORDERS[extra])
 
 
 def charge_bare_atoms(shape: Shape) -> None:
-    """Where polar hydrogens are listed, an acidic atom that lacks one is an anion."""
+    """Make an anion of each acidic atom without a hydrogen, if the file lists polar hydrogens."""
     molecule = shape.molecule
     has_hydrogens = any(atom.GetSymbol() == "H" for atom in molecule.GetAtoms())
     for atom in molecule.GetAtoms() if shape.lists_polar_hydrogens else ():
@@ -101,9 +105,9 @@ def charge_bare_atoms(shape: Shape) -> None:
         if full - valence(atom) != 1 or atom.GetFormalCharge():
             continue
         others = list(atom.GetNeighbors())
-        if atom.GetSymbol() == "N":  # Of a sulfonamide or a tetrazole.
+        if atom.GetSymbol() == "N":  # It is acidic in a sulfonamide or a tetrazole.
             is_acidic = any(other.GetSymbol() in ("S", "N") for other in others)
-        else:  # Of a phenol or a thiol.
+        else:  # It is acidic in a phenol or a thiol.
             is_acidic = any(
                 atom.GetSymbol() == "S" or valence(other) > other.GetDegree() for other in others
             )
@@ -113,7 +117,7 @@ def charge_bare_atoms(shape: Shape) -> None:
 
 
 def valence(atom: Any) -> float:
-    """Of the bonds alone, without hydrogens that are only counted."""
+    """Return the sum of an atom's bond orders, which leaves out implicit hydrogens."""
     return float(sum(bond.GetBondTypeAsDouble() for bond in atom.GetBonds()))
 
 
@@ -130,23 +134,25 @@ def is_acid_oxygen(atom: Any) -> bool:
 
 
 @lru_cache(maxsize=16)  # The poses of a ligand mostly have the same lengths and angles.
-def _best(candidates: tuple[tuple[Bond, float, int], ...], room: tuple[int, ...]) -> list[int]:
+def _best_extra_orders(
+    candidates: tuple[tuple[Bond, float, int], ...], free_valence: tuple[int, ...]
+) -> list[int]:
     if not candidates:
         return []
     ends, gains, most = zip(*candidates, strict=True)
-    touches = np.zeros((len(room), len(candidates)))
+    touches = np.zeros((len(free_valence), len(candidates)))
     touches[np.array(ends).T, np.arange(len(candidates))] = 1
     result = milp(
         -np.array(gains),
         integrality=np.ones(len(candidates)),
         bounds=Bounds(0, np.array(most)),
-        constraints=LinearConstraint(touches, ub=np.array(room)),
+        constraints=LinearConstraint(touches, ub=np.array(free_valence)),
     )
     return [round(extra) for extra in result.x]
 
 
-def _room(atom: Any, shape: Shape, flat: dict[int, int]) -> tuple[int, float]:
-    """How many more bonds the atom can take, and what each of them gains by it."""
+def _free_valence(atom: Any, shape: Shape, flat: dict[int, int]) -> tuple[int, float]:
+    """Return how many more bonds the atom can take, and what it adds to the score of each."""
     element, degree, index = atom.GetSymbol(), atom.GetDegree(), atom.GetIdx()
     if atom.GetFormalCharge() < 0 and degree > (1 if element == "N" else 0):
         return 0, 0.0
@@ -183,7 +189,7 @@ def _angle_sum(atom: Any, positions: Array) -> float:
 
 
 def _atoms_of_flat_rings(shape: Shape) -> dict[int, int]:
-    """With the size of the ring, 5 or 6. Angles say little in a ring of five."""
+    """Return the ring size of each atom in a flat ring of 5 or 6, where angles tell little."""
     flat: dict[int, int] = {}
     for ring in map(list, Chem.GetSSSR(shape.molecule)):
         if len(ring) in (5, 6):
@@ -194,14 +200,14 @@ def _atoms_of_flat_rings(shape: Shape) -> dict[int, int]:
 
 
 def protonated(original: Any) -> tuple[Any, str | None]:
-    """A copy with the same atoms, in which those that lack hydrogens count them, and any doubt."""
+    """Return a copy with the missing charges and hydrogens, and a warning about any guess."""
     molecule = _without_queries(original)
     atoms = list(molecule.GetAtoms())
     for atom in atoms:
         if atom.GetSymbol() == "C":
             atom.SetNoImplicit(False)
     if all(atom.HasProp(_MOL2_TYPE) for atom in atoms):
-        return _with_plainest_rings(molecule, _mend_mol2(molecule))
+        return _with_fewest_ring_charges(molecule, _fix_mol2(molecule))
     _localize_chains(molecule)
     _add_missing_charges(molecule)
     nitrogens = [
@@ -209,13 +215,17 @@ def protonated(original: Any) -> tuple[Any, str | None]:
         for atom in atoms
         if atom.GetSymbol() == "N" and _has_aromatic_bond(atom) and not atom.GetFormalCharge()
     ]
-    return (molecule, None) if _alternates(molecule) else _with_plainest_rings(molecule, nitrogens)
+    return (
+        (molecule, None)
+        if _can_kekulize(molecule)
+        else _with_fewest_ring_charges(molecule, nitrogens)
+    )
 
 
 def _without_queries(original: Any) -> Any:
-    """PDBbind's SDF fills in a column that RDKit takes for a search, and those are not aromatic."""
+    """Replace query atoms, which RDKit makes from PDBbind's SDF and never finds aromatic."""
     molecule = Chem.RWMol(original)
-    for atom in (each for each in original.GetAtoms() if each.HasQuery()):
+    for atom in (atom for atom in original.GetAtoms() if atom.HasQuery()):
         plain = Chem.Atom(atom.GetAtomicNum())
         plain.SetFormalCharge(atom.GetFormalCharge())
         plain.SetIsAromatic(_has_aromatic_bond(atom))
@@ -223,8 +233,8 @@ def _without_queries(original: Any) -> Any:
     return molecule.GetMol()
 
 
-def _mend_mol2(molecule: Any) -> list[int]:
-    """Returns the aromatic nitrogens that may need a hydrogen or a charge."""
+def _fix_mol2(molecule: Any) -> list[int]:
+    """Fix RDKit's charges, and return the aromatic nitrogens that may lack a hydrogen or charge."""
     atoms = list(molecule.GetAtoms())
     is_bare = all(atom.GetSymbol() != "H" for atom in atoms)
     if is_bare:
@@ -233,7 +243,7 @@ def _mend_mol2(molecule: Any) -> list[int]:
             if atom.GetFormalCharge() < 0 and not _is_anion(atom):
                 atom.SetNumExplicitHs(-atom.GetFormalCharge())
                 atom.SetFormalCharge(0)
-    _mend_phosphates(molecule)
+    _fix_phosphates(molecule)
     return [
         atom.GetIdx()
         for atom in atoms
@@ -241,8 +251,8 @@ def _mend_mol2(molecule: Any) -> list[int]:
     ]
 
 
-def _mend_phosphates(molecule: Any) -> None:
-    """RDKit gives one of two O.co2 a double bond, even where phosphorus has one already."""
+def _fix_phosphates(molecule: Any) -> None:
+    """Remove the second double bond that RDKit gives a phosphorus with two O.co2 atoms."""
     molecule.UpdatePropertyCache(strict=False)
     for phosphorus, oxygen, _ in molecule.GetSubstructMatches(_OVERBONDED_PHOSPHORUS):
         molecule.GetBondBetweenAtoms(phosphorus, oxygen).SetBondType(Chem.BondType.SINGLE)
@@ -251,7 +261,7 @@ def _mend_phosphates(molecule: Any) -> None:
 
 
 def _is_anion(atom: Any) -> bool:
-    """As far as a file without hydrogens can say: in an acid, a nitro group or a salt."""
+    """Return whether the atom is in an acid, a nitro group or a salt, and so keeps its charge."""
     charges = [neighbour.GetFormalCharge() for neighbour in atom.GetNeighbors()]
     return atom.GetProp(_MOL2_TYPE) == "O.co2" or not charges or max(charges) > 0
 
@@ -261,7 +271,7 @@ def _has_aromatic_bond(atom: Any) -> bool:
 
 
 def _localize_chains(molecule: Any) -> None:
-    """SDF made from MOL2 calls the bonds of a carboxylate or an amidinium aromatic."""
+    """Make aromatic bonds outside rings single or double, as in a carboxylate from MOL2."""
     Chem.FastFindRings(molecule)
     for centre in molecule.GetAtoms():
         shared = [
@@ -307,7 +317,7 @@ def _add_missing_charges(molecule: Any) -> None:
 
 
 def _charge_a_partner(cation: Any) -> None:
-    """The bare end of a nitro group, an oxide or an azide is negative, and has no hydrogen."""
+    """Give a negative charge to the terminal atom of a nitro group, an oxide or an azide."""
     others = list(cation.GetNeighbors())
     if cation.GetFormalCharge() < 0 or any(atom.GetFormalCharge() < 0 for atom in others):
         return
@@ -317,17 +327,17 @@ def _charge_a_partner(cation: Any) -> None:
             return
 
 
-def _with_plainest_rings(molecule: Any, nitrogens: list[int]) -> tuple[Any, str | None]:
-    """Gives aromatic nitrogens the fewest charges and hydrogens that let the rings alternate."""
+def _with_fewest_ring_charges(molecule: Any, nitrogens: list[int]) -> tuple[Any, str | None]:
+    """Give aromatic nitrogens the fewest charges and hydrogens that let the rings be kekulized."""
     tries = _MAX_RING_FORMS
     for count in range(len(nitrogens) + 1):
         choices = list(islice(combinations(nitrogens, count), tries))
         tries -= len(choices)
         forms = [_ring_form(molecule, nitrogens, chosen) for chosen in choices]
-        if forms := sorted(filter(_alternates, forms), key=_charged_atoms):
+        if forms := sorted(filter(_can_kekulize, forms), key=_charged_atoms):
             is_tie = len(forms) > 1 and _charged_atoms(forms[0]) == _charged_atoms(forms[1])
             return forms[0], _TAUTOMER_GUESSED if is_tie else None
-    return molecule, _RINGS_LOST
+    return molecule, _RINGS_INVALID
 
 
 def _ring_form(molecule: Any, nitrogens: list[int], chosen: tuple[int, ...]) -> Any:
@@ -347,7 +357,7 @@ def _charged_atoms(molecule: Any) -> int:
     return sum(bool(atom.GetFormalCharge()) for atom in molecule.GetAtoms())
 
 
-def _alternates(molecule: Any) -> bool:
+def _can_kekulize(molecule: Any) -> bool:
     trial = Chem.Mol(molecule)
     trial.UpdatePropertyCache(strict=False)
     with rdBase.BlockLogs():

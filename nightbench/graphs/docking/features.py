@@ -37,7 +37,7 @@ _GROUPS: dict[str, Iterable[object]] = {
     "is": ("aromatic", "donor", "acceptor", "hydrophobic", "amide"),
 }
 FEATURE_NAMES = tuple(f"{group}_{value}" for group, values in _GROUPS.items() for value in values)
-"""What each column of ``x`` says about an atom."""
+"""The name of each column of ``x``."""
 ELEMENT_COLUMNS = [name.startswith("element_") for name in FEATURE_NAMES]
 
 _COLUMNS = {name: column for column, name in enumerate(FEATURE_NAMES)}
@@ -53,7 +53,7 @@ _PATTERNS = {
 _MAX_MATCHES = 100_000
 
 BACKBONE = ("N", "CA", "C", "O", "OXT")
-# What force fields call the protonation states.
+# Force fields have their own residue names for protonation states.
 _STANDARD_NAMES = {
     **dict.fromkeys(("HID", "HIE", "HIP", "HSD", "HSE", "HSP"), "HIS"),
     **{"CYX": "CYS", "CYM": "CYS", "ASH": "ASP", "GLH": "GLU", "LYN": "LYS"},
@@ -71,12 +71,16 @@ def feature_matrix(atoms: list[set[str]]) -> Array:
 
 
 def skeleton_features(molecule: Any) -> list[set[str]]:
-    """For each heavy atom, what its element and its connections tell without bond orders."""
+    """Return each heavy atom's features that follow from elements and connectivity alone."""
     Chem.GetSymmSSSR(molecule)
     rings = molecule.GetRingInfo()
     atoms = []
     for atom in heavy_atoms(molecule):
-        neighbours = [each.GetSymbol() for each in atom.GetNeighbors() if each.GetAtomicNum() != 1]
+        neighbours = [
+            neighbour.GetSymbol()
+            for neighbour in atom.GetNeighbors()
+            if neighbour.GetAtomicNum() != 1
+        ]
         names = {element_feature(atom.GetSymbol()), f"degree_{min(len(neighbours), 5)}"}
         kinds = {"halogen" if symbol in _HALOGENS else symbol for symbol in neighbours}
         names |= {f"bonded_to_{kind}" for kind in kinds} & _COLUMNS.keys()
@@ -87,7 +91,7 @@ def skeleton_features(molecule: Any) -> list[set[str]]:
 
 
 def chemical_features(molecule: Any) -> list[set[str]]:
-    """For each heavy atom of a molecule with bond orders, all but its residue and its part."""
+    """Return each heavy atom's features, except its residue and part. This needs bond orders."""
     atoms = dict(zip(heavy_indices(molecule), skeleton_features(molecule), strict=True))
     for index, names in atoms.items():
         atom = molecule.GetAtomWithIdx(index)
@@ -105,11 +109,14 @@ def chemical_features(molecule: Any) -> list[set[str]]:
 
 
 def all_matches(molecule: Any, pattern: Any, at_most: int = _MAX_MATCHES) -> Matches:
-    """RDKit keeps a Ctrl-C to itself and returns what it has found. A second search shows that."""
+    """Return every substructure match, or raise KeyboardInterrupt if the search was interrupted.
+
+    RDKit swallows a Ctrl-C and returns what it has found so far. Searching twice detects that.
+    """
     first, second = (
         molecule.GetSubstructMatches(pattern, uniquify=False, maxMatches=at_most) for _ in range(2)
     )
-    # It also puts our handler back so that a blocked read would no longer be interrupted.
+    # RDKit restores our handler in a way that stops Ctrl-C from interrupting a blocked read.
     signal.siginterrupt(signal.SIGINT, True)
     if first != second:
         raise KeyboardInterrupt
@@ -138,7 +145,7 @@ def amino_acid(residue_name: str) -> str | None:
 
 
 def residue_features(residue: gemmi.Residue) -> list[set[str]]:
-    """For each atom of a residue that has no hydrogens.
+    """Return the features of each atom of a residue that has no hydrogens.
 
     A standard amino acid follows its template. For any other atom, bonds are inferred from
     distances, and the features that need bond orders stay 0.
@@ -163,7 +170,7 @@ def residue_features(residue: gemmi.Residue) -> list[set[str]]:
 
 @cache
 def _template(name: str) -> dict[str, set[str]]:
-    """An amino acid's atoms by name, as they are between two others in a chain."""
+    """Return the features of an amino acid's atoms by name, as in the middle of a chain."""
     peptide = Chem.MolFromSequence(f"G{AMINO_ACIDS[name]}G")
     names = {}
     for atom in peptide.GetAtoms():
@@ -179,7 +186,7 @@ def _template(name: str) -> dict[str, set[str]]:
     Chem.SanitizeMol(peptide)
     features = chemical_features(peptide)
     template = {atom_name: features[index] for index, atom_name in names.items()}
-    if name == "ILE":  # As CHARMM and GROMACS call it.
+    if name == "ILE":  # CHARMM and GROMACS call CD1 CD.
         template["CD"] = template["CD1"]
     return template
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nightbench.errors import InputError
 
-MEND_IT = "Mend the file, or export it again."
+FIX_THE_FILE = "Fix the file, or export it again."
 _PROTEIN_TYPES = (".pdb", ".ent", ".cif", ".mmcif", ".pdbqt")
 _MOLECULE_TYPES = (".sdf", ".sd", ".mol", ".mol2")
 # A ligand.pdbqt is what went into the docking, and so is no crystal ligand.
@@ -31,7 +31,7 @@ class SystemFiles:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """In natural order, so that ``pose2`` comes before ``pose10``."""
+    """Return a folder's entries, except hidden ones, with ``pose2`` before ``pose10``."""
     try:
         entries = [path for path in folder.iterdir() if not path.name.startswith((".", "__"))]
     except OSError as error:
@@ -69,7 +69,7 @@ def has_structures(folder: Path) -> bool:
 def has_crystal_ligand(folder: Path) -> bool:
     try:
         return bool(_named(visible_entries(folder), folder.name, "ligand", _CRYSTAL_TYPES))
-    except InputError:  # It is named when the system is read.
+    except InputError:  # The error is reported when the system is read.
         return False
 
 
@@ -108,7 +108,7 @@ def _poses(entries: list[Path], system_id: str, types: tuple[str, ...]) -> list[
 
 
 def _pose_files(entries: list[Path], types: tuple[str, ...]) -> list[Path]:
-    """The molecules in the folder ``poses``, or in the only folder that has any."""
+    """Return the molecule files in the folder ``poses``, or in the only folder that has any."""
     candidates = {
         folder: files
         for folder in filter(Path.is_dir, entries)

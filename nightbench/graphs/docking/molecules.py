@@ -17,7 +17,7 @@ from nightbench.errors import InputError
 from nightbench.formats.text import read_lines
 from nightbench.graphs.docking.bonds import protonated
 from nightbench.graphs.docking.features import chemical_features, feature_matrix, heavy_indices
-from nightbench.graphs.docking.files import MEND_IT, lists_bond_orders
+from nightbench.graphs.docking.files import FIX_THE_FILE, lists_bond_orders
 from nightbench.graphs.docking.pdb_ligands import molecule_of, read_models
 from nightbench.graphs.docking.protein import MAX_COORDINATE
 from nightbench.graphs.store.layout import Array
@@ -44,7 +44,7 @@ _NAMED_NUMBERS = [
     re.compile(rf"REMARK +(?P<name>minimizedAffinity|CNN\w+) +{_NUMBER} *$"),  # smina and gnina.
     re.compile(rf"USER +(?P<name>Estimated Free Energy of Binding) *= *{_NUMBER}"),  # AutoDock.
 ]
-# A distance from a reference would hand a model its label.
+# RMSDs are left out, since they would leak the label to a model.
 _NO_SCORE = re.compile(r"rmsd|^(?:model|name|id|torsdo|torsdof)$|version", re.IGNORECASE)
 _LARGEST = float(np.finfo(np.float32).max)
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Molecule:
     place: str
     rdkit: Any
     positions: Array
-    """Of the heavy atoms, in the file's order."""
+    """The coordinates of the heavy atoms, in the file's order."""
     scores: Scores
     has_guessed_bonds: bool
 
@@ -64,18 +64,18 @@ class Molecule:
         return InputError(problem, path=self.path, place=self.place, remedy=remedy)
 
     def chemistry(self) -> bytes:
-        """Equal for poses that differ in their coordinates alone."""
+        """Return a key that is equal for poses that differ only in their coordinates."""
         return bytes(Chem.Mol(self.rdkit, True).ToBinary())
 
     def features(self) -> Array:
-        molecule, doubt = protonated(self.rdkit)
+        molecule, warning = protonated(self.rdkit)
         if self.has_guessed_bonds:
-            doubt = "the file has no bond orders, so they were guessed from the shape"
-        if doubt:
-            _log.warning("%s: %s. SDF with hydrogens leaves no doubt.", self.path, doubt)
+            warning = "the file has no bond orders, so they were guessed from the shape"
+        if warning:
+            _log.warning("%s: %s. SDF with hydrogens avoids this.", self.path, warning)
         molecule.UpdatePropertyCache(strict=False)
         steps = Chem.SanitizeFlags.SANITIZE_ALL
-        # Docking programs write impossible valences and rings: leave out each step that objects.
+        # Docking programs write impossible valences and rings, so skip each step that fails.
         with rdBase.BlockLogs():
             while failed := Chem.SanitizeMol(trial := Chem.Mol(molecule), steps, catchErrors=True):
                 steps &= ~failed
@@ -108,13 +108,16 @@ def _from_records(path: Path) -> Iterator[Molecule]:
         place, molecule = f"molecule {number} (line {first_line})", _parse(lines)
         if molecule is None or not molecule.GetNumConformers():
             problem = "this is not a whole molecule in SDF or MOL2"
-            raise InputError(problem, path=path, place=place, remedy=MEND_IT)
+            raise InputError(problem, path=path, place=place, remedy=FIX_THE_FILE)
         says_2d = len(lines) > 1 and lines[1][20:22] == "2D"
         yield _checked(path, place, molecule, read_scores(comments + lines), says_2d=says_2d)
 
 
 def _records(path: Path) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Each molecule's first line, its lines, and the comments above it, where DOCK has scores."""
+    """Yield each molecule's first line number, its lines, and the comments above it.
+
+    DOCK writes its scores in those comments.
+    """
     is_mol2 = ".mol2" in path.name.lower()
     lines: list[str] = []
     above: list[str] = []
@@ -126,7 +129,7 @@ def _records(path: Path) -> Iterator[tuple[int, list[str], list[str]]]:
             below = []
             while is_mol2 and len(lines) > 2 and lines[-1].strip()[:1] in ("", "#"):
                 below.append(lines.pop())
-            if not is_preamble and any(each.strip("\x1a \t") for each in lines):
+            if not is_preamble and any(text.strip("\x1a \t") for text in lines):
                 yield first_line, lines, above
             above = (lines if is_preamble else []) + below[::-1]
             lines, first_line, size = ([end], number, 0) if is_mol2 else ([], number + 1, 0)
@@ -151,7 +154,7 @@ def _checked(
     says_2d: bool = False,
     is_guessed: bool = False,
 ) -> Molecule:
-    def error(problem: str, remedy: str = MEND_IT) -> InputError:
+    def error(problem: str, remedy: str = FIX_THE_FILE) -> InputError:
         return InputError(problem, path=path, place=place, remedy=remedy)
 
     heavy = heavy_indices(molecule)
@@ -185,7 +188,7 @@ def _parse(lines: list[str]) -> Any:
 
 
 def _mol_block(lines: list[str]) -> str:
-    """With a header of three lines: editors drop and add blank ones."""
+    """Return the record with a header of exactly three lines, since editors drop blank ones."""
     counts = next(
         (number for number, line in enumerate(lines) if _COUNTS_LINE.match(line)), _HEADER_LINES
     )
@@ -196,7 +199,7 @@ def _mol_block(lines: list[str]) -> str:
 
 
 def read_scores(lines: Iterable[str]) -> Scores:
-    """Each tag or remark of one pose that holds a single number."""
+    """Return each tag or remark of one pose that holds a single number."""
     return {
         name: number
         for name, number in _named_numbers(lines)

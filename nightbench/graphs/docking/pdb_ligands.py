@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from nightbench.errors import InputError
 from nightbench.graphs.docking import bonds, protein
 from nightbench.graphs.docking.features import amino_acid
-from nightbench.graphs.docking.files import MEND_IT
+from nightbench.graphs.docking.files import FIX_THE_FILE
 
 _MAX_LISTED_ATOMS = 10_000
 _MAX_AMINO_ACID_ATOMS = 400
@@ -30,7 +30,7 @@ _ELEMENTS = {Chem.GetPeriodicTable().GetElementSymbol(number) for number in rang
 class Model:
     first_line: int
     atoms: list[tuple[int, str]] = field(default_factory=list)
-    """Their lines, with the numbers of these."""
+    """The line number and the text of each atom record."""
     notes: list[str] = field(default_factory=list)
     """All other lines, such as remarks and CONECT."""
 
@@ -44,7 +44,7 @@ class _Atom(NamedTuple):
 
 
 def read_models(path: Path) -> list[Model]:
-    """Flexible side chains are left out. CONECT after the last model belongs to each of them."""
+    """Read each model without its flexible side chains. A trailing CONECT applies to them all."""
     models: list[Model] = []
     model, first_of_entry, in_side_chain = Model(1), 0, False
     lines = protein.read_ascii(path).split("\n")
@@ -63,9 +63,9 @@ def read_models(path: Path) -> list[Model]:
                 model = Model(number)
             elif record == "END":
                 shared = [note for note in model.notes if note.startswith("CONECT")]
-                for each in models[first_of_entry:]:
-                    if not any(note.startswith("CONECT") for note in each.notes):
-                        each.notes += shared
+                for finished in models[first_of_entry:]:
+                    if not any(note.startswith("CONECT") for note in finished.notes):
+                        finished.notes += shared
                 model = Model(number)
             first_of_entry = len(models) if record == "END" else first_of_entry
         elif line.strip():
@@ -77,7 +77,7 @@ def read_models(path: Path) -> list[Model]:
 
 
 def _check_ligand_ends(lines: list[str], path: Path) -> None:
-    """Half a ligand, or the second of two that were docked together, would pass for a pose."""
+    """Refuse a truncated ligand, or two in one model, which would otherwise be read as poses."""
     in_model, has_ligand, open_root = False, False, None
     for number, line in enumerate(lines, 1):
         record = line[:6].strip().upper()
@@ -96,11 +96,11 @@ def _check_ligand_ends(lines: list[str], path: Path) -> None:
             open_root = number
     if open_root:
         problem = "the file ends in the middle of this molecule"
-        raise InputError(problem, path=path, place=f"line {open_root}", remedy=MEND_IT)
+        raise InputError(problem, path=path, place=f"line {open_root}", remedy=FIX_THE_FILE)
 
 
 def molecule_of(model: Model, path: Path, place: str) -> tuple[Any, bool]:
-    """The molecule, and whether its bond orders had to be told from its shape."""
+    """Return a model's molecule, and whether its bond orders were guessed from its geometry."""
     atoms = _atoms(model, path, place)
     if template := _from_smiles(model, atoms):
         return template, False
@@ -129,7 +129,9 @@ def molecule_of(model: Model, path: Path, place: str) -> tuple[Any, bool]:
 
 
 def _atoms(model: Model, path: Path, place: str) -> list[_Atom]:
-    lines = [each for each in model.atoms if each[1][17:21].strip().upper() not in protein.WATERS]
+    lines = [
+        record for record in model.atoms if record[1][17:21].strip().upper() not in protein.WATERS
+    ]
     in_amino_acids = sum(bool(amino_acid(line[17:20])) for _, line in lines if line[76:78] != " H")
     if len(lines) > _MAX_LISTED_ATOMS or in_amino_acids > _MAX_AMINO_ACID_ATOMS:
         remedy = "Export the ligand without the protein."
@@ -144,7 +146,10 @@ def _atoms(model: Model, path: Path, place: str) -> list[_Atom]:
             continue
         if element not in _ELEMENTS:
             raise InputError(
-                "the atom's element is unknown", path=path, place=f"line {number}", remedy=MEND_IT
+                "the atom's element is unknown",
+                path=path,
+                place=f"line {number}",
+                remedy=FIX_THE_FILE,
             )
         charge = None if is_pdbqt else _CHARGE.match(line, 78)
         atoms.append(
@@ -157,18 +162,21 @@ def _atoms(model: Model, path: Path, place: str) -> list[_Atom]:
             )
         )
     if not atoms:
-        raise InputError("there is no ligand", path=path, place=place, remedy=MEND_IT)
+        raise InputError("there is no ligand", path=path, place=place, remedy=FIX_THE_FILE)
     return atoms
 
 
 def _listed_bonds(model: Model, atoms: list[_Atom]) -> dict[bonds.Bond, int]:
-    """A partner that CONECT repeats is a higher order. Empty unless it fits all the atoms."""
+    """Return the bond orders from CONECT records, or {} unless they cover all the atoms.
+
+    A record that repeats a partner gives that bond a higher order.
+    """
     places = {atom.serial: place for place, atom in enumerate(atoms)}
     mentions = Counter[bonds.Bond]()
     for line in (note for note in model.notes if note.startswith("CONECT")):
         atom, *partners = (places.get(line[at : at + 5].strip()) for at in range(6, 31, 5))
         if atom is not None:
-            mentions.update((atom, each) for each in partners if each not in (None, atom))
+            mentions.update((atom, partner) for partner in partners if partner not in (None, atom))
     orders = {
         (min(ends), max(ends)): max(count, mentions[ends[1], ends[0]])
         for ends, count in mentions.items()
@@ -181,7 +189,7 @@ def _listed_bonds(model: Model, atoms: list[_Atom]) -> dict[bonds.Bond, int]:
 
 
 def _from_smiles(model: Model, atoms: list[_Atom]) -> Any:
-    """Meeko notes the ligand's SMILES, and for each atom of that, its serial number."""
+    """Return the molecule from Meeko's SMILES remarks, or None if they do not fit the atoms."""
     remarks = [note for note in model.notes if note.startswith(_SMILES)]
     smiles = [note[len(_SMILES) :].strip() for note in remarks if _SMILES_ORDER not in note]
     pairs = [word for note in remarks if _SMILES_ORDER in note for word in note.split()[3:]]

@@ -118,12 +118,14 @@ def _pocket_atoms(
     pocket: Pocket,
     files: SystemFiles,
 ) -> Array:
-    """Chosen by the docked poses alone: the crystal ligand would give the label away."""
+    """Return the atoms nearest to the poses. Using the crystal ligand would leak the label."""
     docked = KDTree(np.concatenate([pose.positions for pose in poses]))
     reach = np.nextafter(pocket.pocket_radius, np.inf)
     distances = docked.query(protein.positions, distance_upper_bound=reach)[0]
     is_copy = (
-        _copy_of_ligand(protein, crystal) if crystal else _like_pose(protein, poses, distances)
+        _copy_of_ligand(protein, crystal)
+        if crystal
+        else _residues_like_poses(protein, poses, distances)
     )
     if is_copy.any():
         _log.warning("%s holds the crystal ligand, which is left out of the pocket", files.protein)
@@ -140,7 +142,7 @@ def _pocket_atoms(
 
 
 def _copy_of_ligand(protein: Protein, crystal: Molecule) -> Array:
-    """Which atoms are the crystal ligand itself, as an untouched PDB entry holds it."""
+    """Return which of the protein file's atoms are a copy of the crystal ligand."""
     tree = KDTree(crystal.positions)
     on_ligand = np.isfinite(
         tree.query(protein.positions, distance_upper_bound=_SAME_ATOM_DISTANCE)[0]
@@ -151,8 +153,11 @@ def _copy_of_ligand(protein: Protein, crystal: Molecule) -> Array:
     return is_copy
 
 
-def _like_pose(protein: Protein, poses: list[_Pose], distances: Array) -> Array:
-    """The same with no crystal ligand: a residue of the ligand's elements, where poses lie."""
+def _residues_like_poses(protein: Protein, poses: list[_Pose], distances: Array) -> Array:
+    """Return which atoms are in a residue that clashes with the poses and has their formula.
+
+    That finds a copy of the ligand in the protein's file when there is no crystal ligand.
+    """
     numbers = protein.residue_numbers
     is_copy = np.zeros(len(numbers), bool)
     formula = poses[0].features[:, ELEMENT_COLUMNS].sum(axis=0)
@@ -169,7 +174,7 @@ def _sorted(edges: Array) -> Array:
 
 
 def _arrays(site: _Site, pose: _Pose, cutoff: float) -> dict[str, Array]:
-    """Protein atoms come first. So do their edges, and the second half reverses the first."""
+    """Return a pose's fields. Protein atoms and edges come first, and reversed edges last."""
     pocket_size, ligand = len(site.positions), KDTree(pose.positions)
     contacts = site.tree.sparse_distance_matrix(ligand, cutoff, output_type="ndarray")
     kinds = [
@@ -202,14 +207,14 @@ def _arrays(site: _Site, pose: _Pose, cutoff: float) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class _Skeleton:
-    """Atoms are numbered among the heavy ones."""
+    """A molecule's heavy atoms and their connections, split into a core and its leaves."""
 
     elements: list[str]
     core: list[int]
     leaves: list[list[int]]
-    """For each atom of the core, those that hang on it."""
+    """The terminal atoms that are bonded to each atom of the core."""
     bonds: list[tuple[int, int]]
-    """Between places in ``core``."""
+    """The bonds within the core, as positions in ``core``."""
 
     def label(self, place: int) -> tuple[str, ...]:
         leaves = sorted(self.elements[leaf] for leaf in self.leaves[place])
@@ -220,7 +225,12 @@ class _Skeleton:
 
 
 class Symmetry:
-    """Every way to lay poses of one atom order on the crystal ligand."""
+    """Every mapping of a pose's atoms to those of the crystal ligand.
+
+    Only elements and connections are compared: files disagree on atom order, hydrogens, charges and
+    bond orders. Terminal atoms are left out of the search and assigned afterwards, or each CF3 and
+    each tert-butyl would multiply the mappings by six.
+    """
 
     def __init__(self, pose: Molecule, crystal: Molecule) -> None:
         self._crystal_positions = crystal.positions
@@ -244,7 +254,7 @@ class Symmetry:
         self._mappings = inverse.reshape(-1, size)
 
     def crystal_positions(self, positions: Array) -> Array:
-        """The crystal's coordinates in the pose's order, under the mapping of least RMSD."""
+        """Return the crystal's coordinates in the pose's order, under the lowest-RMSD mapping."""
         squares = np.square(positions[:, None] - self._crystal_positions.astype(float)).sum(axis=2)
         options = [self._assign(ours, theirs, squares) for ours, theirs in self._pairs]
         costs = np.array([sum(squares[pair] for pair in option) for option in options])
@@ -253,7 +263,7 @@ class Symmetry:
         return self._crystal_positions[[partners[atom] for atom in range(len(positions))]]
 
     def _assign(self, ours: int, theirs: int, squares: Array) -> list[tuple[int, int]]:
-        """The best pairs of atoms, if one atom of the core stands for the other."""
+        """Pair a core atom of the pose with one of the crystal, and their leaves by distance."""
         pose, crystal = self._pose, self._crystal
         our_leaves, their_leaves = pose.leaves[ours], crystal.leaves[theirs]
         if len(our_leaves) > 1:
@@ -304,7 +314,7 @@ def _mappings(pose: _Skeleton, crystal: _Skeleton) -> Matches:
 
 
 def _labelled(skeleton: _Skeleton, labels: dict[object, int]) -> Any:
-    """The core as a molecule in which an isotope stands for an atom with its leaves."""
+    """Return the core as a molecule whose isotopes identify each atom's element and leaves."""
     degrees = Counter(place for bond in skeleton.bonds for place in bond)
     molecule = Chem.RWMol()
     for place in range(len(skeleton.core)):

@@ -11,7 +11,7 @@ import numpy as np
 from nightbench.errors import InputError
 from nightbench.formats.text import read_text
 from nightbench.graphs.docking.features import amino_acid, feature_matrix, residue_features
-from nightbench.graphs.docking.files import MEND_IT
+from nightbench.graphs.docking.files import FIX_THE_FILE
 from nightbench.graphs.store.layout import Array
 
 MAX_PROTEIN_CHARACTERS = 2**28
@@ -20,7 +20,7 @@ MAX_COORDINATE = 1e5
 WATERS = {"HOH", "WAT", "H2O", "DOD", "SOL", "TIP", "TIP3", "T3P"}
 _CHARMM_IONS = {"SOD": "NA", "POT": "K", "CAL": "CA", "CES": "CS", "LIT": "LI", "CLA": "CL"}
 NO_ATOM = "*"
-# The others are elements. G closes a ring that was opened for docking, and W is a probe for water.
+# Other types are elements. G closes a ring that was opened for docking, and W is a water probe.
 _AUTODOCK_TYPES = {
     **{"A": "C", "NA": "N", "NS": "N", "OA": "O", "OS": "O", "SA": "S", "HD": "H", "HS": "H"},
     **{"CG": "C", "G": NO_ATOM, "W": NO_ATOM, "TZ": NO_ATOM},
@@ -38,18 +38,20 @@ _NOT_ASCII = re.compile(r"[^\n -~]")
 
 @dataclass(frozen=True)
 class Protein:
-    """The first model without waters and hydrogens. Of alternate locations, the first is kept."""
+    """The first model of a protein, without waters, hydrogens or later alternate locations."""
 
     structure: gemmi.Structure
     residues: list[gemmi.Residue]
     positions: Array
     residue_numbers: Array
-    """For each atom, its place in ``residues``."""
+    """The index in ``residues`` of each atom's residue."""
 
     def features(self, atoms: Array) -> Array:
         numbers = self.residue_numbers[atoms]
         places = atoms - self.residue_numbers.searchsorted(numbers)
-        by_residue = {each: residue_features(self.residues[each]) for each in set(numbers.tolist())}
+        by_residue = {
+            number: residue_features(self.residues[number]) for number in set(numbers.tolist())
+        }
         return feature_matrix(
             [by_residue[number][place] for number, place in zip(numbers, places, strict=True)]
         )
@@ -74,13 +76,13 @@ def read_protein(path: Path) -> Protein:
         )
     positions = np.array([atom.pos.tolist() for residue in residues for atom in residue])
     if not (np.abs(positions) < MAX_COORDINATE).all():
-        raise InputError("a coordinate is missing or absurd", path=path, remedy=MEND_IT)
+        raise InputError("a coordinate is missing or absurd", path=path, remedy=FIX_THE_FILE)
     numbers = np.repeat(np.arange(len(residues)), [len(residue) for residue in residues])
     return Protein(structure, residues, positions.astype(np.float32), numbers)
 
 
 def read_ascii(path: Path) -> str:
-    """PDB counts its columns in bytes."""
+    """Read a file with a space for each non-ASCII character, since PDB counts columns in bytes."""
     return _NOT_ASCII.sub(" ", read_text(path, MAX_PROTEIN_CHARACTERS))
 
 
@@ -106,11 +108,11 @@ def _parse(path: Path) -> gemmi.Structure:
         raise
     except (RuntimeError, ValueError, IndexError) as error:
         problem = str(error).removeprefix("data:").removeprefix("string:")
-        raise InputError(f"cannot read it ({problem})", path=path, remedy=MEND_IT) from None
+        raise InputError(f"cannot read it ({problem})", path=path, remedy=FIX_THE_FILE) from None
 
 
 def _atom_records(text: str, path: Path) -> str:
-    """The first model's atoms, checked: gemmi would read a damaged coordinate as 0."""
+    """Return the first model's atom records, checked, since gemmi reads a bad coordinate as 0."""
     records: list[str] = []
     after_end, has_autodock_types = False, is_pdbqt(path)
     for number, line in enumerate(text.split("\n"), 1):
@@ -121,7 +123,7 @@ def _atom_records(text: str, path: Path) -> str:
                 after_end |= bool(records) and line.strip().upper() == "END"
                 continue
             check_coordinates(line, path, number)
-        # END parts the frames of a trajectory, but also files that were joined into one.
+        # END separates the frames of a trajectory, but also files that were joined into one.
         if after_end and line[_ATOM_IDENTITY] == records[0][_ATOM_IDENTITY]:
             break
         after_end = False
@@ -137,13 +139,16 @@ def check_coordinates(line: str, path: Path, number: int) -> None:
             "columns 31 to 54 do not hold three coordinates",
             path=path,
             place=f"line {number}",
-            remedy=MEND_IT,
+            remedy=FIX_THE_FILE,
         )
 
 
 @lru_cache(maxsize=4096)
 def _element(column: str, name: str, residue_name: str) -> str:
-    """Without its column, from the name: ``CD`` is a carbon in an amino acid, or cadmium alone."""
+    """Return the element in an atom's element column, or else the one that its name implies.
+
+    For example, ``CD`` is a carbon in an amino acid, and cadmium in a residue of its own.
+    """
     # Old files number their lines where the element belongs.
     if column.strip().isalpha() and gemmi.Element(column.strip()).atomic_number:
         return column.strip()
@@ -161,7 +166,7 @@ def _element(column: str, name: str, residue_name: str) -> str:
 
 
 def _without_alternatives(chain: gemmi.Chain) -> list[gemmi.Residue]:
-    """Drops a second kind of residue at one place, but not residues that only share a number."""
+    """Return a chain's residues without those that are an alternate location of the one before."""
     kept: list[gemmi.Residue] = []
     for residue in chain:
         shares_number = kept and kept[-1].seqid == residue.seqid

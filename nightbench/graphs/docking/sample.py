@@ -1,4 +1,4 @@
-"""Made-up docking systems: real drugs, in pockets lined with short peptides, with decoy poses."""
+"""Generates sample docking systems: real drugs with decoy poses, in pockets of short peptides."""
 
 from functools import cache
 from pathlib import Path
@@ -32,12 +32,12 @@ _POCKET_DEPTH = 11.0
 
 
 def write_sample_systems(folder: Path, systems: int = 8, poses: int = 20, seed: int = 0) -> None:
-    """The same seed gives the same files."""
+    """Write generated systems into a folder. The same seed gives the same files."""
     for number in range(systems):
         random = np.random.default_rng([seed, number])
         ligand = _embedded(Chem.MolFromSmiles(_DRUGS[number % len(_DRUGS)]), _CONFORMERS, random)
         centre = random.uniform(-40, 40, 3)
-        shapes = [each.GetPositions() + centre for each in ligand.GetConformers()]
+        shapes = [conformer.GetPositions() + centre for conformer in ligand.GetConformers()]
         crystal = Chem.RemoveHs(_placed(ligand, shapes[0]))
         system = folder / f"sample{number + 1}"
         write_text(system / "ligand.sdf", _sdf_record(crystal, "crystal"))
@@ -63,7 +63,7 @@ def _sdf_record(molecule: Any, title: str) -> str:
 
 
 def _poses(ligand: Any, shapes: list[Array], count: int, random: np.random.Generator) -> str:
-    """From nearly right to turned around, with hydrogens and in another order than the crystal."""
+    """Return an SDF of ever worse poses, with hydrogens and in a shuffled atom order."""
     order = random.permutation(ligand.GetNumAtoms()).tolist()
     records = []
     for number, error in enumerate(np.linspace(0.05, 1, count)):
@@ -87,7 +87,7 @@ def _peptides() -> list[Any]:
 
 
 def _pocket(ligand: Array, random: np.random.Generator) -> str:
-    """Peptides packed around the ligand from the inside out, wherever they do not clash."""
+    """Return a PDB of peptides packed around the ligand, wherever they do not clash."""
     occupied = KDTree(ligand)
     lines: list[str] = []
     placed = 0

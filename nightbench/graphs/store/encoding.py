@@ -27,7 +27,7 @@ from nightbench.graphs.store.layout import (
 )
 
 MAX_GRAPH_BYTES = 2**30
-"""After packing. Places in a graph and its template must fit 31 bits together."""
+"""The limit on a packed graph, since offsets into it and its template must fit 31 bits."""
 
 _MAX_INDEX_LINES = 8
 _REMEMBERED_TEMPLATES = 64
@@ -38,7 +38,7 @@ _MAX_UNNAMED_DIFFERENCE = 0.4
 _MAX_ROW_BYTES_FOR_RUNS = 8
 
 Piece = tuple[int, int]
-"""A start and a length. A negative start stands for a run of the byte ``~start``."""
+"""A start and a length. A negative start means a run of the byte ``~start``."""
 
 _WORD = 8
 _WINDOW = 3 * _WORD
@@ -46,8 +46,8 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 # A piece costs 8 bytes and some time at every read, so a short one is not worth having.
 _MIN_MATCH = 48
 _MIN_RUN = 48
-_FIRST_STRETCH = 512
-_MAX_STRETCH = 2**20
+_FIRST_SEARCH_BYTES = 512
+_MAX_SEARCH_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,11 @@ class _Plane:
 
 
 class Template:
-    """Bytes that other graphs may refer to, with an index of the places that are unmistakable."""
+    """The bytes that a system's graphs can copy from, with an index of their unique windows."""
 
-    def __init__(self, content: bytes, spelled: dict[bytes, list[Piece]]) -> None:
+    def __init__(self, content: bytes, known_pieces: dict[bytes, list[Piece]]) -> None:
         self.content = content
-        self.spelled = spelled
+        self.known_pieces = known_pieces
         self._bytes = np.frombuffer(content, np.uint8)
         keys, first, counts = np.unique(
             _window_keys(self._bytes, _WORD), return_index=True, return_counts=True
@@ -79,11 +79,11 @@ class Template:
         self._keys, self._places = keys[counts == 1], first[counts == 1] * _WORD
 
     def matches(self, data: Array) -> Iterator[tuple[int, int, int]]:
-        """Stretches that we also hold, in order: start in ``data``, start here, and length."""
+        """Yield each match in order, as its start in ``data``, its start here and its length."""
         matched_to = searched_to = 0
-        stretch = _FIRST_STRETCH
+        search_bytes = _FIRST_SEARCH_BYTES
         while len(self._keys) and searched_to + _WINDOW <= len(data):
-            keys = _window_keys(data[searched_to : searched_to + stretch + _WINDOW - 1], 1)
+            keys = _window_keys(data[searched_to : searched_to + search_bytes + _WINDOW - 1], 1)
             slots = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
             hits = np.flatnonzero(self._keys[slots] == keys)
             places = self._places[slots[hits]].tolist()
@@ -97,31 +97,37 @@ class Template:
                 if before + after >= _MIN_MATCH:
                     yield theirs - before, ours - before, before + after
                     matched_to = tried_to
-            searched_to += stretch
-            stretch = _FIRST_STRETCH if matched_to > searched_to else min(2 * stretch, _MAX_STRETCH)
+            searched_to += search_bytes
+            search_bytes = (
+                _FIRST_SEARCH_BYTES
+                if matched_to > searched_to
+                else min(2 * search_bytes, _MAX_SEARCH_BYTES)
+            )
             searched_to = max(searched_to, matched_to)
 
 
-class Speller:
-    """Spells the planes of one graph. Pieces point into the template followed by ``own``."""
+class PieceEncoder:
+    """Encodes the planes of one graph as pieces, which point into the template and then ``own``."""
 
     def __init__(self, template: Template, start: int | None = None) -> None:
-        """``start`` is where ``own`` will lie, if not right after the template."""
+        """``start`` is the offset that ``own`` will have, if it does not follow the template."""
         self._start = len(template.content) if start is None else start
         self.own = bytearray()
-        self.spelled: dict[bytes, list[Piece]] = {}
+        self.known_pieces: dict[bytes, list[Piece]] = {}
         self._template = template
 
-    def spell(self, content: bytes, *, find_runs: bool) -> list[Piece]:
-        pieces = self.spelled.get(content) or self._template.spelled.get(content)
+    def encode(self, content: bytes, *, find_runs: bool) -> list[Piece]:
+        pieces = self.known_pieces.get(content) or self._template.known_pieces.get(content)
         if pieces is None:
             pieces = list(self._pieces(np.frombuffer(content, np.uint8), find_runs))
-        self.spelled[content] = pieces
+        self.known_pieces[content] = pieces
         return pieces
 
     def merged(self) -> Template:
-        """The template, extended by all that was spelled."""
-        return Template(self._template.content + self.own, self._template.spelled | self.spelled)
+        """Return the template, extended by everything that this has encoded."""
+        return Template(
+            self._template.content + self.own, self._template.known_pieces | self.known_pieces
+        )
 
     def _pieces(self, data: Array, find_runs: bool) -> Iterator[Piece]:
         done = 0
@@ -154,7 +160,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self._templates: OrderedDict[SystemId, Template] = OrderedDict()
-        # A column that was once not binary stays so, which keeps the layouts few.
+        # A column that was ever not binary is never stored as bits again, to keep layouts few.
         self._binary_columns: dict[tuple[str, int], Array] = {}
 
     def encode(self, graph: PlainGraph) -> EncodedGraph:
@@ -165,7 +171,7 @@ class Encoder:
             except InputError as error:
                 raise InputError(
                     f"graph {graph.source_index}, attribute {name}: {error}",
-                    remedy="Mend or delete the attribute.",
+                    remedy="Fix or delete the attribute.",
                 ) from None
             fields.append(field)
             rows.append(field_rows)
@@ -175,7 +181,7 @@ class Encoder:
                 f"graph {graph.source_index} takes more than {MAX_GRAPH_BYTES:,} bytes",
                 remedy="Split it into smaller graphs.",
             )
-        template, own, pieces = self._spell(graph.system_id, planes)
+        template, own, pieces = self._encode_with_template(graph.system_id, planes)
         directory = [
             -1 if graph.num_nodes is None else graph.num_nodes,
             *rows,
@@ -186,16 +192,16 @@ class Encoder:
         layout = pack_layout(tuple(fields))
         return EncodedGraph(layout, template.content, own, graph.system_id, graph.source_index)
 
-    def _spell(
+    def _encode_with_template(
         self, system_id: SystemId, planes: list[_Plane]
     ) -> tuple[Template, bytes, list[list[Piece]]]:
         template = self._templates.pop(system_id, None)
-        own, pieces = _spell_planes(template, planes) if template else (b"", [])
-        if template is None or not _suits(template, own, pieces, system_id):
+        own, pieces = _encode_planes(template, planes) if template else (b"", [])
+        if template is None or not _uses_enough_of(template, own, pieces, system_id):
             template = _make_template(planes)
-            own, pieces = _spell_planes(template, planes)
+            own, pieces = _encode_planes(template, planes)
         while len(self._templates) >= _REMEMBERED_TEMPLATES or (
-            sum(len(each.content) for each in self._templates.values()) > _REMEMBERED_BYTES
+            sum(len(known.content) for known in self._templates.values()) > _REMEMBERED_BYTES
         ):
             self._templates.popitem(last=False)
         self._templates[system_id] = template
@@ -231,13 +237,13 @@ class Encoder:
 def with_values(
     graph: EncodedGraph, values: Mapping[str, Array | str], with_gaps: Collection[str]
 ) -> EncodedGraph:
-    """The graph with more fields: texts, and arrays of one row. Those ``with_gaps`` may be NaN."""
+    """Return the graph with extra strings and one-row arrays. Those ``with_gaps`` may be NaN."""
     layout = unpack_layout(graph.layout)
     directory = StoredGraph(layout, graph.own, 0, len(graph.own)).directory
     counts_start = 1 + len(layout.fields)
     pieces_start = counts_start + layout.first_planes[-1]
     own = graph.own[: -len(_packed(directory))]
-    speller = Speller(Template(b"", {}), start=len(graph.template) + len(own))
+    encoder = PieceEncoder(Template(b"", {}), start=len(graph.template) + len(own))
     fields, planes = [], []
     for name, value in values.items():
         if isinstance(value, str):
@@ -247,7 +253,7 @@ def with_values(
             flags = "0" * value.size
             fields.append(Field(name, "table", dtype, value.shape[1:], flags, dtype, is_finite))
         content = pack_value(value) if isinstance(value, str) else value.tobytes()
-        planes.append(speller.spell(content, find_runs=True))
+        planes.append(encoder.encode(content, find_runs=True))
     extended = [
         *directory[:counts_start],
         *[1] * len(fields),
@@ -256,7 +262,7 @@ def with_values(
         *directory[pieces_start:],
         *(number for plane in planes for piece in plane for number in piece),
     ]
-    own += speller.own + _packed(extended)
+    own += encoder.own + _packed(extended)
     return replace(graph, layout=pack_layout((*layout.fields, *fields)), own=own)
 
 
@@ -314,30 +320,32 @@ def _split_index(
     return field, lines.shape[1], [_Plane([part.tobytes() for part in line]) for line in parts]
 
 
-def _spell_planes(template: Template, planes: list[_Plane]) -> tuple[bytes, list[list[Piece]]]:
-    speller = Speller(template)
+def _encode_planes(template: Template, planes: list[_Plane]) -> tuple[bytes, list[list[Piece]]]:
+    encoder = PieceEncoder(template)
     pieces = [
-        [piece for part in plane.parts for piece in speller.spell(part, find_runs=plane.find_runs)]
+        [piece for part in plane.parts for piece in encoder.encode(part, find_runs=plane.find_runs)]
         for plane in planes
     ]
-    return bytes(speller.own), pieces
+    return bytes(encoder.own), pieces
 
 
 def _make_template(planes: list[_Plane]) -> Template:
-    """Grown plane by plane, so that fields share too, as the three kinds of coordinates do."""
+    """Build a template plane by plane, so that similar fields, like coordinates, share bytes."""
     template = Template(b"", {})
     for plane in planes:
-        speller = Speller(template)
+        encoder = PieceEncoder(template)
         for part in plane.parts:
-            speller.spell(part, find_runs=plane.find_runs)
-        template = speller.merged()
+            encoder.encode(part, find_runs=plane.find_runs)
+        template = encoder.merged()
     return template
 
 
-def _suits(template: Template, own: bytes, pieces: list[list[Piece]], system_id: SystemId) -> bool:
-    """Whether a graph should keep to a template, which each of its reads has to fetch."""
+def _uses_enough_of(
+    template: Template, own: bytes, pieces: list[list[Piece]], system_id: SystemId
+) -> bool:
+    """Return whether a graph uses enough of a template to be worth reading it every time."""
     size = len(template.content)
-    # Without a name, only a large difference shows that the next system has begun.
+    # Without a system_id, only a large difference shows that the next system has begun.
     if system_id is None and len(own) > _MAX_UNNAMED_DIFFERENCE * size:
         return False
     used = {piece for plane in pieces for piece in plane if 0 <= piece[0] < size}
@@ -345,7 +353,7 @@ def _suits(template: Template, own: bytes, pieces: list[list[Piece]], system_id:
 
 
 def _window_keys(data: Array, step: int) -> Array:
-    """A hash of the window of bytes at every ``step``-th place."""
+    """Return a hash of the window of bytes at every ``step``-th offset."""
     count = max(0, (len(data) - _WINDOW) // step + 1)
     keys = np.zeros(count, np.uint64)
     for offset in range(0, _WINDOW if count else 0, _WORD):
@@ -357,11 +365,11 @@ def _window_keys(data: Array, step: int) -> Array:
 
 def _common_length(first: Array, second: Array) -> int:
     limit = min(len(first), len(second))
-    done, stretch = 0, _FIRST_STRETCH
+    done, search_bytes = 0, _FIRST_SEARCH_BYTES
     while done < limit:
-        stop = min(limit, done + stretch)
+        stop = min(limit, done + search_bytes)
         differs = first[done:stop] != second[done:stop]
         if differs[place := int(differs.argmax())]:
             return done + place
-        done, stretch = stop, 8 * stretch
+        done, search_bytes = stop, 8 * search_bytes
     return limit

@@ -32,7 +32,7 @@ _SINGLE_BYTES = [bytes([value]) for value in range(256)]
 class PlainTensor:
     values: Array
     dtype: str
-    """As torch names it. A type that NumPy lacks is held as integers of the same size."""
+    """The type's name in torch. A type that NumPy lacks is held as integers of the same size."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class PlainGraph:
     system_id: SystemId
     source_index: int
     scores: dict[str, float] = field(default_factory=dict)
-    """By name. They become a field once the names in all of a dataset are known."""
+    """The docking scores by name. They become a field once all of a dataset's names are known."""
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
@@ -52,7 +52,7 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
 
 def holds_node_numbers(name: str) -> bool:
-    """PyG joins such a field along its last axis, and shifts it by the nodes before it."""
+    """Return whether PyG joins this field along its last axis and offsets it by node counts."""
     return "index" in name or name == "face"
 
 
@@ -65,7 +65,7 @@ class Field:
     anything else, in one plane."""
     dtype: str
     shape: tuple[int, ...] = ()
-    """Without the axis that grows."""
+    """The shape without the axis that grows."""
     binary: str = ""
     """For each column of a table, ``1`` if it is stored as a bit."""
     stored: str = ""
@@ -82,7 +82,7 @@ class Field:
 
     @property
     def bit_bytes(self) -> int:
-        """Of one row."""
+        """The number of bytes in one row of the plane of bits."""
         return (self.bit_columns + 7) // 8
 
     @cached_property
@@ -97,7 +97,7 @@ class Field:
 
     @cached_property
     def column_runs(self) -> list[tuple[bool, slice, slice]]:
-        """Neighbouring columns of one plane: whether bits, their place in the table and in it."""
+        """Each run of columns in one plane: whether it is bits, and its table and plane slices."""
         runs = []
         used = {"0": 0, "1": 0}
         for flag, columns in groupby(self.binary):
@@ -122,7 +122,7 @@ class Layout:
 
     @cached_property
     def signature(self) -> list[tuple[str, str, str, tuple[int, ...]]]:
-        """Equal for graphs whose tensors can be joined, however they are stored."""
+        """A key that is equal for graphs whose tensors can be joined, however they are stored."""
         return [(field.name, field.kind, field.dtype, field.shape) for field in self.fields]
 
 
@@ -199,26 +199,26 @@ def _untag_array(dtype: str, shape: list[int], text: str) -> Array:
 
 
 class BrokenInvariantError(NightbenchError):
-    """A graph is not what its dataset promises. The reader adds the file and the place."""
+    """A graph breaks an invariant of its dataset. The reader adds the file and the position."""
 
 
 class StoredGraph:
-    """A graph as it was read: its planes are still in pieces."""
+    """A graph as it was read from a shard, before its planes are decoded."""
 
     def __init__(self, layout: Layout, buffer: bytes | bytearray, start: int, stop: int) -> None:
-        """The template and then the graph's own block lie in ``buffer``, which graphs may share."""
+        """``buffer[start:stop]`` holds the template and then the graph's own block."""
         self.layout = layout
         self.buffer, self.start, self.stop = buffer, start, stop
 
     @cached_property
     def directory(self) -> tuple[int, ...]:
-        """The nodes, each field's rows, each plane's number of pieces, and then the pieces."""
+        """The node count, each field's rows, each plane's piece count, and then the pieces."""
         (length,) = struct.unpack_from("<i", self.buffer, self.stop - 4)
         return struct.unpack_from(f"<{length}i", self.buffer, self.stop - 4 * (length + 1))
 
     @property
     def num_nodes(self) -> int:
-        """Negative where PyG cannot tell."""
+        """The number of nodes, or -1 if PyG could not tell it."""
         return self.directory[0]
 
     def packed_value(self, position: int) -> bytes:
@@ -243,7 +243,7 @@ class StoredGraph:
 
     @cached_property
     def _first_pieces(self) -> list[int]:
-        """Where in the directory each plane's pieces start."""
+        """The position in the directory of each plane's first piece."""
         counts_start = 1 + len(self.layout.fields)
         pieces_start = counts_start + self.layout.first_planes[-1]
         counts = self.directory[counts_start:pieces_start]
@@ -294,7 +294,7 @@ def _expand_bits(field: Field, bits: Array, out: Array) -> None:
 
 @lru_cache(maxsize=256)
 def rows_by_byte(binary: str, dtype: np.dtype[Any], first_bit: int = 0) -> Array:
-    """What each byte of a plane of bits makes of these few columns. The others are left 0."""
+    """Return the row that each value of a byte of bits decodes to. Other columns are left 0."""
     unpacked = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
     rows = np.zeros((256, len(binary)), dtype)
     rows[:, [flag == "1" for flag in binary]] = unpacked[:, first_bit:][:, : binary.count("1")]

@@ -26,13 +26,13 @@ MAX_MANIFEST_CHARACTERS = 2**27
 TOLERANCE = 1e-3
 POSE_FIELDS = ("x", "pos", "y_pred", "is_protein")
 NODE_FIELDS = (*POSE_FIELDS, "y_grt", "y_true")
-"""The last two need a crystal ligand."""
+"""The fields of a pose with a row for each node. The last two need a crystal ligand."""
 
 
 class FieldRecord(BaseModel, frozen=True):
     dtypes: list[str]
     shapes: list[list[int | None]]
-    """``None`` stands for the axis that grows, and for one that differs between graphs."""
+    """The field's shapes, with None for an axis that grows or that differs between graphs."""
     finite: bool
     optional: bool = False
 
@@ -43,7 +43,7 @@ class FieldRecord(BaseModel, frozen=True):
         return cls(dtypes=[field.dtype], shapes=shapes, finite=field.finite)
 
     def widened(self, other: Self) -> "FieldRecord":
-        """The record that allows all that either of the two does."""
+        """Return the record that allows everything that either of the two does."""
         by_rank: dict[int, list[int | None]] = {}
         for shape in self.shapes + other.shapes:
             sizes = zip(by_rank.get(len(shape), shape), shape, strict=True)
@@ -62,7 +62,7 @@ class ShardRecord(BaseModel, frozen=True):
     size: NonNegativeInt
     sha256: str
     tag: str
-    """A hash of the shard's header, which tells a foreign shard without reading it all."""
+    """A hash of the shard's header, which detects a wrong shard without reading all of it."""
 
 
 class SkippedSystem(BaseModel, frozen=True):
@@ -77,9 +77,9 @@ class Manifest(BaseModel, frozen=True):
     n_graphs: NonNegativeInt
     n_systems: NonNegativeInt
     size: NonNegativeInt
-    """Of all shards, in bytes."""
+    """The total size of the shards, in bytes."""
     docking: Pocket | None
-    """Set where the graphs were built from structures, and so have the invariants of a pose."""
+    """The pocket's options, if the graphs are poses that were built from structure files."""
     fields: dict[str, FieldRecord]
     score_names: list[str] = []
     """The columns of the field ``scores``."""
@@ -133,7 +133,7 @@ def require(condition: object, problem: str) -> None:
 
 
 def check_layout(layout: Layout, records: Mapping[str, FieldRecord]) -> None:
-    """The fields, their types and their widths are those that the manifest records."""
+    """Check that a graph's fields, types and widths are those that the manifest records."""
     for field in layout.fields:
         record = records.get(field.name)
         require(
@@ -146,7 +146,7 @@ def check_layout(layout: Layout, records: Mapping[str, FieldRecord]) -> None:
 
 
 def check_pose_nodes(arrays: Mapping[str, Array]) -> None:
-    """The labels of one pose, or of a batch, agree with its coordinates. Cheap enough for reads."""
+    """Check that the labels of a pose or a batch agree with its coordinates. This is cheap."""
     pos, is_protein = arrays["pos"], arrays["is_protein"][:, 0]
     counts = {len(arrays[name]) for name in NODE_FIELDS if name in arrays}
     require(len(counts) == 1, "the node counts differ")
@@ -162,7 +162,7 @@ def check_pose_nodes(arrays: Mapping[str, Array]) -> None:
 
 
 def check_pose_edges(arrays: Mapping[str, Array], pocket: Pocket) -> None:
-    """The edges of one pose, or of a batch, agree with its atoms."""
+    """Check that the edges of a pose or a batch agree with its atoms."""
     (sources, targets), attributes = arrays["edge_index"], arrays["edge_attr"]
     pos, is_protein = arrays["pos"], arrays["is_protein"][:, 0]
     require(len(attributes) == len(sources), "edge_attr does not have a row for each edge")

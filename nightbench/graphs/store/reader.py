@@ -49,7 +49,7 @@ class Reader:
         return self.folder / self.manifest.shards[number].file
 
     def locate(self, index: int) -> tuple[int, int]:
-        """The number of a graph's shard, and the graph's number in it."""
+        """Return the number of a graph's shard, and the graph's number in that shard."""
         if not 0 <= index < self.starts[-1]:
             raise IndexError(f"there is no graph {index} among {self.starts[-1]}")
         shard = bisect_right(self.starts, index) - 1
@@ -71,17 +71,14 @@ class Reader:
         return shard
 
     def graphs(self, indices: Sequence[int]) -> list[StoredGraph]:
-        """Read shard by shard, those that are mapped first, so that none is mapped twice.
-
-        The graphs share one buffer.
-        """
+        """Read graphs into one buffer, starting with mapped shards so that none is mapped twice."""
         wanted: dict[int, list[tuple[int, int]]] = {}
         for index in indices:
             shard, number = self.locate(index)
             wanted.setdefault(shard, []).append((index, number))
         found: dict[int, StoredGraph] = {}
         buffer = bytearray()
-        for shard in sorted(wanted, key=lambda each: each not in self._mapped):
+        for shard in sorted(wanted, key=lambda number: number not in self._mapped):
             own_indices, numbers = zip(*wanted[shard], strict=True)
             found.update(zip(own_indices, self.shard(shard).graphs(numbers, buffer), strict=True))
         if self.strict:
@@ -91,8 +88,8 @@ class Reader:
         return [found[index] for index in indices]
 
     @contextmanager
-    def blaming(self, index: int) -> Iterator[None]:
-        """Name a graph's file and place in any broken invariant that the block meets."""
+    def locating_errors(self, index: int) -> Iterator[None]:
+        """Add a graph's file and position to any ``BrokenInvariantError`` in the block."""
         try:
             yield
         except BrokenInvariantError as error:
@@ -100,7 +97,7 @@ class Reader:
             raise damaged(str(error), self.shard_path(shard), f"graph {number}") from None
 
     def _check_layout(self, index: int, layout: Layout) -> None:
-        with self.blaming(index):
+        with self.locating_errors(index):
             check_layout(layout, self.manifest.fields)
         if len(self._checked_layouts) >= _REMEMBERED_LAYOUTS:
             self._checked_layouts.clear()
@@ -131,7 +128,7 @@ def verify_dataset(
 
 def _check_graph(reader: Reader, index: int) -> None:
     (graph,) = reader.graphs([index])
-    with reader.blaming(index):
+    with reader.locating_errors(index):
         arrays = graph.fields(lambda tensor: tensor.values, strict=True)
         if reader.manifest.docking:
             check_pose_nodes(arrays)

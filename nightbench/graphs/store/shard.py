@@ -20,8 +20,8 @@ FORMAT_VERSION = 1
 _MAGIC = b"NBGRAPHS"
 _HEADER = struct.Struct("<8s6Q")
 _CHECKSUM = struct.Struct("<Q")
-# Where the layout, the template and the own block start, their lengths, the number of the system
-# and the graph's place in its source. A checksum of all this and of the three blocks follows.
+# An index entry has the starts and lengths of the layout, the template and the own block, the
+# system's number and the graph's position in its source. A checksum of it and its blocks follows.
 _ENTRY = struct.Struct("<3Q4IQ")
 _ENTRY_BYTES = _ENTRY.size + _CHECKSUM.size
 _SYSTEM_OFFSET = struct.calcsize("<3Q3I")
@@ -68,7 +68,7 @@ class ShardWriter:
         self.count += 1
 
     def finish(self) -> str:
-        """Complete the file, and return the tag by which a reader knows it."""
+        """Complete the file, and return the tag that identifies it in the manifest."""
         names = json.dumps(list(self._systems)).encode()
         index_start = self._append(bytes(self._index))
         self._append(names)
@@ -93,7 +93,7 @@ class ShardWriter:
 
 
 class Shard:
-    """A mapped shard. All that it returns is copied, so dropping it ends the mapping."""
+    """A memory-mapped shard. It returns only copies, so dropping it ends the mapping."""
 
     def __init__(self, path: Path, tag: str | None = None) -> None:
         self.path = path
@@ -113,7 +113,7 @@ class Shard:
         return self._header.graphs
 
     def graphs(self, numbers: Iterable[int], buffer: bytearray) -> list[StoredGraph]:
-        """They are copied to the end of ``buffer``."""
+        """Append these graphs' bytes to ``buffer``, and return the graphs."""
         self._check_size()
         graphs = []
         for number in numbers:
@@ -130,7 +130,7 @@ class Shard:
         return EncodedGraph(layout, template, own, self.system_ids[system], source_index)
 
     def origin(self, number: int) -> tuple[SystemId, int]:
-        """A graph's system, and its place in its source."""
+        """Return a graph's system, and its position in its source."""
         self._check_size()
         *_, system, source_index = self._read(number, bytearray())[1]
         return self.system_ids[system], source_index
@@ -144,7 +144,7 @@ class Shard:
         return list(json.loads(names))
 
     def system_numbers(self) -> Array:
-        """Each graph's place in ``system_ids``."""
+        """Return the index in ``system_ids`` of each graph's system."""
         self._check_size()
         index = self._map[self._entry_start(0) : self._entry_start(len(self))]
         if xxhash.xxh3_64_intdigest(index) != self._header.index_checksum:
@@ -170,7 +170,7 @@ class Shard:
         return self._header.index_start + number * _ENTRY_BYTES
 
     def _read(self, number: int, buffer: bytearray) -> tuple[bytes, tuple[int, ...]]:
-        """Append the template and the own block. Returns the layout, and the entry's numbers."""
+        """Append a graph's template and own block, and return its layout and its index entry."""
         start = self._entry_start(number)
         entry = self._map[start : start + _ENTRY.size]
         numbers = _ENTRY.unpack(entry)

@@ -42,7 +42,7 @@ class SystemCounter:
 
     def __init__(self) -> None:
         self.returns = 0
-        """How often a system came back after another."""
+        """How often a system appeared again after another one."""
         self._named: set[SystemId] = set()
         self._unnamed = 0
         self._last: SystemId = None
@@ -61,7 +61,7 @@ class SystemCounter:
 
 
 class _Contents:
-    """What the manifest says about the graphs that passed by."""
+    """Collects the systems and fields of the written graphs, for the manifest."""
 
     def __init__(self) -> None:
         self.systems = SystemCounter()
@@ -108,7 +108,7 @@ def write_shards(
     shards = []
     for number, members in groupby(graphs, _ShardNumbers(graphs_per_shard)):
         shards.append(_write_shard(folder / f"shard-{number:05d}.bin", members, contents))
-    if not docking:  # A build from structures has said what is missing.
+    if not docking:  # A build from structures has already warned of what is missing.
         contents.warn()
     manifest = Manifest(
         method=method,
@@ -126,7 +126,7 @@ def write_shards(
 
 
 class _ShardNumbers:
-    """Gives each graph in turn its shard. A full shard ends with the system that it is in."""
+    """Assigns each graph in turn to a shard. A full shard still takes the rest of its system."""
 
     def __init__(self, graphs_per_shard: int) -> None:
         self._graphs_per_shard = graphs_per_shard
@@ -160,20 +160,20 @@ def _write_shard(path: Path, graphs: Iterator[EncodedGraph], contents: _Contents
 
 
 @dataclass(frozen=True)
-class Staging:
+class BuildFolders:
     dataset: Path
-    """Empty at the start. It replaces the destination if the block succeeds."""
+    """An empty folder, which replaces the destination if the build succeeds."""
     parts: Path
-    """Kept if the block fails, for the next build to resume from."""
+    """The folder of parts, which is kept if the build fails so that the next one can resume."""
 
 
 @contextmanager
-def staging_for(destination: Path) -> Iterator[Staging]:
+def staged_dataset(destination: Path) -> Iterator[BuildFolders]:
     destination = destination.resolve()
     _check_replaceable(destination)
     folder = destination.with_name(f".{destination.name}.building")
     with _locked(folder, destination), staged_folder(folder, "dataset") as dataset:
-        staging = Staging(dataset, folder / "parts")
+        staging = BuildFolders(dataset, folder / "parts")
         staging.parts.mkdir(exist_ok=True)
         try:
             yield staging

@@ -28,7 +28,7 @@ def node_python(cluster, folder):
 
 
 def _with_dependencies(requirements):
-    found, waiting = {}, [Requirement(each) for each in requirements]
+    found, waiting = {}, [Requirement(text) for text in requirements]
     while waiting:
         wanted = waiting.pop()
         if (key := (canonicalize_name(wanted.name), *sorted(wanted.extras))) not in found:

@@ -118,7 +118,9 @@ class Service:
         return job
 
     def live_clusters(self):
-        return [n for n, each in self.clusters.items() if each["status"]["state"] != "DELETING"]
+        return [
+            n for n, cluster in self.clusters.items() if cluster["status"]["state"] != "DELETING"
+        ]
 
     def job_states(self):
         return [job["status"]["state"] for job in list(self.jobs.values())]
