@@ -6,7 +6,7 @@ from nightbench.cells.locations import StoragePath
 from nightbench.cells.scaling.steps import sweep_counts
 from nightbench.cells.steps import load_counts
 from nightbench.clusters.dataproc import DataprocClusters, service
-from nightbench.clusters.dataproc.check import check_dataproc
+from nightbench.clusters.dataproc.service import check_dataproc
 from nightbench.errors import InputError, NightbenchError
 from nightbench.settings.dataproc import DataprocSettings
 from nightbench.settings.loading import load_settings

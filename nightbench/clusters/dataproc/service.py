@@ -325,3 +325,15 @@ def _reported_seconds(job: Any) -> float | None:
     if len(times) < 2 or not all(times):
         return None
     return float((max(times) - min(times)).total_seconds())
+
+
+def check_dataproc(settings: DataprocSettings) -> str:
+    """Return a line on what read-only requests found, or raise an error with a remedy."""
+    clusters = Dataproc(settings, retry_for_s=0).list_clusters()
+    CloudStorage(settings.project).check_access(settings.bucket)
+    ours = [cluster.cluster_name for cluster in clusters if OWNER_LABEL in cluster.labels]
+    return (
+        f"project {settings.project} answers in {settings.location}, "
+        f"and gs://{settings.bucket} can be read; "
+        + (f"Nightbench clusters: {', '.join(ours)}" if ours else "no Nightbench cluster is up")
+    )
