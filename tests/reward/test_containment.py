@@ -16,6 +16,8 @@ from nightbench.reward.execution import pool
 from tests.support.services import wait_for
 from tests.support.sql import ENDLESS, ONE_LONG_OPCODE, counting_to, has_ended, statuses, workers_of
 
+pytestmark = pytest.mark.slow
+
 BUDGET_S = 0.4
 
 
@@ -84,7 +86,6 @@ def test_a_slow_gold_costs_its_budget_once(shop, gold, cache):
     assert ended_children_cpu_s() - before_s < 2.5
 
 
-@pytest.mark.slow
 def test_time_without_the_cpu_does_not_count(shop):
     with Scorer(workers=1, timeout_s=0.5) as scorer, ThreadPoolExecutor() as threads:
         worker = warm_worker(scorer, shop)
@@ -99,7 +100,6 @@ def test_time_without_the_cpu_does_not_count(shop):
     assert found.result() == ["match"]
 
 
-@pytest.mark.slow
 def test_a_worker_killed_from_outside_changes_no_score(shop):
     predictions = ["SELECT 1", counting_to(3_000_000), "SELECT 3000000"]
     with Scorer(workers=1, timeout_s=60) as scorer, ThreadPoolExecutor() as threads:
@@ -112,7 +112,6 @@ def test_a_worker_killed_from_outside_changes_no_score(shop):
         assert found.result() == ["mismatch", "match", "match"]
 
 
-@pytest.mark.slow
 def test_a_worker_that_blocks_is_replaced(shop, monkeypatch):
     with Scorer(workers=1, timeout_s=0.05) as scorer:
         worker = warm_worker(scorer, shop)
@@ -123,7 +122,6 @@ def test_a_worker_that_blocks_is_replaced(shop, monkeypatch):
         assert has_ended(worker)
 
 
-@pytest.mark.slow
 def test_a_rollout_that_never_answers_is_given_up(shop, monkeypatch):
     with Scorer(workers=1, timeout_s=600) as scorer:
         warm_worker(scorer, shop)

@@ -178,12 +178,14 @@ def test_damaged_completions_give_at_most_one_statement(completion):
     assert first_statement(sql) == sql
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize("fragment", [*_FRAGMENTS, "<sql>SELECT '", "<sql>SELECT /*", "```a", " "])
 def test_a_model_that_repeats_itself_costs_linear_time(fragment):
     assert len(extract_sql("<sql>SELECT " + fragment * 100_000)) < 2_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize("start", ["", "x:", "`SELECT ", "~~~\n"])
 @pytest.mark.parametrize("fragment", ["~", " ", "\n", "a:\n", "a: with ", "<|", "<pad>", " `", "#"])

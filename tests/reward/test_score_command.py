@@ -80,6 +80,7 @@ def test_mistakes(databases, arguments, message):
     assert Path("predict.txt").read_text() == "SELECT 1\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_worker_and_keeps_the_old_scores(databases):
     write((ENDLESS, "shop", "SELECT 1"))
     Path("scores.jsonl").write_text("old")

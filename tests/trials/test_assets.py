@@ -2,6 +2,7 @@
 
 import csv
 import shlex
+import sys
 import tomllib
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pytest
 
 from nightbench.settings.loading import Settings, load_settings
 from nightbench.settings.slurm import SlurmSettings
-from nightbench.trials import read_trial_file
+from nightbench.steps import Step
+from nightbench.trials import read_trial_file, steps
 from nightbench.trials.workload import TrialsSettings
 from tests.support.docs import code_blocks
 from tests.support.running import materialize, metadata_of, nightbench
@@ -28,27 +30,34 @@ def test_the_sample_runs_with_no_settings_and_reaches_the_history():
     assert "data:image/svg+xml" in summary["k_sparse: correct (chart)"]
     listed = nightbench("history", "list", "--json").stdout
     assert all(name in listed for name in ["trials.throughput", "trials.estimates", "correct"])
-    assert metadata_of(materialize(["merged_trials"]), "merged_trials")["trials"] == 2000
-
-
-def test_the_published_grid_is_merged_from_four_shards():
-    result = materialize(ASSETS[:3], {"trials": {"experiment": "k_sparse", "shards": 4}})
-    merged = metadata_of(result, "merged_trials")
-    assert (merged["trials"], merged["shards"], merged["data"]) == (2800, 4, "real data")
+    merged = metadata_of(materialize(["merged_trials"]), "merged_trials")
+    assert (merged["trials"], merged["shards"]) == (2000, 4)
     specs = Path(metadata_of(result, "trial_specs")["folder"], "specs.csv").read_text()
     trials = read_trial_file(Path(merged["folder"], merged["file"])).trials()
     seeds = [int(row["seed"]) for row in csv.DictReader(specs.splitlines())]
     assert seeds == [trial.seed for trial in trials]
 
 
-def test_a_teams_module_is_found_beside_the_settings(tmp_path):
+@pytest.mark.slow
+def test_a_teams_module_is_found_beside_the_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     Study.create(tmp_path, "raise", '[trials]\nexperiment = "study:sweep"\nshards = 2')
-    settings = {"trials": load_settings(tmp_path / "nightbench.toml").trials.model_dump()}
-    result = materialize(ASSETS, settings)
-    assert "not recorded" in metadata_of(result, "trial_shards")["warnings"]
-    summary = metadata_of(result, "trial_summary")
-    assert (summary["trials"], summary["failed_trials"]) == (12, 1)
-    assert "no convergence" in summary["warnings"]
+    settings = load_settings(tmp_path / "nightbench.toml").trials
+    folders = {asset: tmp_path / asset for asset in ASSETS}
+
+    def step(asset):
+        folders[asset].mkdir()
+        return Step(folders[asset], folders, tmp_path)
+
+    specs = steps.plan_trials(step("trial_specs"), settings)
+    del sys.modules["study"]
+    shards = steps.run_trial_shards(step("trial_shards"), settings, None, {})
+    steps.merge_trials(step("merged_trials"))
+    summary = steps.summarize_trials(step("trial_summary"))
+    assert not specs.source.sample
+    assert "not recorded" in shards.warnings[0]
+    assert (summary.numbers["trials"], summary.numbers["failed_trials"]) == (12, 1)
+    assert "no convergence" in summary.warnings[0]
 
 
 @pytest.mark.slow

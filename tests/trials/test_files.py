@@ -5,6 +5,7 @@ import os
 import resource
 from collections import Counter
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from nightbench.trials.files import read_trial_file, schema, wire
 from nightbench.trials.files.trial_file import json_pieces
 from nightbench.trials.plan import read_plan
 from nightbench.trials.summary import summarize, summary_charts, summary_table
-from tests.support.running import nightbench
+from tests.support.running import nightbench, nightbench_process
 from tests.support.trials import delimited, varint, write_like_a_team
 
 HERE = Path(__file__).parent
@@ -47,11 +48,13 @@ def test_the_compiled_schema_is_that_of_the_proto_file(tmp_path):
 
 def test_published_files_decode(published):
     expected = json.loads((published.parent / "expected.json").read_text())[published.name]
-    decoded = decode(published)
+    file = read_trial_file(published)
+    # The pieces are the metadata, the parameters, and then one for each trial.
+    decoded = json.loads("".join(islice(json_pieces(file), 3)) + "]}")
     assert decoded["metadata"]["experimentName"] == expected["experiment_name"]
     assert decoded["metadata"]["wallClockS"] == expected["wall_clock_s"]
-    assert Counter(trial["outcome"] for trial in decoded["trials"]) == expected["outcomes"]
-    file = read_trial_file(published)
+    assert decoded["trials"][0]["outcome"] in expected["outcomes"]
+    assert Counter(trial.outcome for trial in file.trials()) == expected["outcomes"]
     assert file.parameters() == expected["parameters"]
     assert summarize(file).overall.estimates["accepted"].value == pytest.approx(
         expected["acceptance_rate"], abs=1e-6
@@ -151,7 +154,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
 )
 def test_limits_are_kept_in_little_memory(tmp_path, make, problem):
     make(tmp_path / "big.pb")
-    done = nightbench(
+    done = nightbench_process(
         "trials",
         "decode",
         tmp_path / "big.pb",

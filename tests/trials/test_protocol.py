@@ -30,9 +30,10 @@ SPARSE = targets.Sparse(4, np.array([3, 9, 12, 6]), np.array([0.25, 0.6, 0.005, 
 
 
 @cache
-def run(choice):
+def run(choice, sizes=range(32)):
     design = load_design(choice)
     trials = [design.blank_trial(place) for place in range(design.total)]
+    trials = [trial for trial in trials if trial.n in sizes]
     for trial in trials:
         design.run(trial)
     return trials
@@ -51,11 +52,24 @@ def difference_p(ours, theirs, field="accepted"):
 
 
 @pytest.mark.parametrize(("file_name", "choice"), RUNNABLE.items())
-def test_published_grids_agree_with_published_files(real_data, file_name, choice):
+def test_the_smallest_and_largest_n_agree_with_published_files(real_data, file_name, choice):
+    assert_agreement(real_data, file_name, choice, sizes=(4, choice.n_max or 16))
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize(("file_name", "choice"), RUNNABLE.items())
+def test_whole_grids_agree_with_published_files_and_the_manual(real_data, file_name, choice):
+    ours, theirs = assert_agreement(real_data, file_name, choice, sizes=range(32))
+    rates = [f"{np.mean([t.accepted for t in trials]):.4f}" for trials in (theirs, ours)]
+    row = f"| `{file_name}` | {len(ours):,} | {' | '.join(rates)} |"
+    assert row in (REPOSITORY / "docs/trials.md").read_text()
+
+
+def assert_agreement(real_data, file_name, choice, sizes):
     file, design = read_trial_file(real_data / "trials" / file_name), load_design(choice)
     assert (design.file_name, design.name) == (file_name, file.metadata.experiment_name)
     assert design.parameters.SerializeToString() == file.layout.parameters
-    ours, theirs = run(choice), list(file.trials())
+    ours, theirs = run(choice, sizes), [trial for trial in file.trials() if trial.n in sizes]
 
     def terms(trial):
         given = trial.epsilon, trial.theta, trial.delta, trial.qfs_shots, trial.verifier_samples
@@ -73,9 +87,7 @@ def test_published_grids_agree_with_published_files(real_data, file_name, choice
         assert min(difference_p(*group, field) for group in groups) > SIGNIFICANCE / len(groups)
     assert {trial.outcome for trial in ours} == {trial.outcome for trial in theirs}
     assert {trial.total_copies for trial in ours} == {trial.total_copies for trial in theirs}
-    rates = [f"{np.mean([t.accepted for t in trials]):.4f}" for trials in (theirs, ours)]
-    row = f"| `{file_name}` | {len(ours):,} | {' | '.join(rates)} |"
-    assert row in (REPOSITORY / "docs/trials.md").read_text()
+    return ours, theirs
 
 
 def test_sparse_hypotheses_misclassify_as_published(real_data):

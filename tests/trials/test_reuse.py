@@ -75,6 +75,7 @@ def test_only_new_trials_run_and_the_result_is_that_of_a_whole_run(lab):
     assert without_timings(again.path) == pieced_together
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_shards", [True, False])
 def test_an_edit_to_a_module_that_a_trial_imports_is_noticed(lab, caplog, keep_shards):
     lab.run(keep_shards=keep_shards)
@@ -85,6 +86,7 @@ def test_an_edit_to_a_module_that_a_trial_imports_is_noticed(lab, caplog, keep_s
     assert "parts/model.py changed" in caplog.text
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_same_size_within_a_second_is_not_hidden_by_bytecode(lab):
     lab.run()
     second_ns = 1_700_000_000 * 10**9
@@ -108,6 +110,7 @@ def test_checkpoints_from_before_an_edit_are_dropped(lab):
     assert values(lab.run()[0]) == [10, 10, 20, 20]
 
 
+@pytest.mark.slow
 def test_an_edit_during_the_run_is_warned_of_and_never_reused(team_module, tmp_path, caplog):
     (tmp_path / "helper.py").write_text("VALUE = 1\n")
     choice = team_module(
@@ -125,6 +128,7 @@ def test_an_edit_during_the_run_is_warned_of_and_never_reused(team_module, tmp_p
         sys.modules.pop("helper", None)
 
 
+@pytest.mark.slow
 def test_a_module_of_the_same_name_in_another_folder_is_other_code(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for value in (1, 2):
@@ -139,6 +143,7 @@ def test_a_module_of_the_same_name_in_another_folder_is_other_code(tmp_path, mon
         assert values(result) == [value]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_shards", [True, False])
 def test_another_seed_or_grid_replaces_nothing(lab, caplog, keep_shards):
     results = lab.run(keep_shards=keep_shards)[0].path.parent
@@ -162,6 +167,7 @@ def test_a_published_file_is_not_replaced(real_data, tmp_path):
     assert (tmp_path / published.name).read_bytes() == published.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_built_in_experiment_grows_in_n(small_run, tmp_path):
     run_experiment(Choice("k_sparse", n_max=4, trials=5), tmp_path, Execution(workers=1))
     result = run_experiment(Choice("k_sparse", n_max=6, trials=5), tmp_path, Execution(workers=1))

@@ -305,6 +305,19 @@ def jobs_that_squeue_has_forgotten(cluster, folder):
 
 
 @scenario
+def a_killed_run_that_the_next_one_finishes(cluster, folder):
+    study = Study.create(folder, "hold", SLURM + "throttle = 1")
+    with study.started("--slurm") as process:
+        study.holder()
+        process.kill()
+    with study.started("--slurm") as process:
+        wait_for(lambda: "Reattached to SLURM job" in study.output(), "the second run")
+        study.release()
+        assert submitted(study.wait(process)) == []
+    study.assert_complete(repeats=0)
+
+
+@scenario
 def a_task_that_always_crashes(cluster, folder):
     study = Study.create(folder, "crash", SLURM)
     output = study.run_process("--slurm", expect=1)

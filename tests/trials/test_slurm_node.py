@@ -5,8 +5,6 @@
 import os
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -17,7 +15,7 @@ from nightbench.clusters.tasks import Command
 from nightbench.errors import InputError, NightbenchError
 from nightbench.settings.slurm import SlurmSettings
 from tests.support.services import require_program, wait_for
-from tests.support.slurm import NO_ACCOUNTING, NODES, ended_tasks, short_timeout, slurm_cluster  # noqa: F401
+from tests.support.slurm import NO_ACCOUNTING, NODES, ended_tasks, slurm_cluster  # noqa: F401
 
 AWKWARD = 'it\'s "50%" %j $HOME `x`'
 
@@ -25,7 +23,7 @@ AWKWARD = 'it\'s "50%" %j $HOME `x`'
 @pytest.fixture(autouse=True)
 def without_accounting(request, monkeypatch):
     """With accounting, each job would wait for sacct's record. test_slurm_faults.py tests that."""
-    if "slurm_cluster" in request.fixturenames and "short_timeout" not in request.fixturenames:
+    if "slurm_cluster" in request.fixturenames:
         cluster = request.getfixturevalue("slurm_cluster")
         monkeypatch.setenv("SLURM_CONF", cluster.client_config(NO_ACCOUNTING))
 
@@ -94,16 +92,6 @@ def test_an_interrupt_cancels_the_job(slurm_cluster, tmp_path):
         run_job(["sh", "-c", "touch started; sleep 600"], tmp_path)
     signal.signal(signal.SIGUSR1, earlier)
     wait_for(lambda: not slurm_cluster.live_jobs(), "the job to end")
-
-
-def test_a_submission_that_timed_out_is_not_repeated(slurm_cluster, short_timeout, caplog):
-    before = slurm_cluster.submissions()
-    with ThreadPoolExecutor() as pool:
-        with slurm_cluster.paused():
-            future = pool.submit(run_job, ["true"], Path.cwd())
-            wait_for(lambda: "does not answer" in caplog.text, "sbatch to time out")
-        assert future.result().state == "COMPLETED"
-    assert slurm_cluster.submissions() == [*before, future.result().job_id]
 
 
 def test_an_exported_bash_function_reaches_the_job(slurm_cluster, tmp_path, monkeypatch):

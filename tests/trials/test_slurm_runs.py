@@ -19,16 +19,6 @@ MATERIALIZE = [
 ]
 
 
-def planned(study):
-    """Materialize the specs in this process, so that Dagster's own process runs only the shards."""
-    materialize(["trial_specs"], settings_of(study))
-    return study
-
-
-def settings_of(study):
-    return {"trials": {"experiment": "study:sweep", "folder": str(study.folder)}}
-
-
 def test_the_run_shows_progress_jobs_and_shards(slurm_cluster, tmp_path):
     Study.create(tmp_path, "crash-once")
     settings = {
@@ -51,29 +41,21 @@ def test_the_run_shows_progress_jobs_and_shards(slurm_cluster, tmp_path):
     assert not list((tmp_path / "shared").glob("*/"))
 
 
-def test_cancelling_the_run_leaves_no_job(slurm_cluster, tmp_path):
-    study = planned(Study.create(tmp_path, "hold", SETTINGS + "throttle = 1"))
-    with study.started(command=MATERIALIZE) as process:
-        study.holder()
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(120) != 0
-    states = slurm_cluster.run("squeue", "--noheader", "--format=%T").split()
-    assert set(states) <= {"COMPLETING"}
-    wait_for(lambda: not slurm_cluster.live_jobs(), "the cancelled task to end")
-
-
-def test_after_a_kill_the_next_run_reattaches(slurm_cluster, tmp_path, home):
-    study, before = planned(Study.create(tmp_path, "hold", SETTINGS)), slurm_cluster.submissions()
+def test_a_killed_run_is_reattached_and_a_cancelled_run_leaves_no_job(slurm_cluster, tmp_path):
+    study = Study.create(tmp_path, "hold", SETTINGS + "throttle = 1")
+    materialize(["trial_specs"], {"trials": {"experiment": "study:sweep", "folder": str(tmp_path)}})
+    before = slurm_cluster.submissions()
     with study.started(command=MATERIALIZE) as process:
         study.holder()
         process.kill()
     with study.started(command=MATERIALIZE) as process:
         wait_for(lambda: "Reattached to SLURM job" in study.output(), "the second run")
-        study.release()
-        study.wait(process)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(120) != 0
     assert len(slurm_cluster.submissions()) == len(before) + 1
-    materialize(["merged_trials"], settings_of(study))
-    study.assert_complete(repeats=0, result=next(home.glob("**/merged_trials/*/*.pb")))
+    states = slurm_cluster.run("squeue", "--noheader", "--format=%T").split()
+    assert set(states) <= {"COMPLETING"}
+    wait_for(lambda: not slurm_cluster.live_jobs(), "the cancelled task to end")
 
 
 def test_a_controller_that_pauses_gets_one_array(slurm_cluster, short_timeout, tmp_path):
