@@ -1,13 +1,10 @@
-"""Where the added time or memory went: two profiles, joined with the edits between them."""
+"""The explanation of a difference: the edits that caused it, and where its cost arises."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, FiniteFloat
 
-from nightbench.figures import Table
-
-_MUCH = 0.25
-_SHOWN = 5
+_SHARE_TO_BLAME = 0.25
 
 
 class Cost(BaseModel, frozen=True):
@@ -17,20 +14,16 @@ class Cost(BaseModel, frozen=True):
     line: int | None = None
     """Where the function starts or, for memory, the line that allocated most."""
     share: FiniteFloat
-    """Of all that was added."""
+    """Its part of all that was added, or saved."""
+    indirect: bool = False
+    """True if the cost arises elsewhere, as that of a constant does. The share is an estimate."""
     calls_a: int | None = None
     calls_b: int | None = None
+    """How often it is called at the base, and at the head."""
 
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
-
-    @property
-    def cells(self) -> dict[str, str]:
-        cells = {"function": self.function, "place": self.place, "share": f"{self.share:.0%}"}
-        if self.calls_a is not None and self.calls_b is not None:
-            cells["calls"] = f"{self.calls_a:,} → {self.calls_b:,}"
-        return cells
 
     def __str__(self) -> str:
         return f"{self.function} ({self.place})"
@@ -39,7 +32,7 @@ class Cost(BaseModel, frozen=True):
 class EditedLine(BaseModel, frozen=True):
     mark: Literal["+", "-", " "]
     number: int
-    """In the old file for a line that was removed, else in the new one."""
+    """Counted at the base for a line that was removed, and otherwise at the head."""
     text: str
 
 
@@ -57,12 +50,14 @@ class Frame(BaseModel, frozen=True):
     file: str
     a: FiniteFloat
     b: FiniteFloat
-    """Its cost in each revision, as a fraction of the costlier revision's whole."""
+    """Its cost at the base and at the head, as a fraction of the costlier revision's whole."""
 
 
 class Explanation(BaseModel, frozen=True):
     profiler: str | None = None
     of: Literal["time", "instructions", "memory"] = "time"
+    saved: bool = False
+    """True for a speed-up, whose shares are of what was saved."""
     changed: list[Cost] = []
     """Edited functions, by what was added in them and below them."""
     spent: list[Cost] = []
@@ -74,26 +69,15 @@ class Explanation(BaseModel, frozen=True):
 
     @property
     def where(self) -> str:
-        """Such as ``in parse (io.py:12)``. An edit that holds little of the cost is not blamed."""
-        if self.changed and self.changed[0].share >= _MUCH:
-            return f"in {self.changed[0]}"
-        if not self.spent:
-            return ""
-        if len(self.changed) == 1:
-            return f"in {self.changed[0]}, paid for in {self.spent[0]}"
-        return f"paid for in {self.spent[0]}" if self.changed else f"in {self.spent[0]}"
+        """The cause in a few words, such as ``in parse (io.py:12)``. Empty if none was found."""
+        edit = self.changed[0] if self.changed else None
+        is_blamed = edit and edit.share >= _SHARE_TO_BLAME
+        if not self.spent or (edit and is_blamed and not edit.indirect):
+            return f"in {edit}" if is_blamed else ""
+        paid = f"{'saved' if self.saved else 'paid for'} in {self.spent[0]}"
+        if is_blamed:
+            return f"in {edit}, {paid}"
+        return paid if edit else f"in {self.spent[0]}"
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude={"edits", "flame"})
-
-    def tables(self) -> list[Table]:
-        """The first few of each list."""
-        titles = {
-            f"Changed: edited functions, by the {self.of} added in and below them": self.changed,
-            f"Spent: functions by the {self.of} added in themselves": self.spent,
-        }
-        return [
-            Table.from_records(title, (cost.cells for cost in costs[:_SHOWN]))
-            for title, costs in titles.items()
-            if costs
-        ]

@@ -5,16 +5,15 @@ import difflib
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from nightbench.explanations import EditedLine
-from nightbench.redaction import redact
 
 MODULE = "<module>"
-"""Stands for all that is outside every function."""
+"""The name of everything in a file that is outside its functions."""
 NATIVE_SUFFIXES = {".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".rs", ".go"}
 _LARGEST_FILE_BYTES = 4 * 2**20
 
@@ -27,13 +26,16 @@ _HEADERS = {
     ".go": re.compile(r"\bfunc\s+(?:\([^)]*\)\s*)?(\w+)"),
 }
 _C_HEADER = re.compile(r"\b(?!__attribute__|__declspec|alignas|decltype|noinline)(\w+)\s*\((?!\()")
+_NOT_FUNCTIONS = {"if", "constexpr", "for", "while", "switch", "catch", "return", "sizeof"}
+"""A block may follow these outside any function that we recognise, as in a lambda or a macro."""
+_CONTEXT_LINES = 3
 
 
 @dataclass(frozen=True)
 class Definition:
     name: str
     first: int
-    """With its decorators."""
+    """Its first line, counting decorators."""
     line: int
     last: int
     meaning: str
@@ -44,11 +46,13 @@ class Definition:
 class Outline:
     lines: list[str]
     definitions: list[Definition]
-    """The outer ones first."""
+    """The outer ones come first."""
+    bound_names: dict[int, set[str]] = field(default_factory=dict)
+    """For Python's lines outside functions, the classes that hold them and what they assign."""
 
     @classmethod
     def of(cls, file: Path) -> Self:
-        """Without definitions if the file is absent, or in a language that we cannot read."""
+        """Read a file. It has no definitions if it is absent, or in an unknown language."""
         is_known = file.suffix == ".py" or file.suffix in NATIVE_SUFFIXES
         try:
             if not is_known or file.stat().st_size > _LARGEST_FILE_BYTES:
@@ -58,19 +62,21 @@ class Outline:
             return cls([], [])
         lines = [line.decode(errors="replace") for line in content.splitlines()]
         if file.suffix == ".py":
-            return cls(lines, _python(content, len(lines)))
+            return cls(lines, *_python(content, len(lines)))
         return cls(lines, _braced("\n".join(lines), _HEADERS.get(file.suffix, _C_HEADER)))
 
     def at(self, line: int) -> Definition | None:
-        """The innermost function that holds this line."""
+        """Return the innermost function that holds this line."""
         return self._owners.get(line)
 
     def named(self, name: str) -> list[Definition]:
-        """Several for overloads, or a property and its setter."""
-        return [each for each in self.definitions if each.name == name]
+        """Return all definitions of a name, such as overloads, or a property and its setter."""
+        return [definition for definition in self.definitions if definition.name == name]
 
     def own_lines(self, name: str) -> list[int]:
-        return [line for line, owner in sorted(self._owners.items()) if owner.name == name]
+        """Return the lines of a function, without those of the functions nested in it."""
+        spans = [range(found.first, found.last + 1) for found in self.named(name)]
+        return [line for span in spans for line in span if self._owners[line].name == name]
 
     def text(self, line: int) -> str:
         return self.lines[line - 1] if 0 < line <= len(self.lines) else ""
@@ -78,23 +84,46 @@ class Outline:
     @cached_property
     def _owners(self) -> dict[int, Definition]:
         return {
-            line: each for each in self.definitions for line in range(each.first, each.last + 1)
+            line: definition
+            for definition in self.definitions
+            for line in range(definition.first, definition.last + 1)
         }
 
 
-def _python(content: bytes, length: int) -> list[Definition]:
+def _python(content: bytes, length: int) -> tuple[list[Definition], dict[int, set[str]]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(content)
         inner = list(_take_functions(module, ""))
-        return [Definition(MODULE, 1, 1, length, ast.dump(module)), *inner]
+        return [Definition(MODULE, 1, 1, length, ast.dump(module)), *inner], _bound_names(module)
     except (SyntaxError, ValueError, RecursionError):
-        return []
+        return [], {}
+
+
+def _bound_names(module: ast.Module) -> dict[int, set[str]]:
+    by_line: dict[int, set[str]] = {}
+    for node in ast.walk(module):
+        if isinstance(node, ast.ClassDef):
+            names = {node.name}
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names = {alias.asname or alias.name for alias in node.names}
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            names = {name for target in targets for name in words(ast.unparse(target))}
+        else:
+            continue
+        for line in range(node.lineno, (node.end_lineno or node.lineno) + 1):
+            by_line.setdefault(line, set()).update(names)
+    return by_line
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d]\w*", text))
 
 
 def _take_functions(node: ast.AST, prefix: str) -> Iterator[Definition]:
-    """Removes them and the docstrings from the tree, so that each says only its own code."""
-    for field, children in ast.iter_fields(node):
+    """Yield the functions below a node, and remove them and the docstrings from the tree."""
+    for part, children in ast.iter_fields(node):
         if not isinstance(children, list):
             continue
         kept = []
@@ -102,7 +131,7 @@ def _take_functions(node: ast.AST, prefix: str) -> Iterator[Definition]:
             if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
                 name = prefix + child.name
                 inner = list(_take_functions(child, f"{name}."))
-                first = min(each.lineno for each in (child, *child.decorator_list))
+                first = min(start.lineno for start in (child, *child.decorator_list))
                 last = child.end_lineno or child.lineno
                 yield Definition(name, first, child.lineno, last, ast.dump(child))
                 yield from inner
@@ -111,11 +140,11 @@ def _take_functions(node: ast.AST, prefix: str) -> Iterator[Definition]:
                     within = f"{child.name}." if isinstance(child, ast.ClassDef) else ""
                     yield from _take_functions(child, prefix + within)
                 kept.append(child)
-        setattr(node, field, kept)
+        setattr(node, part, kept)
 
 
 def _braced(text: str, header: re.Pattern[str]) -> list[Definition]:
-    """C, C++, Rust and Go: a function is a block in braces whose header names it."""
+    """Find the functions of C, C++, Rust or Go: the blocks in braces whose header names one."""
     code = _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
     definitions, outside = [], []
     start = braces = brackets = last_end = 0
@@ -134,8 +163,9 @@ def _braced(text: str, header: re.Pattern[str]) -> list[Definition]:
         elif sign in "()[]":
             brackets += 1 if sign in "([" else -1
         elif brackets <= 0:
-            if sign == "{" and (opened := header.search(code, start, mark.start())):
-                braces = 1
+            found = header.search(code, start, mark.start()) if sign == "{" else None
+            if found and found[1] not in _NOT_FUNCTIONS:
+                opened, braces = found, 1
                 # Directives and comments above the header belong to the file.
                 start += len(code[start : mark.start()]) - len(code[start : mark.start()].lstrip())
             else:
@@ -148,13 +178,8 @@ def _meaning(text: str) -> str:
     return "".join(_NOT_CODE.sub(lambda found: found[0] * (found[0][0] != "/"), text).split())
 
 
-_CONTEXT_LINES = 3
-_MOST_LINES = 60
-_LONGEST_LINE = 200
-
-
 def edited_names(old: Outline, new: Outline) -> list[str]:
-    """Those that were changed, added or removed."""
+    """Return the functions that were changed, added or removed."""
     before, after = meanings(old), meanings(new)
     return [name for name in after | before if before.get(name) != after.get(name)]
 
@@ -167,28 +192,21 @@ def meanings(outline: Outline) -> dict[str, list[str]]:
 
 
 def edited_lines(old: Outline, new: Outline, name: str) -> list[EditedLine]:
+    """Return the diff of one function, with some lines of context."""
     before, after = old.own_lines(name), new.own_lines(name)
     matcher = difflib.SequenceMatcher(
         None, [old.text(line) for line in before], [new.text(line) for line in after]
     )
-    shown = []
+    lines = []
     for group in matcher.get_grouped_opcodes(_CONTEXT_LINES):
         for action, old_from, old_to, new_from, new_to in group:
             if action != "equal":
-                shown += [
-                    EditedLine(mark="-", number=line, text=_shown(old, line))
+                lines += [
+                    EditedLine(mark="-", number=line, text=old.text(line))
                     for line in before[old_from:old_to]
                 ]
-            shown += [
-                EditedLine(
-                    mark=" " if action == "equal" else "+",
-                    number=line,
-                    text=_shown(new, line),
-                )
+            lines += [
+                EditedLine(mark=" " if action == "equal" else "+", number=line, text=new.text(line))
                 for line in after[new_from:new_to]
             ]
-    return shown[:_MOST_LINES]
-
-
-def _shown(outline: Outline, line: int) -> str:
-    return redact(outline.text(line))[:_LONGEST_LINE]
+    return lines

@@ -1,6 +1,6 @@
-"""A script that profiles from inside the team's interpreter, with its standard library alone.
+"""A script that profiles from inside the user's interpreter, with its standard library alone.
 
-Beside a function it is a plugin. For a whole process it is copied to ``sitecustomize.py``.
+For a function it is a plugin. For a whole process it is copied to ``sitecustomize.py``.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -19,47 +20,81 @@ if TYPE_CHECKING:
     from typing import Any
 
 OPTIONS_VARIABLE = "NIGHTBENCH_PROFILE"
-_MOST_PASSES = 5
+_MOST_PASSES = 7
+_PASS_S = 0.02
 _PASSES_S = 0.4
+_SAMPLING_S = 0.6
+_SAMPLE_INTERVAL_S = 0.0002
+_CALLS_FOR_A_MEAN = 100
+_MEAN_S = 3.0
 _STACK_DEPTH = 16
 _NEAR_THE_PEAK = (0.8, 0.9, 0.95, 0.99)
 
+_before_timing: list[_Calls] = []
 
-def profile(run: Callable[[int], object], calls: int, options: dict[str, Any]) -> dict[str, Any]:
-    passes: list[dict[str, Any]] = []
-    deadline = time.monotonic() + _PASSES_S
-    while not passes or (len(passes) < _MOST_PASSES and time.monotonic() < deadline):
-        recorder = _Calls(options)
-        run(calls)
-        passes.append(recorder.finish())
-    return {"calls": calls, "passes": passes}
+
+def start(options: dict[str, Any]) -> None:
+    """When sampling, also record what runs at import and in the set-up."""
+    if options["profiler"] == "sampling":
+        _before_timing.append(_Calls(time_calls=False))
+
+
+def profile(
+    run: Callable[[int], object], calls: int | None, options: dict[str, Any]
+) -> dict[str, Any]:
+    """Profile the first call, the mean call or a typical one, as ``options["call"]`` says."""
+    earlier = [entry["code"] for trace in _before_timing for entry in trace.finish()["functions"]]
+    is_sampled = options["profiler"] == "sampling"
+    left = calls or sys.maxsize
+
+    def take_pass(is_over: Callable[[int, float], bool]) -> dict[str, Any]:
+        nonlocal left
+        recorder = _Samples() if is_sampled else _Calls()
+        made, started = 0, time.monotonic()
+        while not made or not (made == left or is_over(made, time.monotonic() - started)):
+            batch = min(made // 4 + 1, left - made)
+            run(batch)
+            made += batch
+        left -= made
+        return {**recorder.finish(), "calls": made}
+
+    if options["call"] == "first" or left == 1:
+        return {"passes": [take_pass(lambda *_: True)], "earlier": earlier}
+    run(1)
+    left -= 1
+    least_s = _SAMPLING_S if is_sampled else _PASS_S
+    if options["call"] == "mean":
+        passes = [take_pass(lambda n, s: s > (least_s if n > _CALLS_FOR_A_MEAN else _MEAN_S))]
+    else:
+        deadline = time.monotonic() + _PASSES_S
+        passes = [take_pass(lambda _, spent_s: spent_s > least_s)]
+        while left and len(passes) < _MOST_PASSES and time.monotonic() < deadline:
+            passes.append(take_pass(lambda _, spent_s: spent_s > least_s))
+    return {"passes": passes, "earlier": earlier}
 
 
 class _Calls:
-    """cProfile, in every thread that starts. Time in C counts for the function that called it."""
+    """cProfile on CPU time, in every thread that starts. Time in C counts for its caller."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._one_for_all = sys.version_info >= (3, 12)
-        cpu_clock = time.process_time_ns if self._one_for_all else time.thread_time_ns
-        self._clock = cpu_clock if options["clock"] == "cpu" else time.perf_counter_ns
+    def __init__(self, time_calls: bool = True) -> None:
+        one_for_all = sys.version_info >= (3, 12)
+        clock = time.process_time_ns if one_for_all else time.thread_time_ns
+        self._timer = (clock, 1e-9) if time_calls else ()
         self._profilers: list[Any] = []
-        self._began = (time.perf_counter() - _waited_for_core_s(), time.process_time())
-        if not self._one_for_all:
+        if not one_for_all:
             threading.setprofile(self._start)
         self._start()
 
     def _start(self, *event: object) -> None:
-        import _lsprof  # cProfile itself imports "profile", a name that the team may have taken.
+        import _lsprof  # cProfile itself imports "profile", a name that the user may have taken.
 
-        profiler = _lsprof.Profiler(self._clock, 1e-9, builtins=False)
+        profiler = _lsprof.Profiler(*self._timer, builtins=False)
         self._profilers.append(profiler)
         profiler.enable(builtins=False)
 
     def finish(self) -> dict[str, Any]:
         self._profilers[0].disable()
         threading.setprofile(None)
-        cpu_s = time.process_time() - self._began[1]
-        elapsed_s = time.perf_counter() - _waited_for_core_s() - self._began[0]
         functions = [
             {
                 "code": _name(entry.code),
@@ -71,7 +106,79 @@ class _Calls:
             for profiler in self._profilers
             for entry in profiler.getstats()
         ]
-        return {"functions": functions, "blocked_s": max(0, elapsed_s - cpu_s)}
+        return {"functions": functions}
+
+
+class _Samples:
+    """Samples the stacks on a timer. Waiting counts, unless it is for a core."""
+
+    def __init__(self) -> None:
+        self._codes: dict[int, Any] = {}
+        self._names: dict[int, set[str]] = {}
+        self._stacks: dict[tuple[int, ...], float] = {}
+        self._threads_s: dict[int, float] = {}
+        self._count = 0
+        self._is_on = True
+        self._sample_other_threads()
+        self._stacks.clear()
+        self._handler = signal.signal(signal.SIGALRM, self._sample)
+        self._wait()
+
+    def _wait(self) -> None:
+        self._since = time.perf_counter() - _waited_for_core_s()
+        if self._is_on:
+            # An uneven interval cannot fall into step with a loop.
+            interval_s = _SAMPLE_INTERVAL_S * (0.5 + self._count * 0.618 % 1)
+            signal.setitimer(signal.ITIMER_REAL, interval_s)
+
+    def _sample(self, number: int, frame: FrameType | None) -> None:
+        elapsed_s = time.perf_counter() - _waited_for_core_s() - self._since
+        self._count += 1
+        self._add(frame, elapsed_s - self._sample_other_threads())
+        self._wait()
+
+    def _sample_other_threads(self) -> float:
+        """Give each of them the CPU time that it took since the last sample, and return the sum."""
+        total_s = 0.0
+        for thread, frame in sys._current_frames().items():
+            if thread != threading.get_ident() and hasattr(time, "pthread_getcpuclockid"):
+                now_s = time.clock_gettime(time.pthread_getcpuclockid(thread))
+                before_s = self._threads_s.get(thread, 0.0)
+                # A new thread may have the id of one that has ended.
+                taken_s = now_s - before_s if now_s >= before_s else now_s
+                self._threads_s[thread] = now_s
+                self._add(frame, taken_s)
+                total_s += taken_s
+        return total_s
+
+    def _add(self, frame: FrameType | None, seconds: float) -> None:
+        stack = []
+        while frame and seconds > 0:
+            code = frame.f_code
+            if id(code) not in self._codes:
+                self._codes[id(code)] = code
+                self._names[id(code)] = {*code.co_names, *_classes_of_self(frame)}
+            stack.append(id(code))
+            frame = frame.f_back
+        key = tuple(stack[::-1])
+        self._stacks[key] = self._stacks.get(key, 0.0) + max(0.0, seconds)
+
+    def finish(self) -> dict[str, Any]:
+        self._is_on = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, self._handler or signal.SIG_DFL)
+        return {
+            "codes": [[key, _name(code), [*self._names[key]]] for key, code in self._codes.items()],
+            "stacks": list(self._stacks.items()),
+            "samples": self._count,
+        }
+
+
+def _classes_of_self(frame: FrameType) -> list[str]:
+    """Return the classes of a method's object, whose attributes may decide what it costs."""
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return []
+    return [kind.__name__ for kind in type(frame.f_locals.get("self")).__mro__]
 
 
 def _name(code: Any) -> list[Any]:
@@ -89,7 +196,7 @@ def _waited_for_core_s() -> float:
 
 
 class _Peak:
-    """tracemalloc at the peak, which a first run has found: by the end, the memory is free."""
+    """Takes a tracemalloc snapshot near the peak, whose height an earlier run has found."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         import tracemalloc
@@ -109,7 +216,7 @@ class _Peak:
         if self._marks and peak >= self._marks[0]:
             self._marks = [mark for mark in self._marks if mark > peak]
             self._snapshot = self._tracer.take_snapshot()
-            # What the line before took and gave back is in no snapshot.
+            # Memory that the previous line allocated and freed again is in no snapshot.
             self._passing = [[[*_callers(frame, event), self._place], peak - now]]
             if not self._marks:
                 sys.settrace(None)
@@ -139,7 +246,7 @@ def _profile_this_process(options: dict[str, Any]) -> None:
     def write() -> None:
         answer = {**recorder.finish(), "forked": bool(forks), "process_cpu_s": time.process_time()}
         path = f"{options['folder']}/{os.getpid()}-{time.time_ns()}"
-        with open(path, "w") as file:  # noqa: PTH123 - pathlib would count as the team's import
+        with open(path, "w") as file:  # noqa: PTH123 - pathlib would count as the user's import
             json.dump(answer, file)
         os.rename(path, f"{path}.json")  # noqa: PTH104
 
@@ -149,7 +256,11 @@ def _profile_this_process(options: dict[str, Any]) -> None:
     forks: list[bool] = []
     os.register_at_fork(after_in_parent=lambda: forks.append(True))
     atexit.register(write)
-    recorder = _Peak(options) if "peak" in options else _Calls(options)
+    recorder: _Peak | _Samples | _Calls
+    if "peak" in options:
+        recorder = _Peak(options)
+    else:
+        recorder = _Samples() if options["profiler"] == "sampling" else _Calls()
 
 
 def _run_the_hidden_sitecustomize() -> None:

@@ -1,24 +1,31 @@
-"""Says which functions a measured difference comes from."""
+"""Chooses the profilers for a benchmark, and explains the largest differences of a comparison."""
 
 import filecmp
 import logging
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
 
+from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME, Pair, Runner
 from nightbench.compare.profiles import native, python
-from nightbench.compare.profiles.attribution import attribute
-from nightbench.compare.profiles.catalogue import Catalogue
-from nightbench.compare.profiles.profile import Profiles
-from nightbench.compare.profiles.python import NotPython, Subject
-from nightbench.comparison.contests import Difference
-from nightbench.comparison.revisions import Revision
+from nightbench.compare.profiles.attribution import Attribution, Edits, explanation_of
+from nightbench.compare.profiles.profile import Function, Profile, Sources
+from nightbench.compare.selection import Changes, revisions_of
 from nightbench.errors import NightbenchError, describe
 from nightbench.explanations import Explanation
+from nightbench.formats.messages import first_few
+from nightbench.model import Benchmark, Result
 from nightbench.redaction import redact
-from nightbench.revisions.repository import Repository
-from nightbench.runtime.locks import measurement_lock
 
+_MOST_PROFILED = 6
+_MOST_NAMED = 3
 _LARGEST_LOG = 10.0
+_ENOUGH_SEEN = 0.25
+"""Where cProfile shows less than this part of the measured difference, sampling is tried."""
+_CALLS: dict[str, python.Call] = {FIRST_CALL_TIME: "first", MEAN_TIME: "mean"}
 _BEYOND_PROFILERS = {
     "raw_time": "asv runs a timeraw_ in a process of its own, which the profiler does not follow",
     "object_size": "a mem_ gives the size of what it returns, and not where that was allocated",
@@ -26,56 +33,157 @@ _BEYOND_PROFILERS = {
 _log = logging.getLogger(__name__)
 
 
-def explain(difference: Difference, first: Revision, second: Revision) -> Explanation:
-    """Both revisions must have been set up. Where no profiler can run, the note says why."""
-    _log.info("Profiling %s", difference.name)
-    contest = difference.contest
-    slowdown = math.expm1(min(abs(difference.slowdown.estimate), _LARGEST_LOG))
-    try:
-        cases = [each.case(contest.benchmark, contest.parameters) for each in (first, second)]
-        old, new = (
-            Subject(case, Catalogue(revision.tree, case.folder))
-            for case, revision in zip(cases, (first, second), strict=True)
+@dataclass(frozen=True)
+class Subject:
+    """One metric of a benchmark at one revision."""
+
+    benchmark: Benchmark
+    sources: Sources
+    metric: str
+    unit: str
+    in_libraries: bool = False
+    """True if memory counts for the library that allocates it, and not for the caller."""
+
+
+@dataclass
+class _Difference:
+    pair: Pair
+    result: Result
+    base: Subject
+    head: Subject
+    changes: Changes
+    profiles: list[Profile] = field(default_factory=list)
+    """The base's and the head's in turn, for each profiler that ran."""
+    explanation: Explanation | None = None
+    is_settled: bool = False
+
+
+def with_explanations(
+    results: dict[Pair, list[Result]], runner: Runner
+) -> dict[Pair, list[Result]]:
+    """Return the results with explanations for the worst slowdowns, then the best speed-ups."""
+    differences = _largest(results)
+    if differences:
+        labels = dict.fromkeys(difference.result.label for difference in differences)
+        _log.info("Profiling %s", first_few(list(labels), _MOST_NAMED))
+    profilers: list[python.Profiler] = ["cProfile", "sampling"]
+    for profiler in profilers:
+        unsettled = [difference for difference in differences if not difference.is_settled]
+        subjects = [side for found in unsettled for side in (found.base, found.head)]
+        profiles = take_profiles(subjects, runner, profiler)
+        for difference, base, head in zip(unsettled, profiles[::2], profiles[1::2], strict=True):
+            try:
+                _explain(difference, base, head)
+            except Exception as error:  # Whatever a profiler does, the verdict must stand.
+                failed = Explanation(note=redact(f"No profile: {describe(error)}"))
+                difference.explanation = difference.explanation or failed
+                difference.is_settled = True
+    explained = {id(found.result): {"explanation": found.explanation} for found in differences}
+    return {
+        pair: [result.model_copy(update=explained.get(id(result))) for result in found]
+        for pair, found in results.items()
+    }
+
+
+def take_profiles(
+    subjects: Sequence[Subject], runner: Runner, profiler: python.Profiler
+) -> list[Profile | Exception]:
+    """Return a profile of each subject, or why there is none. ``profiler`` is for Python's time."""
+    profiles: dict[int, Profile | Exception] = {}
+    functions: dict[python.Call, list[int]] = defaultdict(list)
+    for number, subject in enumerate(subjects):
+        try:
+            if _is_memory(subject) or subject.benchmark.settings.command:
+                profiles[number] = _profile_process(subject, profiler)
+            else:
+                functions[_CALLS.get(subject.metric, "typical")].append(number)
+        except Exception as error:
+            profiles[number] = error
+    for call, numbers in functions.items():
+        chosen = [(subjects[number].benchmark, subjects[number].sources) for number in numbers]
+        profiles |= zip(
+            numbers, python.profile_functions(chosen, runner, profiler, call), strict=True
         )
-        with measurement_lock(difference.name):
-            profiles = _profile(difference, old, new, slowdown, first.commit == second.commit)
-        files = _differing_files(first, old.catalogue, new.catalogue)
-        return attribute(profiles, old.catalogue, new.catalogue, files, slowdown)
-    except Exception as error:  # Whatever a profiler does, the verdict must stand.
-        return Explanation(note=redact(f"No profile: {describe(error)}"))
+    return [profiles[number] for number in range(len(subjects))]
 
 
-def _profile(
-    difference: Difference, old: Subject, new: Subject, slowdown: float, of_libraries: bool
-) -> Profiles:
-    measurement = difference.measurement
-    if difference.contest.benchmark.reports and measurement.metric in _BEYOND_PROFILERS:
-        raise NightbenchError(_BEYOND_PROFILERS[measurement.metric])
-    if measurement.unit == "B" and "memory" in measurement.metric:
-        with suppress(NotPython):
-            return python.profile_memory(old, new, in_libraries=of_libraries)
-        return native.profile_heap(old, new)
-    is_time = measurement.unit == "s" or measurement.unit.endswith("/s")
-    if not is_time and measurement.metric != "instructions":
-        raise NightbenchError(f"{measurement.metric} is neither a time nor an amount of memory")
-    with suppress(NotPython):
-        return python.profile_time(old, new, slowdown)
-    return native.profile_instructions(old, new)
+def _is_memory(subject: Subject) -> bool:
+    """Tell memory from time. Raises ``NightbenchError`` for a metric that is neither."""
+    metric, unit = subject.metric, subject.unit
+    if subject.benchmark.reports and metric in _BEYOND_PROFILERS:
+        raise NightbenchError(_BEYOND_PROFILERS[metric])
+    is_memory = unit == "B" and "memory" in metric
+    if not (is_memory or unit == "s" or unit.endswith("/s") or metric == "instructions"):
+        raise NightbenchError(f"{metric} is neither a time nor an amount of memory")
+    return is_memory
 
 
-def _differing_files(first: Revision, old: Catalogue, new: Catalogue) -> list[str]:
-    """Read from the disk: a revision may be uncommitted, and a library is in no commit."""
-    tree = Repository(new.tree)
-    listed = [
-        tree.git("diff", "--name-only", "--no-renames", "-z", first.commit.id, "--"),
-        tree.git("ls-files", "--others", "--exclude-standard", "-z"),
+def _profile_process(subject: Subject, profiler: python.Profiler) -> Profile:
+    benchmark, sources = subject.benchmark, subject.sources
+    if _is_memory(subject):
+        with suppress(python.NotPython):
+            return python.profile_memory(benchmark, sources, in_libraries=subject.in_libraries)
+        return native.profile_heap(benchmark, sources)
+    with suppress(python.NotPython):
+        return python.profile_command(benchmark, sources, profiler)
+    return native.profile_instructions(benchmark, sources)
+
+
+def _largest(results: dict[Pair, list[Result]]) -> list[_Difference]:
+    changed = [
+        (pair, result)
+        for pair, found in results.items()
+        for result in found
+        if result.verdict in ("slower", "faster")
     ]
-    candidates = {*"\0".join(listed).split("\0"), *(old.paths.keys() & new.paths.keys())}
-    return [file for file in sorted(candidates) if _differs(file, old, new)]
+    changed.sort(key=lambda item: (item[1].verdict == "faster", -abs(item[1].slowdown.estimate)))
+    changes_between = cache(Changes.between)
+    differences = []
+    for pair, result in changed[:_MOST_PROFILED]:
+        base, head = revisions_of(pair)
+        metric, unit = result.series.metric, result.series.unit
+        sides = [
+            Subject(side, Sources(side), metric, unit, in_libraries=base.commit == head.commit)
+            for side in (pair.base, pair.head)
+        ]
+        changes = changes_between(base.tree, head.tree)
+        differences.append(_Difference(pair, result, sides[0], sides[1], changes))
+    return differences
 
 
-def _differs(file: str, old: Catalogue, new: Catalogue) -> bool:
-    before, after = old.path(file), new.path(file)
-    if not before.is_file() or not after.is_file():
-        return before.is_file() or after.is_file()
-    return before != after and not filecmp.cmp(before, after, shallow=False)
+def _explain(difference: _Difference, base: Profile | Exception, head: Profile | Exception) -> None:
+    """Explain a difference with one more pair of profiles, and say whether that settles it."""
+    for side in (base, head):
+        if isinstance(side, Exception):
+            raise side
+    assert isinstance(base, Profile)
+    assert isinstance(head, Profile)
+    if base.profiler != head.profiler:
+        raise NightbenchError("only one of the two revisions does its work in Python")
+    difference.profiles += [base, head]
+    profiles, result = difference.profiles, difference.result
+    ratio = math.exp(max(-_LARGEST_LOG, min(result.slowdown.estimate, _LARGEST_LOG)))
+    edits = Edits(difference.base.sources, difference.head.sources, _files(difference), profiles)
+    tried = [Attribution(*profiles[at : at + 2], ratio) for at in range(0, len(profiles), 2)]
+    clear = [attribution for attribution in tried if attribution.seen >= _ENOUGH_SEEN]
+    direct = [found for found in clear if found.is_explained_by(edits.functions)]
+    names: dict[Function, set[str]] = defaultdict(set)
+    for function, used in [*base.names.items(), *head.names.items()]:
+        names[function] |= used
+    has_other_cause = bool(difference.changes.data or result.packages)
+    best = (direct or clear or tried)[0]
+    difference.explanation = explanation_of(best, edits, names, has_other_cause)
+    difference.is_settled = bool(direct) or base.profiler != "cProfile"
+
+
+def _files(difference: _Difference) -> list[str]:
+    """Return the files that differ: the repository's, and those of libraries that were profiled."""
+    base, head = difference.base.sources.paths, difference.head.sources.paths
+    libraries = [
+        label
+        for label in base.keys() & head.keys()
+        if base[label] != head[label] and not difference.head.sources.is_own(label)
+        if base[label].is_file() and head[label].is_file()
+        if not filecmp.cmp(base[label], head[label], shallow=False)
+    ]
+    return [*difference.changes.edited, *difference.changes.one_sided, *libraries]

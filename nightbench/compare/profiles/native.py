@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from nightbench.compare.profiles.catalogue import Catalogue, Function
-from nightbench.compare.profiles.profile import Profile, Profiles
-from nightbench.compare.profiles.python import Subject
+from nightbench.benchmarks.case import Case
+from nightbench.compare.profiles.profile import Function, Profile, Sources
 from nightbench.compare.sources import MODULE
 from nightbench.errors import NightbenchError
+from nightbench.model import Benchmark
 
 _CALLGRIND = ["--compress-strings=no", "--compress-pos=no"]
 _MASSIF = ["--time-unit=B", "--detailed-freq=1", "--threshold=0.1", "--fullpath-after="]
@@ -26,28 +26,20 @@ _SITE = re.compile(
 )
 
 
-def profile_instructions(first: Subject, second: Subject) -> Profiles:
-    profiles = [Profile(), Profile()]
-    for subject, profile in zip((first, second), profiles, strict=True):
-        for text in _outputs(subject, "callgrind", _CALLGRIND):
-            read_callgrind(text, subject.catalogue, profile)
-    return Profiles("Callgrind", "instructions", *profiles)
+def profile_instructions(benchmark: Benchmark, sources: Sources) -> Profile:
+    profile = Profile("Callgrind", "instructions")
+    for text in _outputs(benchmark, "callgrind", _CALLGRIND):
+        read_callgrind(text, sources, profile)
+    return profile
 
 
-def profile_heap(first: Subject, second: Subject) -> Profiles:
-    peaks = [
-        max(
-            (read_massif(text, subject.catalogue) for text in _outputs(subject, "massif", _MASSIF)),
-            key=lambda profile: profile.whole,
-            default=Profile(),
-        )
-        for subject in (first, second)
-    ]
-    return Profiles("Massif", "memory", *peaks)
+def profile_heap(benchmark: Benchmark, sources: Sources) -> Profile:
+    peaks = [read_massif(text, sources) for text in _outputs(benchmark, "massif", _MASSIF)]
+    return max(peaks, key=lambda profile: profile.whole, default=Profile("Massif", "memory"))
 
 
-def _outputs(subject: Subject, tool: str, options: list[str]) -> Iterator[str]:
-    """One for each process."""
+def _outputs(benchmark: Benchmark, tool: str, options: list[str]) -> Iterator[str]:
+    """Run the benchmark under a tool of Valgrind's, and yield the output of each process."""
     if shutil.which("valgrind") is None:
         raise NightbenchError(
             "a command that is not Python is profiled with Valgrind, which is not installed",
@@ -56,14 +48,14 @@ def _outputs(subject: Subject, tool: str, options: list[str]) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="nightbench-") as folder:
         output = f"--{tool}-out-file={folder}/%p"
         wrapper = ["valgrind", "--quiet", f"--tool={tool}", "--trace-children=yes", output]
-        subject.case.run_wrapped([*wrapper, *options], calls=1)
+        Case.of(benchmark).run_wrapped([*wrapper, *options], calls=1)
         for file in Path(folder).iterdir():
             yield file.read_text(errors="replace")
 
 
-def read_callgrind(text: str, catalogue: Catalogue, profile: Profile) -> None:
-    """Lines that the compiler inlined count for the function that they are written in."""
-    name = cache(partial(_function, catalogue))
+def read_callgrind(text: str, sources: Sources, profile: Profile) -> None:
+    """Add one process to a profile. Inlined lines count for the function they are written in."""
+    name = cache(partial(_function, sources))
     now = {"ob": _UNKNOWN, "fl": _UNKNOWN, "fn": _UNKNOWN}
     file, called = _UNKNOWN, dict[str, str]()
     for row in text.splitlines():
@@ -78,7 +70,7 @@ def read_callgrind(text: str, catalogue: Catalogue, profile: Profile) -> None:
             continue
         line, cost = map(int, [*row.split(), "0"][:2])
         symbol = name(now["ob"], now["fl"], now["fn"])
-        holder = _inlined(catalogue, file, line) or symbol
+        holder = _inlined(sources, file, line) or symbol
         if "calls" in called:
             callee = name(called.get("cob", now["ob"]), called.get("cfi", file), called["cfn"])
             profile.calls[callee] += int(called["calls"].split()[0])
@@ -95,48 +87,48 @@ def read_callgrind(text: str, catalogue: Catalogue, profile: Profile) -> None:
                 profile.edges[symbol, holder] += cost
 
 
-def read_massif(text: str, catalogue: Catalogue) -> Profile:
-    """The peak is a tree, from the lines that allocate out to those that called them."""
+def read_massif(text: str, sources: Sources) -> Profile:
+    """Read the heap at its peak: a tree from the lines that allocate out to their callers."""
     # Massif marks no peak in a program that frees nothing.
     trees = re.findall(r"^n\d+: (\d+) .*\n((?: .*\n)*)", text, re.MULTILINE)
     _, peak = max(trees, key=lambda tree: int(tree[0]), default=(0, ""))
     sites = [site for site in map(_SITE.match, peak.splitlines()) if site]
-    profile, chain = Profile(), list[re.Match[str]]()
+    profile, chain = Profile("Massif", "memory"), list[re.Match[str]]()
     for site, following in zip(sites, [*sites[1:], None], strict=False):
         chain[len(site["depth"]) - 1 :] = [site]
         if following and len(following["depth"]) > len(site["depth"]):
             continue
-        places = [(each, _caller(catalogue, each)) for each in chain if each["symbol"]]
-        own = [at for at, (_, function) in enumerate(places) if catalogue.is_own(function.file)]
+        places = [(caller, _caller(sources, caller)) for caller in chain if caller["symbol"]]
+        own = [at for at, (_, function) in enumerate(places) if sources.is_own(function.file)]
         if places := places[own[0] if own else 0 :]:
             stack = [function for _, function in reversed(places)]
-            profile.add_stack(stack, int(places[0][0]["line"] or 0), int(site["bytes"]))
+            profile.add_stack(stack, int(site["bytes"]), int(places[0][0]["line"] or 0))
     return profile
 
 
-def _caller(catalogue: Catalogue, site: re.Match[str]) -> Function:
+def _caller(sources: Sources, site: re.Match[str]) -> Function:
     if not site["line"]:
-        return _function(catalogue, site["file"], _UNKNOWN, site["symbol"])
-    found = _inlined(catalogue, site["file"], int(site["line"]))
-    return found or Function(catalogue.label(site["file"]), site["symbol"])
+        return _function(sources, site["file"], _UNKNOWN, site["symbol"])
+    found = _inlined(sources, site["file"], int(site["line"]))
+    return found or Function(sources.label(site["file"]), site["symbol"])
 
 
-def _inlined(catalogue: Catalogue, file: str, line: int) -> Function | None:
-    if file == _UNKNOWN or not catalogue.is_own(catalogue.label(file)):
+def _inlined(sources: Sources, file: str, line: int) -> Function | None:
+    if file == _UNKNOWN or not sources.is_own(sources.label(file)):
         return None
-    found = catalogue.at(file, line)
+    found = sources.at(file, line)
     return found if found and found.name != MODULE else None
 
 
-def _function(catalogue: Catalogue, program: str, file: str, symbol: str) -> Function:
+def _function(sources: Sources, program: str, file: str, symbol: str) -> Function:
     symbol = _CLONE.sub("", _RECURSION.sub("", symbol))
     if symbol.startswith("0x"):
         symbol = "<no symbol>"
     if program.startswith(_SYSTEM_FOLDERS):
         return Function(Path(program).name, symbol)
-    label = Path(program).name if file == _UNKNOWN else catalogue.label(file)
+    label = Path(program).name if file == _UNKNOWN else sources.label(file)
     plain = re.sub(r"<[^<>]*>|\(.*", "", symbol.replace("(anonymous namespace)", ""))
     words = re.findall(r"\w+", plain)
-    if words and not _STANDARD.match(symbol) and (own := catalogue.native(words[-1], label)):
+    if words and not _STANDARD.match(symbol) and (own := sources.native(words[-1], label)):
         return own
     return Function(label, symbol)
