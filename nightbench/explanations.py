@@ -81,3 +81,15 @@ class Explanation(BaseModel, frozen=True):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude={"edits", "flame"})
+
+
+class RevisionProfile(BaseModel, frozen=True):
+    """The costliest functions of one benchmark at one revision. Shares are of its whole cost."""
+
+    benchmark: str
+    profiler: str
+    of: Literal["time", "instructions", "memory"]
+    total: list[Cost]
+    """By the cost in them and below them."""
+    own: list[Cost]
+    """By the cost in themselves."""

@@ -87,9 +87,7 @@ def find_unaffected(
         reasons |= _trace(group, *trees, runner)
     unaffected = [pair for pair in pairs if pair not in reasons]
     if by_trees:
-        _log.info(
-            "The change can affect %s of %s", len(reasons), count(len(pairs), "benchmark")
-        )
+        _log.info("The change can affect %s of %s", len(reasons), count(len(pairs), "benchmark"))
         for reason, number in Counter(reasons.values()).most_common(_MOST_REASONS):
             _log.info("  %s: %s", number, reason)
     return {pair: list(_results(pair.head, criteria)) for pair in unaffected}

@@ -5,8 +5,8 @@ Edited functions get a call added to their bodies as they are imported. So they 
 thread, and the rest of the program runs at full speed. Audit events show files and processes.
 """
 
-# Importing pathlib would change what the user's program finds loaded, and 3.9 has no strict zip.
-# ruff: noqa: PTH, B905
+# Paths are text, since pathlib is too slow for a hook. Python 3.9 has no strict zip.
+# ruff: noqa: PTH100, PTH118, PTH119, PTH120, PTH123, B905
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ class Tracer:
         return [code for code in functions if code.co_filename in own]
 
     def check_names(self, executed: list[CodeType]) -> None:
-        """Look for an edit or a data file that a function names on a branch that it did not take."""
+        """Look for an edit or a data file that a function names on a branch not taken."""
         data = {os.path.basename(path): path for path in self._data}
         for code in executed:
             for name in self._names.keys() & code.co_names:

@@ -16,6 +16,7 @@ from nightbench.metrics import comparative
 from nightbench.model import OWN_PREFIX, Comparison, Result, Verdict
 from nightbench.redaction import redact
 from nightbench.render.document import Block, Bullets, Code, Details, Document, Link
+from nightbench.render.explanation import explanation_blocks
 from nightbench.settings.benchmarks import MEASURED_METRICS
 
 _MOST_NAMED = 3
@@ -70,7 +71,7 @@ def headline(comparison: Comparison, subject: str = "The gate") -> str:
     if comparison.verdict == "passed":
         results, cleared = comparison.results, comparison.having("no difference shown")
         accepted = [result for result in results if result.accepted and result not in cleared]
-        unaffected = comparison.having("unaffected")
+        unaffected = {result.label for result in comparison.having("unaffected")}
         reasons += [
             _naming(accepted, "accepted: {}"),
             f"no slowdown in {count(len(cleared), 'series')}" if cleared else "",
@@ -302,9 +303,7 @@ def _profiles(results: Sequence[Result]) -> Iterator[Block]:
     for result in results:
         assert result.explanation
         yield f"Why {_name(result)} is {verdict_word(result)}:"
-        yield from result.explanation.tables()
-        if result.explanation.note:
-            yield result.explanation.note
+        yield from explanation_blocks(result.explanation)
 
 
 def _urgency(result: Result) -> tuple[int, float]:

@@ -1,6 +1,6 @@
 """An explanation, or the profile of one revision, as tables."""
 
-from nightbench.explanations import Cost, Explanation
+from nightbench.explanations import Cost, Explanation, RevisionProfile
 from nightbench.figures import Cell, Table
 from nightbench.render.document import Block
 
@@ -15,14 +15,22 @@ def explanation_blocks(explanation: Explanation) -> list[Block]:
         f"Spent: functions by {amount} in themselves": explanation.spent,
     }
     blocks: list[Block] = [
-        cost_table(title, costs[:_MOST_ROWS]) for title, costs in lists.items() if costs
+        _table(title, costs[:_MOST_ROWS]) for title, costs in lists.items() if costs
     ]
     if any(cost.indirect for cost in explanation.changed[:_MOST_ROWS]):
         blocks.insert(1, "A share with ~ is an estimate: the cost arises outside the edit.")
     return [*blocks, explanation.note] if explanation.note else blocks
 
 
-def cost_table(title: str, costs: list[Cost]) -> Table:
+def profile_tables(profile: RevisionProfile) -> list[Table]:
+    start = f"{profile.benchmark} ({profile.profiler}): functions by the {profile.of}"
+    return [
+        _table(f"{start} in and below them", profile.total),
+        _table(f"{start} in themselves", profile.own),
+    ]
+
+
+def _table(title: str, costs: list[Cost]) -> Table:
     return Table.from_records(title, map(_cells, costs))
 
 

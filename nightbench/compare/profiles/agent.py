@@ -79,7 +79,7 @@ class _Calls:
     def __init__(self, time_calls: bool = True) -> None:
         one_for_all = sys.version_info >= (3, 12)
         clock = time.process_time_ns if one_for_all else time.thread_time_ns
-        self._timer = (clock, 1e-9) if time_calls else ()
+        self._timer: dict[str, Any] = {"timer": clock, "timeunit": 1e-9} if time_calls else {}
         self._profilers: list[Any] = []
         if not one_for_all:
             threading.setprofile(self._start)
@@ -88,7 +88,7 @@ class _Calls:
     def _start(self, *event: object) -> None:
         import _lsprof  # cProfile itself imports "profile", a name that the user may have taken.
 
-        profiler = _lsprof.Profiler(*self._timer, builtins=False)
+        profiler = _lsprof.Profiler(**self._timer, builtins=False)
         self._profilers.append(profiler)
         profiler.enable(builtins=False)
 

@@ -220,7 +220,10 @@ def _callees_first(shares: dict[Function, float], attribution: Attribution) -> l
 
 
 def _links(
-    suspects: list[Function], attribution: Attribution, edits: Edits, names: dict[Function, set[str]]
+    suspects: list[Function],
+    attribution: Attribution,
+    edits: Edits,
+    names: dict[Function, set[str]],
 ) -> dict[Function, tuple[float, int | None]]:
     """Weigh edits by the names that they share with the costlier code, and find the best line.
 

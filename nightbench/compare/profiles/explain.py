@@ -58,9 +58,7 @@ class _Difference:
     is_settled: bool = False
 
 
-def with_explanations(
-    results: dict[Pair, list[Result]], runner: Runner
-) -> dict[Pair, list[Result]]:
+def explain(results: dict[Pair, list[Result]], runner: Runner) -> dict[Pair, list[Result]]:
     """Return the results with explanations for the worst slowdowns, then the best speed-ups."""
     differences = _largest(results)
     if differences:
@@ -164,7 +162,7 @@ def _explain(difference: _Difference, base: Profile | Exception, head: Profile |
     profiles, result = difference.profiles, difference.result
     ratio = math.exp(max(-_LARGEST_LOG, min(result.slowdown.estimate, _LARGEST_LOG)))
     edits = Edits(difference.base.sources, difference.head.sources, _files(difference), profiles)
-    tried = [Attribution(*profiles[at : at + 2], ratio) for at in range(0, len(profiles), 2)]
+    tried = [Attribution(*both, ratio) for both in zip(profiles[::2], profiles[1::2], strict=True)]
     clear = [attribution for attribution in tried if attribution.seen >= _ENOUGH_SEEN]
     direct = [found for found in clear if found.is_explained_by(edits.functions)]
     names: dict[Function, set[str]] = defaultdict(set)
