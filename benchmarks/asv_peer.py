@@ -12,7 +12,8 @@ from pathlib import Path
 # A line in a .pth file installs the commit, so asv pays for no build. It gets our packages too.
 _INSTALL = (
     'python -c "import pathlib, site, sys; '
-    "pathlib.Path(site.getsitepackages()[0], 'project.pth').write_text(chr(10).join(sys.argv[1:]))\""
+    "pathlib.Path(site.getsitepackages()[0], 'project.pth')"
+    '.write_text(chr(10).join(sys.argv[1:]))"'
 )
 _ROW = re.compile(r"^\|\s*([-+x! ]?)\s*\|[^|]+\|[^|]+\|\s*(?:~?[\d.]+|n/a)\s*\|\s*(\S+)", re.M)
 

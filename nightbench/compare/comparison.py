@@ -197,7 +197,8 @@ class _Comparer:
                     retries[self._pair(old, self._base, new, at)] = pair
             for rounds in measure_pairs(list(retries), self._runner, self._criteria):
                 results[retries[rounds.pair]] = [
-                    _at_the_base_too(result, note) for result in self._finish(rounds)
+                    result if rounds.lacks_base == "skipped" else _at_the_base_too(result, note)
+                    for result in self._finish(rounds)
                 ]
         return results
 

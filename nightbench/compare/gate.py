@@ -20,7 +20,6 @@ from nightbench.compare.comparison import Options, compare
 from nightbench.errors import InputError
 from nightbench.formats.messages import first_few, suggest
 from nightbench.history.patterns import names_member
-from nightbench.history.provenance import pull_request_target
 from nightbench.history.rules import is_baseline_branch, rules_of
 from nightbench.history.trailers import TRAILER_LOG, acceptances_in, covers
 from nightbench.model import (
@@ -31,7 +30,7 @@ from nightbench.model import (
     Comparison,
     Result,
 )
-from nightbench.revisions.base import NoBaseError, base_of
+from nightbench.revisions.base import NoBaseError, base_of, pull_request_target
 from nightbench.revisions.repository import Repository
 from nightbench.revisions.revisions import Checkouts
 from nightbench.runs import GATE_JOB
@@ -165,12 +164,12 @@ def _base_set_at_target(checkout: Repository, settings: Settings) -> str | None:
 
 
 def _settings_at(checkouts: Checkouts, commit: Commit, settings: Settings) -> Settings | None:
-    """Return the settings as a commit has them, or None if it has none that can be read."""
+    """Return the tables that judge a change, as a commit has them. None if it lacks the file."""
     if settings.file is None:
         return None
     file = checkouts.get(commit).path(settings.folder.resolve() / settings.file.name)
     try:
-        return load_settings(file) if file.is_file() else None
+        return load_settings(file, only=_JUDGING_TABLES) if file.is_file() else None
     except InputError as error:
         _log.warning("The base's settings cannot be read, so they do not judge this: %s", error)
         return None

@@ -149,9 +149,12 @@ def match(before: Sequence[Benchmark], after: Sequence[Benchmark]) -> Matching:
     """Pair benchmarks by label, and then the rest by what they run."""
     labels = {benchmark.label for benchmark in after}
     at_base = {benchmark.label: benchmark for benchmark in before if benchmark.label in labels}
-    # What the base could not even import has no members to miss.
+    # What the base could not import has no members to miss. Those at the head are not new, though.
     gone = [old for old in before if old.label not in labels and not old.problem]
     added = [new for new in after if new.label not in at_base]
+    for old in (old for old in before if old.problem):
+        members = [new for new in added if new.name.startswith((f"{old.name}.", f"{old.name}::"))]
+        at_base |= {new.label: old for new in members}
     broken = tuple(new.name for new in added if new.problem)
     gone = [old for old in gone if not old.name.startswith(broken)]
     renames = []

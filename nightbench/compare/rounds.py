@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from nightbench.benchmarks.results import Measured
 from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME, Pair, Round, Runner
@@ -54,8 +55,8 @@ class Rounds:
         self.results: list[Result] = []
         """Final once ``is_done``."""
         self.is_done = False
-        self.lacks_base = False
-        """True if the head ran, and the base never did."""
+        self.lacks_base: Literal["failed", "skipped"] | None = None
+        """What the base did instead, if only the head ran."""
         self.spent_s = 0.0
         self.count = 0
         self._criteria = criteria
@@ -237,7 +238,7 @@ class Rounds:
             return [failed.model_copy(update={"notes": notes})]
         if self.count > 1:
             return [unmeasured(benchmark, "inconclusive", f"At the base, {_reason(base)}")]
-        self.lacks_base = True
+        self.lacks_base = "skipped" if base.skipped else "failed"
         new = unmeasured(benchmark, "new", _reason(base))
         results = [
             self._with_bounds(new.model_copy(update={"series": series, "head": head_values}))
@@ -258,7 +259,7 @@ def measure_pairs(pairs: Sequence[Pair], runner: Runner, criteria: Criteria) -> 
         for pair, round_ in runner.run_round(undecided, number):
             every[pair].add(round_, overhead_s)
             measuring_s += round_.seconds
-            progress.update(every[pair], round_)
+            progress.update(every[pair])
         # Starting the processes takes time too, and must not let a budget run on for ever.
         overhead_s = max(0.0, time.monotonic() - started - measuring_s) / len(undecided)
     return list(every.values())
@@ -298,7 +299,7 @@ class _Progress:
         self._rounds_taken = 0
         self._rounds_left: dict[Pair, int] = {}
 
-    def update(self, rounds: Rounds, round_: Round) -> None:
+    def update(self, rounds: Rounds) -> None:
         self._rounds_taken += 1
         self._decided += rounds.is_done
         left = max(_FIRST_LOOK + 1 - rounds.count, rounds.count // 2)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -126,13 +126,16 @@ def keep_out_of_git(home: Path) -> None:
         write_text(home / ".gitignore", "*\n")
 
 
-def load_settings(file: Path | None = None) -> Settings:
-    """Read ``file``, else ``$NIGHTBENCH_CONFIG``, else ``./nightbench.toml``, else the defaults."""
+def load_settings(file: Path | None = None, only: Collection[str] | None = None) -> Settings:
+    """Read ``file``, else ``$NIGHTBENCH_CONFIG``, else ``./nightbench.toml``, else the defaults.
+
+    ``only`` names the tables to read, if not all.
+    """
     named = file or os.environ.get("NIGHTBENCH_CONFIG")
     if not named and not DEFAULT_FILE.exists():
         return Settings()
     file = Path(named or DEFAULT_FILE).expanduser().absolute()
-    content = _read_toml(file)
+    content = {name: table for name, table in _read_toml(file).items() if not only or name in only}
     try:
         return Settings.model_validate(content, context={"file": file, "folder": file.parent})
     except ValidationError as error:

@@ -82,6 +82,12 @@ def test_a_benchmark_that_the_base_declares_and_cannot_run_is_not_new(project):
     assert gate().verdict == "inconclusive"
 
 
+def test_a_benchmark_that_the_base_skipped_is_new(project):
+    project.commit("Start", {"nightbench.toml": WORK + OTHER, "cost": "skips", "other": "1"})
+    project.write({"cost": "2"})
+    assert headline(gate()) == "The gate passed: no slowdown in 1 series; new: work."
+
+
 def test_a_new_benchmark_is_measured_listed_and_held_to_its_ceiling(change):
     added = WORK + OTHER + '[benchmarks.added]\ncommand = "added"\n'
     change.write({"nightbench.toml": added, "added": "7"})

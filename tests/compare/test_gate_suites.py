@@ -49,6 +49,13 @@ def test_where_no_one_version_runs_at_both_sides_each_runs_its_own(project, suit
     assert (result.medians, result.notes[-1][:29]) == ((1, 3), "Each side ran its own version")
 
 
+def test_members_that_the_base_cannot_import_are_not_new(project):
+    files = {"b/m.py": TRACKED, "b/other.py": KEPT, "lib.py": "import absent"}
+    project.commit("Start", ASV | files)
+    project.write({"lib.py": "STEPS = 3"})
+    assert verdicts(gated())["track_steps"] == "inconclusive"
+
+
 def test_a_member_that_is_no_longer_collected_fails(project, suite):
     project.write({"b/m.py": TRACKED.replace("track_steps", "steps") + KEPT})
     found = gated()
