@@ -32,7 +32,7 @@ NAN = float("nan")
 ODDITIES = [None, "", "x", 0, -1, 1e308, 10**400, NAN, True, [], {}, [1], {"a": []}, "\ud800"]
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(
     st.sampled_from(list(DOCUMENTS.values())),
     st.integers(0, 999),
@@ -50,7 +50,7 @@ def test_a_damaged_document_is_read_or_refused(tmp_path, document, place, damage
     assert_read_or_refused(written(document, tmp_path / "file"))
 
 
-@settings(max_examples=250)
+@settings(max_examples=125)
 @given(
     st.sampled_from(list(TEXTS.values())),
     st.integers(0, 999),

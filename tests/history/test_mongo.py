@@ -59,9 +59,9 @@ def test_a_run_writes_the_shape_that_dashboards_read(database):
 def test_a_server_killed_during_a_run_and_down_before_the_next_loses_nothing(
     home, mongod, database
 ):
-    killed_during = run(f"kill -9 {mongod.process.pid}; echo 1", timeout_s=3)
+    killed_during = run(f"kill -9 {mongod.process.pid}; echo 1")
     mongod.kill()
-    down_before = run("echo 2")
+    down_before = run("echo 2", timeout_s=0.1)
     for result in (killed_during, down_before):
         assert not check_of(result, "outbox_is_empty").passed
         assert "does not answer" in metadata_of(result, "mongo_export")["summary"]
@@ -97,8 +97,10 @@ def test_failing_writes_lose_and_duplicate_nothing(home, tmp_path, mongod, datab
 
 def test_one_dropped_connection_is_retried_and_a_silent_server_is_given_up(home, mongod, database):
     add_nights(home, [1])
+    Path("impatient.toml").write_text("[mongo]\ntimeout_s = 0.1")
     with mongod.frozen():
-        assert "does not answer" in command("push", "--json", expect=1)["problems"][0]
+        pushed = command("push", "--json", "--config", "impatient.toml", expect=1)
+    assert "does not answer" in pushed["problems"][0]
     with mongod.failing_writes({"times": 1}, closeConnection=True):
         command("push")
     assert len(results(database)) == 1

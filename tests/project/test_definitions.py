@@ -1,11 +1,13 @@
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
 from dagster_project.build import build_definitions
+from nightbench.errors import InputError
 from nightbench.settings.loading import Settings
 from tests.support.running import DAGSTER, materialize
 from tests.support.services import REPOSITORY
@@ -105,14 +107,32 @@ def test_loading_the_definitions_imports_nothing_heavy():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", ["", "reward", "graphs", "cells", "trials", "history"])
-def test_help_imports_no_dagster(group):
-    arguments = [*group.split(), "--help"]
-    loaded = modules_after(
-        f"from nightbench.cli.app import app; app({arguments}, standalone_mode=False)"
-    )
+def test_help_imports_no_dagster():
+    loaded = modules_after("""
+from nightbench.cli.app import app
+for group in ["", "reward", "graphs", "cells", "trials", "history"]:
+    app([*group.split(), "--help"], standalone_mode=False)
+""")
     assert "Usage:" in loaded
     assert loaded & {"dagster", "torch", "pandas"} == set()
+
+
+@pytest.mark.slow
+def test_reading_a_result_file_imports_nothing_heavy():
+    Path("flat.json").write_text('{"seconds": 1.5}')
+    Path("table.csv").write_text("name,value\nsort,1.5\n")
+    Path("hyperfine.json").write_text('{"results": [{"command": "sort", "mean": 1.5}]}')
+    loaded = modules_after("""
+from pathlib import Path
+from nightbench.history.importers import read_results
+assert [read_results(file).measurements[0].value for file in Path().iterdir()] == [1.5] * 3
+""")
+    assert loaded & {"dagster", "matplotlib", "numpy", "pyarrow", "pymongo", "scipy"} == set()
+
+
+def test_a_gate_on_an_unknown_benchmark_is_refused(home):
+    with pytest.raises(InputError, match=r"gate\.benchmarks: "):
+        definitions(home, gate={"benchmarks": ["zz"]})
 
 
 def test_the_nightly_assets_are_expected_every_day(home):

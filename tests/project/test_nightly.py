@@ -1,4 +1,7 @@
-"""One home, and the runs that a new user makes in it, on small sample data."""
+"""One home, and the runs that a new user makes in it, on small sample data.
+
+These nights find no Java, which halves their time. The night on real data runs on Spark.
+"""
 
 import os
 import subprocess
@@ -50,7 +53,7 @@ def first(used_home, tmp_path_factory):
         (project / package).mkdir()
         (project / package / "__init__.py").write_text("raise SystemExit('not ours')")
     (project / "nightbench.toml").write_text(SMALL_NIGHT)
-    environment = {**os.environ, "NIGHTBENCH_HOME": str(used_home)}
+    environment = {**os.environ, "NIGHTBENCH_HOME": str(used_home), "JAVA_HOME": str(used_home)}
     return stage(used_home, nightbench("run", cwd=project, env=environment))
 
 
@@ -59,7 +62,7 @@ def broken(first, used_home):
     settings = used_home / "broken.toml"
     settings.write_text(SMALL_NIGHT.replace("[reward]", '[reward]\ndatabases = "no-such-folder"'))
     job = ["job", "execute", "-j", "nightly_benchmarks"]
-    return dagster(used_home, *job, NIGHTBENCH_CONFIG=str(settings))
+    return dagster(used_home, *job, NIGHTBENCH_CONFIG=str(settings), JAVA_HOME=str(used_home))
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +114,13 @@ def test_one_asset_alone_adds_the_second_point_to_its_series(first, alone):
     assert [assessment for assessment in behind if assessment[1] != 2] == [("reward.scores", 1)]
 
 
-def test_several_workloads_can_be_chosen_and_bad_input_exits_2(home):
+@pytest.fixture
+def own_instance(tmp_path, monkeypatch):
+    """With an instance of the user's own, the command need not start Dagster to set one up."""
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+
+
+def test_several_workloads_can_be_chosen_and_bad_input_exits_2(home, own_instance):
     Path("nightbench.toml").write_text(
         '[graphs]\nsystems = "nowhere"\n[benchmarks.nothing]\ncommand = "true"\nrepeats = 1\n'
     )
@@ -121,14 +130,10 @@ def test_several_workloads_can_be_chosen_and_bad_input_exits_2(home):
     assert {entry.workload for entry in stage(home, done).entries} == {"graphs", "custom"}
 
 
-@pytest.mark.parametrize(
-    ("settings", "place"),
-    [('gate.benchmarks = ["zz"]', "gate.benchmarks"), ('schedule.cron = "a b c d e"', "schedule")],
-)
-def test_a_mistake_that_only_the_definitions_show_is_one_message(settings, place):
-    Path("nightbench.toml").write_text(settings)
+def test_a_mistake_that_only_the_definitions_show_is_one_message(own_instance):
+    Path("nightbench.toml").write_text('schedule.cron = "a b c d e"')
     (message,) = nightbench("run", expect=2).stderr.splitlines()
-    assert message.startswith(f"error: {Path.cwd() / 'nightbench.toml'}, {place}: ")
+    assert message.startswith(f"error: {Path.cwd() / 'nightbench.toml'}, schedule: ")
 
 
 def test_an_unknown_workload_is_refused():

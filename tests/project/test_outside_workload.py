@@ -15,9 +15,10 @@ BUILD_SYSTEM = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatch
 LINEAGE = """
 import json
 from dagster_project.definitions import defs
-parents = {s.key.path[0]: [d.asset_key.path[0] for d in s.deps] for s in defs().resolve_all_asset_specs()}
-nightly = [node.name for node in defs().resolve_job_def("nightly_benchmarks").nodes]
-print(json.dumps([parents, nightly, [job.name for job in defs().jobs]]))
+defined = defs()
+parents = {s.key.path[0]: [d.asset_key.path[0] for d in s.deps] for s in defined.resolve_all_asset_specs()}
+nightly = [node.name for node in defined.resolve_job_def("nightly_benchmarks").nodes]
+print(json.dumps([parents, nightly, [job.name for job in defined.jobs]]))
 """  # noqa: E501
 
 
@@ -53,6 +54,7 @@ def test_a_night_puts_it_in_the_history_and_the_report_beside_one_that_is_broken
     (about := tmp_path / "broken-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: broken\nVersion: 1\n")
     (about / "entry_points.txt").write_text("[nightbench.workloads]\nbroken = absent:WORKLOAD\n")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", f"{installed}{os.pathsep}{tmp_path}")
     Path("nightbench.toml").write_text(
         '[schedule]\nworkloads = ["sorting", "broken"]\n[sorting]\nsize = 500\n[broken]\nkey = 1\n'
