@@ -44,14 +44,16 @@ BUILT_IN_STEPS = {
     "custom": (),
 }
 BUILT_IN = tuple(BUILT_IN_STEPS)
-_HISTORY_ASSETS = (
-    "benchmark_history",
-    "investigations",
-    "regressions",
-    "benchmark_report",
-    "mongo_export",
-    "gate_comparison",
-)
+_PLATFORM_ASSETS = {
+    "history": [
+        "benchmark_history",
+        "investigations",
+        "regressions",
+        "benchmark_report",
+        "mongo_export",
+    ],
+    "gate": ["gate_comparison"],
+}
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The tables, resources, commands and attributes of the settings that a workload's would replace.
 _RESERVED = frozenset(
@@ -264,7 +266,8 @@ def _clashes(name: str, found: dict[str, Workload]) -> Iterator[str]:
     workload, names = found[name], list(found)
     # Dagster keeps the names of jobs and of assets in one namespace.
     taken = dict.fromkeys([NIGHTLY_JOB, GATE_JOB, *map(workload_job, names)], "a job")
-    taken |= dict.fromkeys(_HISTORY_ASSETS, "an asset of the history")
+    for group, assets in _PLATFORM_ASSETS.items():
+        taken |= dict.fromkeys(assets, f"an asset of the {group}")
     taken |= {_import_step(other): f"the workload {other}" for other in names if other != name}
     for other in names[: names.index(name)]:
         taken |= dict.fromkeys(_lineage(found[other]), f"the workload {other}")

@@ -2,6 +2,7 @@ import json
 import re
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import gridfs
@@ -16,6 +17,7 @@ from nightbench.errors import InputError
 from nightbench.history import DBExporter
 from nightbench.history.mongo.connection import connected
 from nightbench.history.mongo.endpoint import parse_endpoint
+from nightbench.settings.tables import MongoSettings
 from tests.history.jobs import reporting, run_job
 from tests.history.nights import command
 from tests.support.docs import code_blocks
@@ -120,8 +122,12 @@ def test_results_past_16_mb_go_to_gridfs(args, database):
     assert json.load(file) == latencies.tolist()
 
 
-def test_a_server_that_was_down_gets_the_results_from_push(args, mongod, database, capsys):
-    mongod.stop()
+def test_a_server_that_was_down_gets_the_results_from_push(
+    args, mongod, database, capsys, monkeypatch
+):
+    impatient = partial(MongoSettings, timeout_s=0.1)
+    monkeypatch.setattr("nightbench.history.mongo.exporter.MongoSettings", impatient)
+    mongod.kill()
     DBExporter(args, 0).upload_results({"fps": 1}, 0)
     mongod.start()
     assert command("push", "--json")["waiting"] == 0

@@ -44,6 +44,7 @@ PARENTS = {
     "regressions": {"investigations"},
     "mongo_export": {"benchmark_history"},
     "benchmark_report": {"regressions"},
+    "gate_comparison": set(),
 }
 
 
@@ -65,7 +66,7 @@ def test_the_lineage(home):
     assert parents == PARENTS
     assert [spec.key for spec in specs if not (spec.kinds and spec.description)] == []
     assert {spec.group_name for spec in specs} == {
-        *("reward", "graphs", "cells", "trials", "custom", "history")
+        *("reward", "graphs", "cells", "trials", "custom", "history", "gate")
     }
 
 

@@ -96,6 +96,7 @@ def problem_of(workload):
         (odd(step("odd_first")), "2 steps are named odd_first"),
         (odd(step("rollouts")), "since the workload reward has that one"),
         (odd(step("regressions")), "since an asset of the history has that one"),
+        (odd(step("gate_comparison")), "since an asset of the gate has that one"),
         (odd(step("odd_benchmark")), "since a job has that one"),
         (odd(step("custom_sort")), "custom_ is for own benchmarks"),
         (odd(step("input")), "since Dagster keeps that one"),
@@ -146,7 +147,7 @@ def test_the_registry_knows_the_name_of_every_built_in_asset(tmp_path):
     groups = {"custom": set()}
     for spec in build_definitions(Settings(), tmp_path).resolve_all_asset_specs():
         groups.setdefault(spec.group_name, set()).add(spec.key.to_user_string())
-    listed = {**registry.BUILT_IN_STEPS, "history": registry._HISTORY_ASSETS}
+    listed = {**registry.BUILT_IN_STEPS, **registry._PLATFORM_ASSETS}
     assert groups == {name: set(steps) for name, steps in listed.items()}
 
 

@@ -52,7 +52,7 @@ def _check_slurm(settings: Settings) -> str:
 def _check_dataproc(settings: Settings) -> str:
     if not settings.dataproc.enabled:
         return _NOT_CONFIGURED
-    from nightbench.clusters.dataproc.check import check_dataproc  # Slow to import.
+    from nightbench.clusters.dataproc.service import check_dataproc  # Slow to import.
 
     return check_dataproc(settings.dataproc)
 
