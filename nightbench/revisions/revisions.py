@@ -2,25 +2,31 @@
 
 import filecmp
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from nightbench.errors import InputError
+from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark, Commit, Revision
+from nightbench.revisions.builds import Build
+from nightbench.revisions.cache import Cache
 from nightbench.revisions.checkouts import tracked_files
-from nightbench.revisions.inputs import Inputs, named_paths
+from nightbench.revisions.environments import Environment, settle_dependencies
+from nightbench.revisions.environments import Pins as Pins
+from nightbench.revisions.inputs import Inputs, is_environment, named_paths
+from nightbench.revisions.interpreters import Interpreter, is_wrapper, python_of
 from nightbench.revisions.repository import Repository
+from nightbench.revisions.shared_builds import shell_words
 from nightbench.runtime.staging import scratch_folder
-
-Pins = tuple[tuple[str, str | None], ...]
-"""Packages to use in place of the installed ones: each name with a requirement, or None to hide."""
 
 MOST_CHECKOUTS = 8
 """One comparison needs six at most. Beyond this, the one unused for longest is deleted."""
+_OTHER_LANGUAGES = ("cargo", "go", "node", "npm", "npx", "java", "mvn", "gradle", "dotnet")
 _CARGO_VARIABLES = ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR")
 
 
@@ -31,6 +37,7 @@ class _Checkout:
     """The paths that the revision tracks."""
     inputs: Inputs
     cleanup: ExitStack
+    builds: dict[object, Build | NightbenchError] = field(default_factory=dict)
 
 
 class Checkouts:
@@ -49,6 +56,8 @@ class Checkouts:
             )
         }
         self._cleanup = ExitStack()
+        self._cache = Cache(self._cleanup)
+        self._interpreters: dict[str, Interpreter | None] = {}
         self._shared_inputs: Path | None = None
         self._open: dict[tuple[Commit, str], _Checkout] = {}
         """Ordered by their last use."""
@@ -66,7 +75,7 @@ class Checkouts:
         key = (commit, side)
         if key not in self._open and len(self._open) >= MOST_CHECKOUTS:
             self._open.pop(next(iter(self._open))).cleanup.close()
-        self._open[key] = self._open.pop(key, None) or self._check_out(commit)
+        self._open[key] = self._open.pop(key) if key in self._open else self._check_out(commit)
         return self._open[key].revision
 
     def with_suite(
@@ -98,23 +107,79 @@ class Checkouts:
         They are prepared together, so that what neither pins is the same in all of them.
         ``pins`` has an entry for each revision. Raises ``NightbenchError`` if a build fails.
         """
-        prepared = []
-        for revision in revisions:
-            folder = revision.path(benchmark.folder.resolve())
-            folder.mkdir(parents=True, exist_ok=True)
+        checkouts = [self._use(revision) for revision in revisions]
+        program = python_of(benchmark) if _may_start_python(benchmark, checkouts[0]) else None
+        interpreter = self._interpreter(program) if program else None
+        _refuse_install_outside(benchmark, self.repository.root)
+        if interpreter:
+            prepared = self._with_python(benchmark, checkouts, interpreter, pins)
+        elif any(pins):
+            raise NightbenchError("the benchmark starts no Python that packages can be pinned for")
+        else:
+            prepared = list(revisions)
+        for checkout, revision in zip(checkouts, prepared, strict=True):
+            revision.path(benchmark.folder.resolve()).mkdir(parents=True, exist_ok=True)
+            link = partial(self._link_environment, benchmark, checkout, revision, interpreter)
+            checkout.inputs.copy(benchmark, link)
+            if interpreter and is_environment(interpreter.prefix) and not _makes_venv(benchmark):
+                link(interpreter.prefix)
+        if program and interpreter and is_wrapper(program):
+            prepared = [replace(revision, python=None) for revision in prepared]
+        return [replace(found, variables=_variables(found, benchmark)) for found in prepared]
 
-            def link(environment: Path, revision: Revision = revision) -> None:
-                if not revision.path(environment).exists():
-                    revision.path(environment).symlink_to(environment)
-
-            self._use(revision).inputs.copy(benchmark, link)
-            roots = [folder, folder / "src", revision.tree, revision.tree / "src"]
-            inherited = filter(None, [os.environ.get("PYTHONPATH")])
-            variables = {"PYTHONPATH": os.pathsep.join([*map(str, roots), *inherited])}
-            for name in os.environ.keys() & _CARGO_VARIABLES:
-                variables[name] = f"{revision.tree}.cargo"
-            prepared.append(replace(revision, variables=variables))
+    def _with_python(
+        self,
+        benchmark: Benchmark,
+        checkouts: Sequence[_Checkout],
+        interpreter: Interpreter,
+        pins: Sequence[Pins],
+    ) -> list[Revision]:
+        sides = [
+            Environment(checkout.revision, checkout.files, benchmark, interpreter, self._cache)
+            for checkout in checkouts
+        ]
+        _refuse_conda_changes(benchmark, sides)
+        # A revision on its own is held against the checkout, for which the packages are installed.
+        root = self.repository.root
+        users = sides[0].declared(root, tracked_files(root)) if len(sides) == 1 else None
+        settle_dependencies(sides, users)
+        for side, own_pins in zip(sides, pins, strict=False):
+            side.pin(own_pins)
+        for side, checkout in zip(sides, checkouts, strict=True):
+            side.build(checkout.builds)
+        prepared = [side.create() for side in sides]
+        if any(side.layers for side in sides):
+            # What uv installed has bytecode, and what the user did may have none.
+            for revision in prepared:
+                revision.variables["PYTHONDONTWRITEBYTECODE"] = ""
         return prepared
+
+    def _interpreter(self, program: str) -> Interpreter | None:
+        if program not in self._interpreters:
+            self._interpreters[program] = Interpreter.probe(program)
+        return self._interpreters[program]
+
+    def _link_environment(
+        self,
+        benchmark: Benchmark,
+        checkout: _Checkout,
+        revision: Revision,
+        interpreter: Interpreter | None,
+        environment: Path,
+    ) -> None:
+        """Where the user's checkout has an environment, link to the revision's own over it."""
+        link = revision.path(environment)
+        if link == environment or (link.exists() and not link.is_symlink()):
+            return
+        if not interpreter or interpreter.prefix.resolve() != environment.resolve():
+            other = self._interpreter(str(environment / "bin/python"))
+            if other is None or link.exists():
+                return
+            side = Environment(checkout.revision, checkout.files, benchmark, other, self._cache)
+            revision = side.create()
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(revision.variables["VIRTUAL_ENV"])
 
     def _check_out(self, commit: Commit) -> _Checkout:
         if self._shared_inputs is None:
@@ -131,6 +196,72 @@ class Checkouts:
         (key,) = (key for key, found in self._open.items() if found.revision.tree == revision.tree)
         self.get(*key)
         return self._open[key]
+
+
+def _variables(revision: Revision, benchmark: Benchmark) -> dict[str, str]:
+    """Return the revision's variables, followed by the user's search paths as they lie in it."""
+    variables = dict(revision.variables)
+    folder, tree = revision.path(benchmark.folder.resolve()), revision.tree
+    usual = [folder, folder / "src", tree, tree / "src"]
+    variables.setdefault("PYTHONPATH", os.pathsep.join(map(str, usual)))
+    for name in ("PATH", "PYTHONPATH"):
+        entries = variables.get(name, "").split(os.pathsep)
+        for entry in filter(None, os.environ.get(name, "").split(os.pathsep)):
+            counterpart = revision.path(Path(entry))
+            entries += [str(counterpart)] if counterpart.exists() else [str(counterpart), entry]
+        variables[name] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
+    for name in os.environ.keys() & _CARGO_VARIABLES:
+        variables[name] = f"{tree}.cargo"
+    return variables
+
+
+def _may_start_python(benchmark: Benchmark, checkout: _Checkout) -> bool:
+    """False only for a command that plainly runs another language's tool, or a built program."""
+    settings = benchmark.settings
+    words = shell_words(benchmark, settings.command)
+    if not words or re.search(r"python|\.py\b|pip|uv|env", f"{settings.command} {settings.setup}"):
+        return True
+    (program,) = named_paths(benchmark, words[:1])
+    root = checkout.revision.checkout
+    is_inside = "/" in words[0] and program.is_relative_to(root)
+    is_built = is_inside and str(program.relative_to(root)) not in checkout.files
+    return not (words[0] in _OTHER_LANGUAGES or (is_built and settings.setup))
+
+
+def _makes_venv(benchmark: Benchmark) -> bool:
+    return bool(re.search(r"(uv|-m) +venv\b|\bvirtualenv ", benchmark.settings.setup or ""))
+
+
+def _refuse_install_outside(benchmark: Benchmark, root: Path) -> None:
+    """Raise if the set-up would install into an environment of the user's, past the revision's."""
+    words = shell_words(benchmark, benchmark.settings.setup)
+    if not {"install", "develop"} & set(words) or not re.search("pip|develop", " ".join(words)):
+        return
+    for word in words:
+        path = Path(word)
+        is_program = path.is_absolute() and re.fullmatch(r"(python|pip)[\d.]*|activate", path.name)
+        is_outside = is_program and not path.is_relative_to(root) and not _makes_venv(benchmark)
+        if is_outside or word in ("--system", "--user"):
+            raise NightbenchError(
+                f"with {word}, the set-up would change your own environment",
+                remedy="Write plain `pip install` or `uv pip install`, which install into the "
+                "revision's. The project itself needs no set-up.",
+            )
+
+
+def _refuse_conda_changes(benchmark: Benchmark, sides: Sequence[Environment]) -> None:
+    first, *others = (side.conda_files() for side in sides)
+    names = [
+        name for other in others for name in first | other if first.get(name) != other.get(name)
+    ]
+    settings = benchmark.settings
+    if names and not re.search("conda|mamba|pixi", f"{settings.command} {settings.setup}"):
+        raise NightbenchError(
+            "the revisions differ in it, and conda packages cannot be installed for each",
+            path=names[0],
+            remedy="Let the benchmark's setup create the environment in its folder, with conda, "
+            "mamba or pixi.",
+        )
 
 
 def _suite_paths(benchmark: Benchmark, source: Revision) -> list[Path]:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,19 +16,24 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?.*")
 
 
 def installed_versions(*, with_origins: bool = False) -> dict[str, str]:
-    """importlib.metadata parses each file whole, which takes half a second for ours."""
+    """Return the versions of Python and of this interpreter's packages, by name."""
     versions = {"python": ".".join(map(str, sys.version_info[:3]))}
-    for entry in filter(os.path.isdir, sys.path):
+    for name, version, folder in distributions(sys.path):
+        versions.setdefault(name.lower(), version + (origin_of(folder) if with_origins else ""))
+    return versions
+
+
+def distributions(search_path: Iterable[str | Path]) -> Iterator[tuple[str, str, Path]]:
+    """Yield the name, version and metadata folder of each package on a search path.
+
+    importlib.metadata would parse each file whole, which takes half a second for ours.
+    """
+    for entry in filter(os.path.isdir, search_path):
         for folder in sorted(Path(entry).glob("*.*-info")):
             fields = dict(reversed(_HEADER.findall(_head(folder))))
             if len(fields) == 2:
-                name, version = (
-                    fields[key].decode(errors="replace") for key in (b"Name", b"Version")
-                )
-                versions.setdefault(
-                    name.lower(), version + (_origin(folder) if with_origins else "")
-                )
-    return versions
+                name, version = fields[b"Name"], fields[b"Version"]
+                yield name.decode(errors="replace"), version.decode(errors="replace"), folder
 
 
 def answer(options: object) -> dict[str, str]:
@@ -41,8 +47,8 @@ def _head(folder: Path) -> bytes:
     return b""
 
 
-def _origin(folder: Path) -> str:
-    """Nothing for a package from an index."""
+def origin_of(folder: Path) -> str:
+    """Return where a package was installed from, or "" if from an index."""
     if folder.suffix == ".egg-info" and not folder.parent.name.endswith("-packages"):
         return " (local)"
     try:

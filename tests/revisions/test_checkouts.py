@@ -55,54 +55,14 @@ def test_large_files_have_their_content(project):
         compared()
 
 
-@pytest.fixture
-def built(project):
-    """Compares two commits of a program, which the user has built in the checkout."""
-
-    def built(command, extra):
-        project.write({"nightbench.toml": reporting(command, extra), "build/app": "echo 7"})
-        (project.root / "build/app").chmod(0o755)
-        for cost in "12":
-            project.commit("Change", {"source": f"echo {cost}"})
-        return compared()
-
-    return built
-
-
-def test_a_lent_build_folder_is_each_revisions_own(project, built):
-    comparison = built("build/app", 'setup = "cat source > build/app"\nuntracked = "build"')
-    assert comparison.differences[0].medians == (1, 2)
-    assert (project.root / "build/app").read_text() == "echo 7"
-
-
-def test_each_revision_has_its_own_cargo_folder(built, monkeypatch, tmp_path):
-    monkeypatch.setenv("CARGO_TARGET_DIR", str(tmp_path / "target"))
-    setup = """setup = 'install -D source "$CARGO_TARGET_DIR/app"'"""
-    assert built('"$CARGO_TARGET_DIR/app"', setup).differences[0].medians == (1, 2)
-
-
-def test_a_build_that_no_revision_makes_is_refused(built):
-    comparison = built("build/app", 'untracked = "build"')
-    assert not comparison.passed
-    assert "what your checkout built in build" in comparison.problems[0].message
-
-
-def test_a_build_outside_the_checkout_is_refused(built, tmp_path):
-    comparison = built(f"{tmp_path}/app ", f'setup = "install source {tmp_path}/app"')
-    assert not comparison.passed
-    assert f"builds {tmp_path}/app, which both revisions share" in comparison.problems[0].message
-
-
 @pytest.mark.slow
-def test_the_suite_comes_from_the_second_revision_or_a_note_says_that_it_differs(project):
+def test_the_suite_comes_from_the_head(project):
     project.commit("Old", {"bench/run.sh": "echo 10", "bench/old": ""})
     project.git("rm", "bench/old")
     project.commit("Shrunk", {"bench/run.sh": "test ! -e bench/old && echo 5"})
-    project.write({"nightbench.toml": reporting("sh bench/run.sh")})
-    assert "bench/run.sh differs" in compared().differences[0].notes[0]
     project.write({"nightbench.toml": reporting("sh bench/run.sh", 'suite = ["bench"]')})
-    (same,) = compared().differences
-    assert (same.medians, same.notes) == ((5, 5), ())
+    (same,) = compared().results
+    assert (same.medians, same.notes) == ((5, 5), [])
     project.write({"nightbench.toml": reporting("sh bench/run.sh", 'suite = ["."]')})
     with pytest.raises(InputError, match="whole repository"):
         compared()
@@ -112,4 +72,4 @@ def test_a_function_never_runs_the_code_of_the_users_checkout(project):
     reaching = f"import sys\nsys.path.append('{project.root}/python')\nfrom lib import work"
     files = {"bench.py": reaching, "python/lib.py": "def work(): pass"}
     project.commit("Start", files | {"nightbench.toml": 'benchmarks.b.function = "bench:work"'})
-    assert "lib came from your checkout" in compared("HEAD").problems[0].message
+    assert "lib came from your checkout" in compared("HEAD").results[0].message

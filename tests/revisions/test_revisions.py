@@ -5,6 +5,11 @@ import sys
 
 import pytest
 
+from nightbench.compare import plan
+from nightbench.revisions.base import base_of
+from nightbench.revisions.repository import Repository
+from nightbench.revisions.revisions import MOST_CHECKOUTS, Checkouts
+from nightbench.settings.loading import load_settings
 from tests.support.comparisons import medians, reporting
 from tests.support.git import ScratchRepository
 
@@ -59,3 +64,43 @@ def test_other_kinds_of_checkout(project, costs, tmp_path, monkeypatch, kind):
     monkeypatch.setenv("GIT_DIR", str(project.root / ".git"))  # As in a hook.
     assert medians("HEAD~", "HEAD", other / "nightbench.toml") == (2, 3)
     assert project.git("branch", "--show-current") == "main"
+
+
+def test_a_long_bisection_keeps_few_checkouts(project):
+    project.commit("Start")
+    repository = Repository(project.root)
+    head = repository.commit("HEAD")
+    with Checkouts(repository) as checkouts:
+        base, trees = checkouts.get(head), []
+        for step in range(MOST_CHECKOUTS + 1):
+            trees.append(checkouts.get(head, str(step)).tree)
+            assert checkouts.get(head) is base
+        assert [tree.exists() for tree in trees] == [False] * 2 + [True] * (MOST_CHECKOUTS - 1)
+    assert not base.tree.exists()
+
+
+def test_a_revision_whose_suite_is_the_same_is_not_checked_out_again(project):
+    project.write({"nightbench.toml": reporting("true", "suite = ['bench']")})
+    commits = [project.commit("Step", {name: name}) for name in ("bench/a", "code", "bench/b")]
+    repository, (benchmarks, _) = Repository(project.root), plan.choose(load_settings(None), ())
+    with Checkouts(repository, benchmarks) as checkouts:
+        first, second, third = (checkouts.get(repository.commit(commit)) for commit in commits)
+        assert checkouts.with_suite(first, benchmarks, second) is first
+        mixed = checkouts.with_suite(first, benchmarks, third)
+        assert [(side.tree / "bench/b").exists() for side in (first, mixed)] == [False, True]
+        assert not (mixed.tree / "code").exists()
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_the_base_is_the_remotes_default_branch(project, tmp_path, is_recorded):
+    project.commit("An old release")
+    project.git("checkout", "-b", "develop")
+    tip = project.commit("Newer")
+    project.git("clone", project.root, tmp_path / "clone")
+    clone = ScratchRepository(tmp_path / "clone")
+    clone.git("checkout", "-b", "feature")
+    clone.commit("Change")
+    if not is_recorded:
+        clone.git("remote", "set-head", "origin", "--delete")
+    with base_of(Repository(clone.root), load_settings(None)) as (_, base, name):
+        assert (base.id, name) == (tip, "develop")
