@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from nightbench.cli import backfill, compare, doctor, init, investigate, report, run, ui
+from nightbench.cli import backfill, compare, doctor, init, investigate, profile, report, run, ui
 from nightbench.cli.history import commands as history
 from nightbench.errors import NightbenchError, describe
 from nightbench.render.terminal import show_error, show_logs
@@ -46,7 +46,7 @@ app = typer.Typer(
     no_args_is_help=True,
     **_PLAIN,
 )
-for commands in (run, ui, init, doctor, report, compare, investigate, backfill):
+for commands in (run, ui, init, doctor, report, compare, profile, investigate, backfill):
     app.add_typer(commands.app)
 app.add_typer(history.app, name="history", no_args_is_help=True)
 
