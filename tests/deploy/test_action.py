@@ -23,11 +23,22 @@ from tests.support.services import REPOSITORY, require_program
 HOSTILE = "<img src=x> | [a](b) `c` **d** @everyone #1 $(touch hit)"
 COMMAND = """printf "name,value,unit\\nwork,$(cat cost),s\\n" > {results}"""
 SETTINGS = f"[benchmarks.{json.dumps(HOSTILE)}]\ncommand = '''{COMMAND}'''\n"
+GATE_PROJECT = (REPOSITORY / "packaging/gate/pyproject.toml").read_text()
+LARGE = ["dagster", "pyarrow", "matplotlib", "scipy"]
+NOT_INSTALLED = LARGE + [
+    name
+    for name in ["numpy", "pandas", "pymongo", "requests", "tenacity"]
+    if f'"{name}>' not in GATE_PROJECT
+]
 PULL_REQUEST = {"pull_request": {"number": 7, "labels": []}}
 
 
 @pytest.fixture
-def github(tmp_path):
+def github(tmp_path, monkeypatch):
+    # The tests' environment stands for the action's, so hide what that one lacks.
+    hiding = f"import sys; sys.modules.update(dict.fromkeys({NOT_INSTALLED}))"
+    (tmp_path / "sitecustomize.py").write_text(hiding)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with GitHub(tmp_path) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -98,6 +109,24 @@ def test_a_push_is_compared_with_what_was_there_before(project, github):
     job = Job(github, project, gate, "push", {"before": before}, "main")
     assert job.failed_steps == ["Run the gate"]
     assert "slower" in job.summary.read_text()
+
+
+@pytest.mark.drill
+def test_shards_are_merged_and_the_label_accepts_a_slowdown(project, github):
+    settings = f"{SETTINGS}[benchmarks.other]\ncommand = '''{COMMAND}'''\n"
+    gate, _ = set_up(project, {"nightbench.toml": settings, "cost": "1"})
+    merge_commit(project, {"cost": "2"})
+    labelled = {"pull_request": {"number": 7, "labels": [{"name": "nightbench-accept"}]}}
+
+    def run(**inputs):
+        gate["jobs"]["gate"]["steps"][-1]["with"] = inputs
+        return run_on_pull_request(github, project, gate, labelled)
+
+    run(shard="1/2")
+    assert run(merge="true").failed_steps == ["Run the gate"]
+    run(shard="2/2")
+    assert not run(merge="true").failed_steps
+    assert b"other" in github.artifacts["nightbench"]["summary.md"]
 
 
 @pytest.mark.slow
@@ -247,4 +276,4 @@ def test_a_new_runner_installs_little_and_gates_a_package(project, github, locke
     megabytes = sum(file.lstat().st_size for file in files) / 10**6
     print(f"The installation takes {megabytes:.0f} MB")
     assert megabytes < 200
-    assert not {"dagster", "pyarrow", "matplotlib", "scipy"} & {file.parent.name for file in files}
+    assert not set(LARGE) & {file.parent.name for file in files}
