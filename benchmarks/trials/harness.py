@@ -11,7 +11,7 @@ from benchmarks.trials.work import spin
 from nightbench.measure import take_sample, time_interleaved
 from nightbench.render.terminal import show
 from nightbench.runtime.locks import measurement_lock
-from nightbench.trials.plan import Choice
+from nightbench.trials.design import Choice
 from nightbench.trials.protocol.experiments import BUILT_IN
 from nightbench.trials.runner import Execution, run_experiment
 

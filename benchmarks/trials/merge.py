@@ -38,7 +38,8 @@ MERGES = {"Nightbench": merge_with_nightbench, "protobuf": merge_with_protobuf}
 def write_shards(folder):
     """Real k_sparse trials, used over and over at new places."""
     from nightbench.trials.checkpoints import Progress, Shard
-    from nightbench.trials.plan import Choice, Plan, load_design
+    from nightbench.trials.design import Choice
+    from nightbench.trials.plan import Plan, load_design
 
     choice = Choice("k_sparse", trials=11)
     design = load_design(choice)

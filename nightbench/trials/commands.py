@@ -72,7 +72,7 @@ def run(
 ) -> None:
     """Run an experiment, and write its result file. Trials that are known are not repeated."""
     from nightbench.clusters.slurm.service import Slurm
-    from nightbench.trials.plan import Choice
+    from nightbench.trials.design import Choice
     from nightbench.trials.runner import Execution, run_experiment
 
     if shard_index is not None and num_shards is None:

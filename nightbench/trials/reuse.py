@@ -15,9 +15,10 @@ from pathlib import Path
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import count
 from nightbench.trials.checkpoints import Shard, ShardResult, read_checkpoints, sources_in
+from nightbench.trials.design import Design
 from nightbench.trials.files.schema import Message, is_team_experiment, trial_cell
 from nightbench.trials.files.trial_file import NotWholeError, peek_metadata, read_trial_file
-from nightbench.trials.plan import Design, Plan
+from nightbench.trials.plan import Plan
 from nightbench.trials.sources import Source, changed_files
 
 _log = logging.getLogger(__name__)

@@ -17,10 +17,11 @@ from nightbench.errors import InputError, NightbenchError
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.runtime.locks import waited_lock
 from nightbench.trials.checkpoints import Shard
+from nightbench.trials.design import Choice
 from nightbench.trials.experiment import check_shard, shard_output_path
 from nightbench.trials.files.schema import is_team_experiment
 from nightbench.trials.merge import merge_shard_files
-from nightbench.trials.plan import Choice, Plan, load_design, messages_path, write_plan
+from nightbench.trials.plan import Plan, load_design, messages_path, write_plan
 from nightbench.trials.reuse import EarlierResults, Reuse
 from nightbench.trials.summary import describe_failures
 from nightbench.trials.supervisor import WITHOUT_DAGSTER, MessageReader, ShardRun, Supervisor

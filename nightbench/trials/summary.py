@@ -13,9 +13,9 @@ from nightbench.figures import Cell, Chart, Table, Trace
 from nightbench.formats import messages
 from nightbench.formats.tables import write_csv
 from nightbench.formats.units import format_quantity
+from nightbench.trials.design import describe_cell
 from nightbench.trials.files import TrialFile, read_trial_file
 from nightbench.trials.files.schema import AXIS_NAMES, Message, is_team_experiment, protocol_cell
-from nightbench.trials.plan import describe_cell
 
 MAX_LABEL_VALUES = 12
 """A text metric with more values than this is not treated as categorical, and gets no rates."""

@@ -20,9 +20,9 @@ from typing import Any
 
 from nightbench.errors import InputError, describe
 from nightbench.formats.hashing import hash_paths
+from nightbench.trials.design import Choice, Design, check_size, describe_cell
 from nightbench.trials.experiment import Experiment
 from nightbench.trials.files.schema import GridParameters, Message, Trial, parameter_value
-from nightbench.trials.plan import Choice, Design, check_size, describe_cell
 from nightbench.trials.sources import current_imports
 
 MAX_AXIS_VALUES = 1_000_000

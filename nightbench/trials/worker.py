@@ -25,15 +25,9 @@ from nightbench.errors import NightbenchError, describe
 from nightbench.formats.messages import count
 from nightbench.redaction import redact
 from nightbench.trials.checkpoints import CheckpointWriter, Shard, new_attempt, read_checkpoints
+from nightbench.trials.design import Design, describe_cell
 from nightbench.trials.files.schema import is_team_experiment
-from nightbench.trials.plan import (
-    Design,
-    Plan,
-    describe_cell,
-    load_design,
-    messages_path,
-    read_plan,
-)
+from nightbench.trials.plan import Plan, load_design, messages_path, read_plan
 from nightbench.trials.sources import Source, Sources, current_imports
 
 MAX_ERROR_CHARACTERS = 2000

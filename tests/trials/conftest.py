@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from nightbench.trials.plan import Choice
+from nightbench.trials.design import Choice
 from nightbench.trials.runner import Execution, run_experiment
 
 PUBLISHED = [

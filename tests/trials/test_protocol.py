@@ -9,8 +9,9 @@ from scipy import linalg, stats
 
 from nightbench.errors import InputError
 from nightbench.trials import read_trial_file
+from nightbench.trials.design import Choice
 from nightbench.trials.files.schema import protocol_cell
-from nightbench.trials.plan import Choice, load_design
+from nightbench.trials.plan import load_design
 from nightbench.trials.protocol import targets
 from nightbench.trials.protocol.experiments import BUILT_IN
 from nightbench.trials.protocol.interaction import PARITY_CHEATS, SPARSE_CHEATS, frequent_outcomes

@@ -11,7 +11,8 @@ import pytest
 
 from nightbench.errors import NightbenchError
 from nightbench.trials import read_trial_file, sources
-from nightbench.trials.plan import Choice, load_design
+from nightbench.trials.design import Choice
+from nightbench.trials.plan import load_design
 from nightbench.trials.runner import Execution, run_experiment
 from tests.support.trials import Study, without_timings
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from nightbench.trials import read_trial_file
 from nightbench.trials.checkpoints import CheckpointWriter, read_checkpoints
-from nightbench.trials.plan import Choice
+from nightbench.trials.design import Choice
 from nightbench.trials.runner import Execution, run_experiment
 from tests.support.running import nightbench, nightbench_process
 from tests.support.services import wait_for

@@ -22,7 +22,7 @@ from nightbench.clusters.slurm.service import Slurm
 from nightbench.clusters.tasks import Command
 from nightbench.errors import NightbenchError
 from nightbench.trials import read_trial_file
-from nightbench.trials.plan import Choice
+from nightbench.trials.design import Choice
 from nightbench.trials.runner import Execution, run_experiment
 from tests.support.services import wait_for
 from tests.support.slurm import (

@@ -12,8 +12,8 @@ from numpy.random import Generator
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_paths
 from nightbench.formats.messages import suggest
+from nightbench.trials.design import Choice, Design, check_size
 from nightbench.trials.files.schema import AXIS_NAMES, Message, Trial, parameters_type
-from nightbench.trials.plan import Choice, Design, check_size
 from nightbench.trials.protocol import targets
 from nightbench.trials.protocol.interaction import (
     DELTA,
