@@ -287,7 +287,7 @@ class Builder:
         built = {Path(name).name.partition(".")[0] for name in files if name.endswith(".so")}
         for module in re.findall(r"(?m)^building '([\w.]+)' extension", log):
             if module.rpartition(".")[2] not in built:
-                detail = last_words(log.partition(f"building '{module}' extension")[2])
+                detail = last_words(log)
                 raise missing_extension(self.project.revision, f"the extension {module}", detail)
         has_binary = built or any(name.startswith("bin/") or ".so." in name for name in files)
         is_expected = self.project.compiles or re.search(r":\d+: (fatal )?error", log)

@@ -170,8 +170,10 @@ class Environment:
         tree, packages = self.revision.tree, self.packages
         layers = [*(build.site for build in self.builds), *self.layers]
         roots, hidden = self._roots(), self._hidden_modules()
-        contents = [str(self.interpreter.executable), list(map(str, [*roots, *layers])), hidden]
-        folder = tree.with_name(f".environment-{hash_value(contents)}")
+        # Two revisions with the same contents give it the same name.
+        paths = [self.interpreter.executable, *(root.relative_to(tree) for root in roots), *layers]
+        contents = [*map(str, paths), *hidden]
+        folder = Path(f"{tree}.environment-{hash_value(contents)}")
         first = [*roots, *[folder / "hidden"] * bool(hidden), *layers]
         if not folder.exists():
             python = self._make(folder, first)
