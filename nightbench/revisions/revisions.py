@@ -121,7 +121,7 @@ class Checkouts:
             revision.path(benchmark.folder.resolve()).mkdir(parents=True, exist_ok=True)
             link = partial(self._link_environment, benchmark, checkout, revision, interpreter)
             checkout.inputs.copy(benchmark, link)
-            if interpreter and is_environment(interpreter.prefix) and _may_name_venv(benchmark):
+            if interpreter and is_environment(interpreter.prefix) and not _makes_venv(benchmark):
                 link(interpreter.prefix)
         if program and interpreter and is_wrapper(program):
             prepared = [replace(revision, python=None) for revision in prepared]
@@ -226,13 +226,6 @@ def _may_start_python(benchmark: Benchmark, checkout: _Checkout) -> bool:
     is_inside = "/" in words[0] and program.is_relative_to(root)
     is_built = is_inside and str(program.relative_to(root)) not in checkout.files
     return not (words[0] in _OTHER_LANGUAGES or (is_built and settings.setup))
-
-
-def _may_name_venv(benchmark: Benchmark) -> bool:
-    """True if a command of the benchmark may expect the user's environment in its usual place."""
-    settings = benchmark.settings
-    has_command = settings.command or settings.prepare or settings.setup
-    return bool(has_command) and not _makes_venv(benchmark)
 
 
 def _makes_venv(benchmark: Benchmark) -> bool:
