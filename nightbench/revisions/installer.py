@@ -73,7 +73,8 @@ def install(
         arguments += ["-r", str(wanted), "-c", constraints.as_uri()]
         arguments += ["--no-deps"] * (not request.with_dependencies)
         failure = f"uv could not install {', '.join(request.requirements[:5])}"
-        uv(arguments, interpreter, interpreter.executable, folder, failure)
+        # The user's own interpreter would write the bytecode of its start-up hooks.
+        uv(arguments, interpreter, interpreter.base, folder, failure)
     for record in list(target.glob("*.dist-info/RECORD")):
         if not record.stat().st_size:
             shutil.rmtree(record.parent)
