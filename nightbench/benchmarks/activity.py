@@ -9,6 +9,7 @@ import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from nightbench.runtime.processes import Mark
@@ -37,12 +38,15 @@ class Activity:
     written: frozenset[str]
 
 
+@cache
 def can_watch() -> bool:
     return Mark.is_supported() and _read("/proc/self/schedstat") != b""
 
 
 def running_processes() -> set[str]:
-    return set(filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208
+    with suppress(OSError):
+        return set(filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208
+    return set()
 
 
 class Tracker:
@@ -66,8 +70,13 @@ class Tracker:
             self._cpu_since_last(thread)
         self._cpu_s = 0.0
 
+    def pin(self, core: int) -> None:
+        for thread in self._threads:
+            with suppress(OSError):
+                os.sched_setaffinity(int(thread.rpartition("/")[2]), {core})
+
     def look(self) -> bool:
-        """Whether it is blocked at this moment."""
+        """Return True if it is blocked at this moment."""
         self._looks += 1
         runnable = self._find_runnable()
         if not runnable or self._looks % _LOOKS_PER_LISTING == 0:
@@ -168,7 +177,7 @@ class Tracker:
 
 
 def _read(path: str) -> bytes:
-    """Nothing if the thread is gone. This runs thousands of times a second, so it is bare."""
+    """Return nothing if the thread is gone. This runs thousands of times a second."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:

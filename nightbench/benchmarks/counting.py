@@ -2,12 +2,11 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from nightbench.errors import InputError, NightbenchError
+from nightbench.runtime.staging import scratch_folder
 
 Run = Callable[..., object]
 """Takes a wrapper, and ``marks`` and ``without_calls`` for a function's runner."""
@@ -31,7 +30,7 @@ CALM_POOLS = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive", "KMP
 
 
 class _Report(NamedTuple):
-    """Of one process."""
+    """What Valgrind counted in one process."""
 
     command: bytes
     total: int
@@ -52,7 +51,7 @@ def require_valgrind() -> None:
 
 
 def count(run: Run, *, is_function: bool) -> int:
-    """Of a command, or of a function's calls without its start-up."""
+    """Return the instructions of a command, or of a function's calls without its start-up."""
     require_valgrind()
     counted = _between_marks(run) if is_function else None
     for tool in (_CACHEGRIND, _CALLGRIND):
@@ -67,42 +66,43 @@ def count(run: Run, *, is_function: bool) -> int:
 
 
 def _between_marks(run: Run) -> int | None:
-    """In one run, which is possible if no other process lives during the calls.
+    """Count in one run, which is possible if no other process lives during the calls.
 
     The runner forks before and after the calls. Each child ends at once, with the count so far.
     """
-    with tempfile.NamedTemporaryFile("r", prefix="nightbench-") as marks:
-        reports = _reports(run, _CACHEGRIND, marks=marks.name, without_calls=False)
-        marked = marks.read().split()
+    with scratch_folder() as scratch:
+        marks = scratch / "marks"
+        reports = _reports(run, _CACHEGRIND, marks=str(marks))
+        marked = marks.read_text().split() if marks.exists() else []
     if not marked:
         return None
     before, after, _runner = map(reports.pop, marked)
     # Such as git, which pytest-benchmark asks for the commit when it starts.
     if all(
-        each.ended_ns < before.started_ns or each.started_ns > after.ended_ns
-        for each in reports.values()
+        report.ended_ns < before.started_ns or report.started_ns > after.ended_ns
+        for report in reports.values()
     ):
         return after.total - before.total
     return None
 
 
 def _difference(run: Run, tool: list[str], is_function: bool) -> int | None:
-    """The count with the calls less that without. None if Cachegrind counted something twice."""
+    """Return the count with the calls less that without. None if Cachegrind counted twice."""
     totals = []
     for without_calls in (False, True)[: 1 + is_function]:
         reports = _reports(run, tool, without_calls=without_calls).values()
-        if tool is _CACHEGRIND and len({each.command for each in reports}) < len(reports):
+        if tool is _CACHEGRIND and len({report.command for report in reports}) < len(reports):
             return None
-        totals.append(sum(each.total for each in reports))
+        totals.append(sum(report.total for report in reports))
     return totals[0] - sum(totals[1:])
 
 
 def _reports(run: Run, tool: list[str], **request: object) -> dict[str, _Report]:
-    """By the id of the process."""
-    with tempfile.TemporaryDirectory(prefix="nightbench-") as scratch:
-        options = [each.format(scratch.replace("%", "%%")) for each in (*tool, _LOG)]
+    """Run it under Valgrind, and return the report of each process by its id."""
+    with scratch_folder() as scratch:
+        options = [flag.format(str(scratch).replace("%", "%%")) for flag in (*tool, _LOG)]
         run(["valgrind", "--quiet", "--vgdb=no", "--trace-children=yes", *options], **request)
-        files = list(Path(scratch).iterdir())
+        files = list(scratch.iterdir())
         texts = {file: file.read_bytes() for file in files if file.suffix != ".log"}
         started = [file.with_suffix("") for file in files if file.suffix == ".log"]
         if not started or not all(_SUMMARY.search(texts.get(file, b"")) for file in started):

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -39,6 +39,14 @@ _TAIL_LINES = 5
 _TAIL_CHARACTERS = 600
 
 
+class TimeLimitError(NightbenchError):
+    def __init__(self, what: str, timeout_s: float, last_words: str) -> None:
+        super().__init__(
+            f"{what} was ended at its time limit of {timeout_s:g} s{last_words}",
+            remedy="Raise timeout_s if it needs longer.",
+        )
+
+
 class Launch:
     """A command whose shell has started, and waits."""
 
@@ -63,11 +71,7 @@ class Launch:
         watcher = self._watcher
         watcher.stop()
         if watcher.timed_out:
-            raise NightbenchError(
-                f"{self._what} was ended at its time limit of {watcher.timeout_s:g} s"
-                f"{self.last_words()}",
-                remedy="Raise timeout_s if it needs longer.",
-            )
+            raise TimeLimitError(self._what, watcher.timeout_s, self.last_words())
         if returncode := os.waitstatus_to_exitcode(status):
             raise NightbenchError(f"{self._what} {describe_exit(returncode)}{self.last_words()}")
         cpu_s = max(0.0, usage.ru_utime + usage.ru_stime - self._shell_start_s)
@@ -75,7 +79,7 @@ class Launch:
         return Sample(wall_s, cpu_s, peak_bytes, others_cpu_s(self._machine_before, cpu_s))
 
     def last_words(self) -> str:
-        return _last_words(self._watcher.output)
+        return last_words(self._watcher.output)
 
 
 @contextmanager
@@ -86,13 +90,12 @@ def launched(
     folder: Path,
     environment: Mapping[str, str],
     timeout_s: float,
-    pass_fds: Sequence[int] = (),
 ) -> Iterator[Launch]:
-    """Nothing that the command started is left running. ``what`` names it in an error."""
+    """Start a command, and leave nothing of it running. ``what`` names it in an error."""
     *shell, script = strict_shell(command)
     arguments = [*(_OUTER_SHELL if _CAN_ADOPT else []), *shell, _WAIT_THEN_RUN, "sh", script]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    options: dict[str, Any] = {"cwd": folder, "env": environment, "pass_fds": pass_fds, **pipes}
+    options: dict[str, Any] = {"cwd": folder, "env": environment, **pipes}
     mark = Mark()
     with (
         tempfile.TemporaryFile("a+b") as output,
@@ -103,7 +106,7 @@ def launched(
         assert started.stdout
         announced = started.stdout.readline()
         if not announced:
-            raise NightbenchError(f"{what} could not start{_last_words(output)}")
+            raise NightbenchError(f"{what} could not start{last_words(output)}")
         mark.put_on(int(announced))
         if _CAN_ADOPT:
             started.kill()
@@ -140,8 +143,7 @@ class _Watcher(threading.Thread):
                 with suppress(psutil.Error):
                     self.shell.kill()
                 return
-            if os.fstat(self.output.fileno()).st_size > MAX_OUTPUT_BYTES:
-                os.ftruncate(self.output.fileno(), 0)
+            limit_output(self.output)
             with suppress(psutil.Error):
                 self.peak_bytes = max(self.peak_bytes, self._resident_bytes())
 
@@ -153,7 +155,7 @@ class _Watcher(threading.Thread):
 
 
 def _cpu_so_far_s(pid: int) -> float:
-    """To the nanosecond, where the system tells. psutil counts in ticks of 10 ms."""
+    """Return a process's CPU time to the nanosecond. psutil counts in ticks of 10 ms."""
     with suppress(OSError):
         return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
     return 0.0
@@ -190,7 +192,13 @@ def _children() -> set[psutil.Process]:
     return set(psutil.Process().children())
 
 
-def _last_words(output: IO[bytes]) -> str:
+def limit_output(output: IO[bytes]) -> None:
+    if os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES:
+        os.ftruncate(output.fileno(), 0)
+
+
+def last_words(output: IO[bytes]) -> str:
+    """Return the last lines of a process's output after a colon, or nothing."""
     output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
     # Masked before it is cut, or the cut could leave half a secret.
     text = redact(output.read(_TAIL_BYTES).decode(errors="replace"))

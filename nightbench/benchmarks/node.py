@@ -11,6 +11,7 @@ from nightbench.clusters.slurm.service import Slurm
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import write_bytes
 from nightbench.model import Benchmark
+from nightbench.redaction import add_variables
 from nightbench.steps import Failure
 
 _REQUEST = "request.json"
@@ -46,6 +47,7 @@ def measure_on_node(benchmark: Benchmark, slurm: Slurm | None, scratch: Path) ->
 
 def _serve(folder: Path) -> None:
     benchmark = _BENCHMARK.validate_json((folder / _REQUEST).read_bytes())
+    add_variables(benchmark.settings.env)
     for number, measured in enumerate(measure_parameter_sets(benchmark)):
         write_bytes(folder / f"answer-{number:07}.json", _MEASURED.dump_json(measured))
 

@@ -1,9 +1,9 @@
 """What a benchmark gave, and how that is read from a file that its command wrote."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from nightbench.errors import InputError
 from nightbench.model import Measurement, Parameters
@@ -39,17 +39,6 @@ class Measured:
 def series_key(measurement: Measurement) -> SeriesKey:
     parameters = repr(sorted(measurement.parameters.items()))
     return measurement.benchmark, measurement.metric, measurement.unit, parameters
-
-
-def observed(name: str, parameters: Parameters, found: Mapping[str, Any]) -> Measurement:
-    """A probe's finding, which has a ``metric``, a ``unit`` and a ``value``."""
-    return Measurement(
-        benchmark=name,
-        metric=found["metric"],
-        unit=found["unit"],
-        samples=[found["value"]],
-        parameters=parameters,
-    )
 
 
 def stamp(file: Path) -> Stamp:

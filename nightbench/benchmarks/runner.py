@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from nightbench.benchmarks.results import Measured
 from nightbench.model import Benchmark
+from nightbench.runtime.plugin import Plugin
 
 FIRST_CALL_TIME = "first_call_time"
 """The first call in a process, which still finds caches empty and its input untouched."""
@@ -49,4 +50,12 @@ class Runner(Protocol):
 
         A round has the ``metrics`` of the head's settings, taken by its ``method``. With the wall
         time of a function come ``FIRST_CALL_TIME`` and ``MEAN_TIME``.
+        """
+
+    def run_plugin(
+        self, benchmarks: Sequence[Benchmark], plugin: Plugin
+    ) -> Iterator[tuple[Benchmark, Any]]:
+        """Run a plugin around each function or member, and yield its answer, in any order.
+
+        In place of an answer comes the ``NightbenchError`` that says why it failed or ``Skipped``.
         """

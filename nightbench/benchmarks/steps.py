@@ -118,13 +118,16 @@ def _overridden(benchmark: Benchmark, overrides: Mapping[str, object]) -> Benchm
         first = error.errors()[0]
         raise InputError(
             f"{'.'.join(map(str, first['loc']))} cannot be {first['input']} ({first['msg']})",
-            remedy="Mend it in the Launchpad or the run's config.",
+            remedy="Fix it in the Launchpad or the run's config.",
         ) from None
 
 
 def _source(benchmark: Benchmark) -> Source:
     # Imported results have no hash either, so they can be the baseline of one without inputs.
     inputs = benchmark.input_paths()
+    if revision := benchmark.revision:
+        at_revision = {path: revision.path(path.parent.resolve() / path.name) for path in inputs}
+        inputs = [other if other.exists() else path for path, other in at_revision.items()]
     return Source(input_hash=hash_paths(inputs) if inputs else "")
 
 

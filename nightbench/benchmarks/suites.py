@@ -1,4 +1,4 @@
-"""Asks the team's interpreter what a suite holds, and describes each member as a benchmark."""
+"""Finds asv and pytest suites in a project, and describes each member as a benchmark."""
 
 import itertools
 import os
@@ -10,36 +10,41 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.benchmarks.case import Case
+from nightbench.benchmarks.servers import WORKER_FOLDER
 from nightbench.errors import InputError
 from nightbench.formats.text import read_text
 from nightbench.history.importers.asv import metric_and_unit, parameter_axes
 from nightbench.model import Benchmark, Parameters
 from nightbench.redaction import redact
 from nightbench.runtime.plugin import Plugin
-from nightbench.runtime.shell import variables
 
-IMPORT_REMEDY = "Mend it, or set python to an interpreter that has what it imports."
-_ASV_ADAPTER = Path(__file__).with_name("worker") / "asv_adapter.py"
-_PYTEST_ADAPTER = Path(__file__).with_name("worker") / "pytest_adapter.py"
-_LENT = ("asv_runner", "pympler")
+IMPORT_REMEDY = "Fix it, or set python to an interpreter that has what it imports."
+_ASV_ADAPTER = WORKER_FOLDER / "asv_adapter.py"
+_PYTEST_ADAPTER = WORKER_FOLDER / "pytest_adapter.py"
+_ASV_PACKAGES = ("asv_runner", "pympler")
 _LONGEST_CAUSE = 400
 _ASV_FILES = ("asv.conf.json", "asv.conf.jsonc")
-# The file is JSON with comments, and asv's template has this key in one.
-_BENCHMARK_DIR = re.compile(r'^[^/\n]*"benchmark_dir"\s*:\s*"([^"]+)"', re.MULTILINE)
 _ASV_FUNCTION = re.compile(rb"^\s*def (?:time|timeraw|peakmem|mem|track)_\w+\(", re.MULTILINE)
-_USES_FIXTURE = re.compile(rb"def test\w*\((?:[^)]*[\s,])?benchmark\s*[,:)]")
+_PYTEST_BENCHMARK = re.compile(
+    rb"def test\w*\((?:[^)]*[\s,])?(?:codspeed_)?benchmark\s*[,:)]"
+    rb"|^\s*(?:@|pytestmark\b.*?)(?:pytest\.)?mark\.(?:codspeed_)?benchmark\b",
+    re.MULTILINE,
+)
 _NOT_THE_PROJECT = ("node_modules", "site-packages", "build", "dist", "target", "__pycache__")
 _MOST_FOLDERS = 5000
 
 
 def asv_members(case: Case, caches: Path) -> Iterator[Benchmark]:
     suite = case.benchmark
-    folder = os.path.relpath(asv_folder(suite_path(suite)), suite.folder)
+    path = suite_path(case)
+    folder = os.path.relpath(asv_folder(path), case.folder)
+    conf = _asv_conf_file(path) or _asv_conf_file(path.parent)
     shared = {
         "folder": folder,
-        "lent": {name: _parent_folder(name) for name in _LENT},
+        "packages": {name: _parent_folder(name) for name in _ASV_PACKAGES},
         "caches": str(caches),
-        "variables": list(variables(case.parameters)),
+        "project": str(_read_asv_conf(conf).get("project", "") if conf else ""),
+        "conf_folder": os.path.relpath((conf or case.folder / folder).parent, case.folder),
     }
     found = case.ask(Plugin(_ASV_ADAPTER, shared))
     yield from _broken(suite, found["broken"])
@@ -47,29 +52,34 @@ def asv_members(case: Case, caches: Path) -> Iterator[Benchmark]:
         axes = parameter_axes(about["param_names"], about["params"])
         keys = [_own_key(suite, key) for key in axes]
         spelled = list(zip(keys, axes.values(), about["params"], strict=True))
-        adapter = Plugin(_ASV_ADAPTER, shared | {"name": about["name"], "axes": spelled})
+        options = shared | {"member": {"name": about["name"], "axes": spelled}}
+        adapter = Plugin(_ASV_ADAPTER, options)
         variants = [dict(zip(keys, row, strict=True)) for row in itertools.product(*axes.values())]
         metric, unit = metric_and_unit(about["name"], str(about["unit"]))
-        changes: dict[str, Any] = {
-            "timeout_s": max(suite.settings.timeout_s, about["timeout"] or 0)
+        timeout_s = max(suite.settings.timeout_s, about["timeout"] or 0)
+        changes: dict[str, Any] = {"timeout_s": timeout_s}
+        for_cache = {
+            "cache_key": about["setup_cache_key"],
+            "timeout_s": max(timeout_s, about["setup_cache_timeout"] or 0),
         }
+        preparation = Plugin(_ASV_ADAPTER, options | for_cache)
         if metric != "wall_time":
             changes |= {"metrics": [metric], "method": "turns", "calls": None}
             changes["repeats"] = suite.settings.repeats or 1
         yield replace(
             _member(suite, about["name"], adapter, variants or [{}], [folder], changes),
-            preparation=adapter if about["setup_cache_key"] else None,
+            preparation=preparation if about["setup_cache_key"] else None,
             reports=None if metric in ("wall_time", "peak_memory") else (metric, unit),
         )
 
 
 def pytest_members(case: Case) -> Iterator[Benchmark]:
-    suite, path = case.benchmark, suite_path(case.benchmark)
+    suite, path = case.benchmark, suite_path(case)
     top = path if path.is_dir() else path.parent
-    found = case.ask(Plugin(_PYTEST_ADAPTER, {"path": os.path.relpath(path, suite.folder)}))
+    found = case.ask(Plugin(_PYTEST_ADAPTER, {"path": os.path.relpath(path, case.folder)}))
 
     def name_of(file: str) -> str:
-        return os.path.relpath(suite.folder / file, top)
+        return os.path.relpath(case.folder / file, top)
 
     yield from _broken(suite, {name_of(file): cause for file, cause in found["broken"].items()})
     for about in found["benchmarks"]:
@@ -80,13 +90,21 @@ def pytest_members(case: Case) -> Iterator[Benchmark]:
             continue
         # A folder of tests may hold the code under test, so only these are the benchmark.
         shared = [folder / "conftest.py" for folder in Path(file).parents]
-        files = [file, *(str(each) for each in shared if (suite.folder / each).is_file())]
-        adapter = Plugin(_PYTEST_ADAPTER, {"test": file + test})
+        files = [
+            file,
+            *(str(conftest) for conftest in shared if (case.folder / conftest).is_file()),
+        ]
+        adapter = Plugin(
+            _PYTEST_ADAPTER, {"member": {"file": file, "test": test, "ids": about["ids"]}}
+        )
         yield _member(suite, name, adapter, about["variants"], files, {})
 
 
-def suite_path(suite: Benchmark) -> Path:
-    path = suite.folder / Path(suite.settings.suite_path or "").expanduser()
+def suite_path(case: Case) -> Path:
+    suite = case.benchmark
+    path = case.folder / Path(suite.settings.suite_path or "").expanduser()
+    if suite.revision and not path.is_relative_to(suite.revision.tree):
+        path = suite.revision.path(path.resolve())
     if not path.exists():
         key = "asv" if suite.settings.asv else "pytest"
         remedy = f"Give {key} the suite's path, relative to the settings file."
@@ -95,7 +113,7 @@ def suite_path(suite: Benchmark) -> Path:
 
 
 def unusable(suite: Benchmark, name: str, problem: str) -> Benchmark:
-    """A member that fails with this message, so that nothing goes missing in silence."""
+    """Return a member that fails with this message, so that nothing goes missing in silence."""
     full_name = f"{suite.name}.{name}" if name else suite.name
     return replace(suite.with_settings(parameters={}), name=full_name, problem=problem, only=())
 
@@ -140,36 +158,54 @@ def _parent_folder(package: str) -> str:
 
 
 def asv_folder(path: Path) -> Path:
-    """The folder of benchmarks, given that folder, asv.conf.json or the folder of that file."""
-    is_package = (path / "__init__.py").exists()
-    for file in [path] if path.is_file() else [path / name for name in _ASV_FILES]:
-        if file.is_file():
-            stated = _BENCHMARK_DIR.search(read_text(file))
-            folder = file.parent / (stated[1] if stated else "benchmarks")
-            if folder.is_dir() or not is_package:
-                return folder
+    """Return the folder of benchmarks, given that folder, asv.conf.json or that file's folder."""
+    if file := _asv_conf_file(path):
+        folder = file.parent / str(_read_asv_conf(file).get("benchmark_dir") or "benchmarks")
+        if folder.is_dir() or not (path / "__init__.py").exists():
+            return folder
     return path
 
 
+def _asv_conf_file(path: Path) -> Path | None:
+    return next(filter(Path.is_file, [path, *(path / name for name in _ASV_FILES)]), None)
+
+
+def _read_asv_conf(file: Path) -> dict[str, Any]:
+    import json5  # Slow to import.
+
+    remedy = "Fix it. asv reads it as JSON5."
+    try:
+        conf = json5.loads(read_text(file))
+    except (ValueError, RecursionError) as error:
+        cause = str(error).replace("<string>:", "line ")
+        raise InputError(f"this is not JSON5 ({cause})", path=file, remedy=remedy) from None
+    if not isinstance(conf, dict):
+        raise InputError("this holds no object", path=file, remedy=remedy)
+    return conf
+
+
 def find_suites(project: Path) -> list[tuple[str, Path]]:
-    """The key and the path of each suite."""
+    """Return the settings key and the path of each suite. This reads files, and runs none."""
     asv: list[Path] = []
     tests: list[Path] = []
     for folder, names in _folders(project):
         scripts = [folder / name for name in names if name.endswith(".py")]
         if any(name in _ASV_FILES for name in names):
-            asv.append(Path(os.path.normpath(asv_folder(folder))))
-        elif "bench" in folder.name and any(_holds(each, _ASV_FUNCTION) for each in scripts):
-            asv += [] if any(folder.is_relative_to(each) for each in asv) else [folder]
-        tests += [each for each in scripts if _holds(each, _USES_FIXTURE)]
+            try:
+                asv.append(Path(os.path.normpath(asv_folder(folder))))
+            except InputError:  # The first run will say what is wrong with the file.
+                asv.append(folder)
+        elif "bench" in folder.name and any(_holds(file, _ASV_FUNCTION) for file in scripts):
+            asv += [] if any(folder.is_relative_to(known) for known in asv) else [folder]
+        tests += [file for file in scripts if _holds(file, _PYTEST_BENCHMARK)]
     found = [("asv", folder) for folder in dict.fromkeys(asv) if folder.is_dir()]
     return found + [("pytest", path) for path in _collecting(tests)]
 
 
 def _collecting(files: list[Path]) -> list[Path]:
     """pytest finds test_*.py in a folder by itself. Another file has to be named."""
-    usual = [each for each in files if each.stem.startswith("test_") or each.stem.endswith("_test")]
-    others = [each for each in files if each not in usual]
+    usual = [file for file in files if file.stem.startswith("test_") or file.stem.endswith("_test")]
+    others = [file for file in files if file not in usual]
     return [Path(os.path.commonpath(usual)), *others] if usual else others
 
 
@@ -177,7 +213,7 @@ def _folders(project: Path) -> Iterator[tuple[Path, list[str]]]:
     for number, (folder, inner, names) in enumerate(os.walk(project)):
         if number > _MOST_FOLDERS:
             return
-        inner[:] = sorted(each for each in inner if each[0] != "." and each not in _NOT_THE_PROJECT)
+        inner[:] = sorted(name for name in inner if name[0] != "." and name not in _NOT_THE_PROJECT)
         if "pyvenv.cfg" in names or "conda-meta" in inner:
             inner.clear()
         else:

@@ -1,4 +1,4 @@
-"""A script of ours that runs in the team's interpreter, beside the function that is measured."""
+"""A script of ours that runs in the user's interpreter, beside the function that is measured."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,22 +8,22 @@ from nightbench.errors import NightbenchError
 
 
 class Skipped(NightbenchError):  # noqa: N818
-    """An adapter's benchmark asked not to be measured, which is no failure."""
+    """A suite's member asked not to be measured, which is no failure."""
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """The script may import only the standard library and the team's own packages.
+    """The script may import only the standard library and the user's own packages.
 
     What it defines depends on its part:
 
-    - An adapter has ``serve(options, parameters, measure)``. It calls
-      ``measure(function, args=(), kwargs=None, before_each=None, calls=None, warmup=None)`` once,
-      or returns the reason why the benchmark is skipped.
-    - A probe has any of ``start(options)``, ``synchronize()``, ``observe(call, options)`` and
-      ``observe_result(result, options)``. The last two return a list of dicts, each with
-      ``metric``, ``unit`` and ``value``.
-    - A profiler has ``profile(run, calls, options)``, where ``run(n)`` makes n calls.
+    - An adapter runs a suite's members. Its ``serve(options, server)`` calls ``server.serve``
+      with a function that imports the member, and after ``server.fork()`` hands it to
+      ``server.measure``. ``options["member"]`` comes with each request instead.
+    - A profiler has ``profile(run, calls, options)``. That is called after the set-up, ``run(n)``
+      makes n calls, and ``calls`` is the number that the benchmark fixes, or None. It may have
+      ``start(options)``, called before the user's code is imported, ``before_setup(options)``,
+      called after the fork, and ``finish(answer, options)``, called after the teardown.
     - A question has ``answer(options)``.
     """
 

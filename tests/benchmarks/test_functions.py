@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from nightbench.benchmarks.worker.function_calling import Caller
+from nightbench.benchmarks.worker.calling import Caller
 
 MODULE = """
 import asyncio, json, os, sys, time

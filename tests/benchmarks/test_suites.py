@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from nightbench.benchmarks.declared import split_selection
-from nightbench.benchmarks.discovery import benchmarks_in, check_suite, discovered
+from nightbench.benchmarks.discovery import check_suite, discovered
 from nightbench.benchmarks.measuring import measure_parameter_sets
 from nightbench.benchmarks.results import Measured
 from nightbench.benchmarks.steps import outcome_of, run_benchmark
@@ -116,6 +116,11 @@ def suite(**table):
     return Benchmark("s", settings, Path.cwd())
 
 
+def benchmarks_in(benchmark):
+    with discovered(benchmark) as members:
+        return members
+
+
 def measured(benchmark):
     found = Measured.join(measure_parameter_sets(benchmark))
     values = {
@@ -152,7 +157,7 @@ def test_an_asv_suite_runs_as_it_is_and_what_fails_costs_the_rest_nothing(bare_p
     assert log.read_text().split().count("teardown") == 3 + 1
     assert not Path("made.txt").exists()
     assert sorted(failures) == ["a.time_broken", "b"]
-    assert "No module named 'absent'). Mend it, or set python" in failures["b"]
+    assert "No module named 'absent'). Fix it, or set python" in failures["b"]
     assert "KeyError: 'lost' (bench/a.py, line" in failures["a.time_broken"]
     assert "--benchmark s.a.time_broken" in failures["a.time_broken"]
     outcome = outcome_of(benchmark, found)
@@ -189,8 +194,8 @@ def test_a_pytest_suite_runs_as_it_is(options):
         ({"asv": "b"}, {}, "no such file or folder. Give asv"),
         ({"asv": "b"}, {"b/x.py": "def helper(): pass"}, "holds no benchmark. Name its functions"),
         ({"asv": "b"}, {"b/__init__.py": "1/0"}, "cannot be imported .ZeroDivisionError"),
-        ({"pytest": "b"}, {"b/test_x.py": "def test_x(): pass"}, "holds no benchmark. Let a test"),
-        ({"pytest": "b"}, {"b/conftest.py": "import absent"}, "cannot be imported.*absent.*Mend"),
+        ({"pytest": "b"}, {"b/test_x.py": "def test_x(): pass"}, "holds no benchmark. Give a test"),
+        ({"pytest": "b"}, {"b/conftest.py": "import absent"}, "cannot be imported.*absent.*Fix"),
     ],
 )
 def test_a_suite_that_gives_nothing_says_what_to_do(table, files, message):

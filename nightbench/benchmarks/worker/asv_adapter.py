@@ -5,21 +5,29 @@ from __future__ import annotations
 import gc
 import hashlib
 import importlib
+import inspect
 import os
 import pickle
 import pkgutil
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from .loading import name_cleaner
+
+if TYPE_CHECKING:
+    from .server import Server
 
 _CACHE_FILE = "cache.pickle"
+_PARAMETER = "NIGHTBENCH_PARAMETER_"
 
 
 class _Finder:
@@ -33,54 +41,106 @@ class _Finder:
 
 
 def answer(options: dict[str, Any]) -> dict[str, Any]:
-    """Given a benchmark's name, fill its cache. Otherwise, describe the suite."""
+    """Given a member, fill its cache. Otherwise, describe the suite."""
+    clean = name_cleaner(options["revision"])
     root = _open(options)
-    if "name" in options:
-        _fill_cache(_find(root, options["name"]), options)
+    os.chdir(options["scratch"])
+    if member := options.get("member"):
+        _fill_cache(_find(root, member["name"]), root, options["caches"])
         return {}
-    with tempfile.TemporaryDirectory() as scratch, _working_in(Path(scratch)):
-        benchmarks, broken = _discover(root)
-    fields = ("name", "param_names", "params", "unit", "timeout", "setup_cache_key")
-    described = [{key: getattr(each, key) for key in fields} for each in benchmarks]
+    benchmarks, broken = _discover(root)
+    fields = ("name", "param_names", "unit", "timeout", "setup_cache_key", "setup_cache_timeout")
+    described = [
+        {"params": _spellings(found, clean), **{key: getattr(found, key) for key in fields}}
+        for found in benchmarks
+    ]
     return {"benchmarks": described, "broken": broken}
 
 
-def serve(options: dict[str, Any], parameters: dict[str, Any], measure: Callable[..., Any]) -> Any:
+def serve(options: dict[str, Any], server: Server) -> None:
+    clean = name_cleaner(server.options["revision"])
     root = _open(options)
-    benchmark = _find(root, options["name"])
-    if not all(benchmark.params):
-        return "one of its params has no values"
-    chosen = [
-        spellings[values.index(parameters[key])] for key, values, spellings in options["axes"]
-    ]
-    index = 0
-    for spelling, axis in zip(chosen, benchmark.params):  # noqa: B905
-        if spelling not in axis:
-            return f"it has no parameter {spelling} here"
-        index = index * len(axis) + axis.index(spelling)
-    benchmark.set_param_idx(index)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        if benchmark.setup_cache_key:
-            folder = _fill_cache(benchmark, options)
-            benchmark.set_cache(pickle.loads((folder / _CACHE_FILE).read_bytes()))
-        with _working_in(folder):
-            return _run(benchmark, measure)
+    # A plugin must see setup_cache run. So must a worker that outlives the shared caches.
+    is_shared = Path(options["caches"]).is_dir() and not server.plugin
+    caches = options["caches"] if is_shared else server.scratch
+
+    def handle(request: dict[str, Any]) -> str | None:
+        member = request["member"]
+        benchmark = _find(root, member["name"])
+        if not all(benchmark.params):
+            return "one of its params has no values"
+        index = 0
+        for number, axis in enumerate(_spellings(benchmark, clean)):
+            key, values, spellings = member["axes"][number]
+            spelling = spellings[values.index(request["parameters"][key])]
+            if spelling not in axis:
+                raise LookupError(f"it has no parameter {spelling} here, only {', '.join(axis)}")
+            index = index * len(axis) + axis.index(spelling)
+        cache = _fill_cache(benchmark, root, caches) if benchmark.setup_cache_key else None
+        if not server.fork():
+            return None
+        benchmark.set_param_idx(index)
+        if cache:
+            benchmark.set_cache(pickle.loads((cache / _CACHE_FILE).read_bytes()))
+        with tempfile.TemporaryDirectory(dir=server.scratch) as own, _working_in(cache or own):
+            return _run(benchmark, server.measure)
+
+    server.serve(handle)
 
 
 def _open(options: dict[str, Any]) -> Path:
     root = Path(options["folder"]).absolute()
-    sys.meta_path.insert(0, _Finder({**options["lent"], root.name: str(root.parent)}))
-    os.environ.update(ASV="true", ASV_BUILD_DIR=str(Path.cwd()), ASV_CONF_DIR=str(root.parent))
-    os.environ["ASV_PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
+    sys.meta_path.insert(0, _Finder({**options["packages"], root.name: str(root.parent)}))
+    os.environ.update(
+        ASV="true",
+        ASV_PROJECT=options["project"],
+        ASV_CONF_DIR=str(Path(options["conf_folder"]).resolve()),
+        ASV_BUILD_DIR=str(Path.cwd()),
+        ASV_ENV_NAME="existing-py" + sys.executable.replace(os.sep, "_"),
+        ASV_ENV_DIR=sys.prefix,
+        ASV_ENV_TYPE="existing",
+        ASV_PYTHONPATH=os.environ.get("PYTHONPATH", ""),
+    )
     # For the processes that a benchmark starts, which must also run this revision's code.
     search = [*sys.path[:2], *filter(None, os.environ["ASV_PYTHONPATH"].split(os.pathsep))]
-    os.environ["PYTHONPATH"] = os.pathsep.join(str(Path(each).absolute()) for each in search)
+    os.environ["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in search)
     return root
 
 
+def _spellings(benchmark: Any, clean: Callable[[str], str]) -> list[list[str]]:
+    """Return asv's ``repr`` of each parameter, made the same in every checkout and process."""
+    axes = []
+    for values, spellings in zip(benchmark._params, benchmark.params):  # noqa: B905
+        axis = [clean(_sort_sets(*pair)) for pair in zip(values, spellings)]  # noqa: B905
+        counts = Counter(axis)
+        axes.append(
+            [
+                f"{text} ({axis[:number].count(text)})" if counts[text] > 1 else text
+                for number, text in enumerate(axis)
+            ]
+        )
+    return axes
+
+
+def _sort_sets(value: Any, spelling: str, depth: int = 4) -> str:
+    """Sort the sets within a value's ``repr``, whose order depends on the hash seed."""
+    if "{" not in spelling or not depth:
+        return spelling
+    inner: Any = getattr(value, "__dict__", {}).values()
+    if isinstance(value, (set, frozenset)) and not all(type(item) is int for item in value):
+        items = ", ".join(sorted(_sort_sets(item, repr(item), depth - 1) for item in value))
+        return spelling.replace("{" + ", ".join(map(repr, value)) + "}", "{" + items + "}")
+    if isinstance(value, partial):
+        inner = [*value.args, *value.keywords.values()]
+    elif isinstance(value, (dict, list, tuple)):
+        inner = [*value, *value.values()] if isinstance(value, dict) else value
+    for item in inner:
+        spelling = _sort_sets(item, spelling, depth - 1)
+    return spelling
+
+
 def _discover(root: Path) -> tuple[list[Any], dict[str, str]]:
-    """asv gives up on a suite with one broken module. Here the others go on."""
+    """Return the benchmarks, and why each broken module failed. asv would give up at the first."""
     from asv_runner.discovery import disc_benchmarks
 
     broken: dict[str, str] = {}
@@ -96,7 +156,7 @@ def _discover(root: Path) -> tuple[list[Any], dict[str, str]]:
                 broken[module.partition(".")[2]] = _describe(error)
         if len(broken) == known:
             broken[""] = _describe(whole_error)
-    return list({each.name: each for each in found}.values()), broken
+    return list({benchmark.name: benchmark for benchmark in found}.values()), broken
 
 
 def _import_all(name: str, broken: dict[str, str]) -> Iterator[str]:
@@ -128,11 +188,11 @@ def _find(root: Path, name: str) -> Any:
         raise
 
 
-def _fill_cache(benchmark: Any, options: dict[str, Any]) -> Path:
-    """Once for each revision and interpreter. Its files stay there for the benchmarks to find."""
-    declared = [os.environ.get(name) for name in options["variables"]]
-    key = repr([str(Path.cwd()), sys.executable, benchmark.setup_cache_key, declared])
-    folder = Path(options["caches"], hashlib.sha256(key.encode()).hexdigest()[:16])
+def _fill_cache(benchmark: Any, root: Path, caches: str | Path) -> Path:
+    """Return the folder of ``setup_cache``, which runs once for each checkout and environment."""
+    declared = sorted(item for item in os.environ.items() if item[0].startswith(_PARAMETER))
+    key = repr([str(root), sys.executable, benchmark.setup_cache_key, declared])
+    folder = Path(caches, hashlib.sha256(key.encode()).hexdigest()[:16])
     if not (folder / _CACHE_FILE).exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
@@ -178,7 +238,7 @@ def _reported(benchmark: Any) -> object:
 
 
 def _time(benchmark: Any, measure: Callable[..., Any]) -> None:
-    """As in asv: a fresh set-up for every call, and no garbage collection during it."""
+    """Time it as asv does: with a fresh set-up for every call, and no garbage collection."""
 
     def set_up_again() -> None:
         gc.enable()
@@ -192,11 +252,13 @@ def _time(benchmark: Any, measure: Callable[..., Any]) -> None:
         before_each=set_up_again if benchmark._setups else None,
         calls=benchmark.number or None,
         warmup=0 if benchmark.warmup_time == 0 and benchmark.number else None,
+        may_repeat=bool(benchmark.number),
+        finishes=inspect.iscoroutinefunction(benchmark.func),
     )
 
 
 @contextmanager
-def _working_in(folder: Path) -> Iterator[None]:
+def _working_in(folder: str | Path) -> Iterator[None]:
     before = Path.cwd()
     os.chdir(folder)
     try:

@@ -1,12 +1,16 @@
-"""Calls a function and times it. Part of ``function_runner.py``, and bound by its rules."""
+"""Calls a function and times it."""
 
 from __future__ import annotations
 
+import os
 import resource
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from itertools import repeat
+from keyword import iskeyword
 from types import AsyncGeneratorType, GeneratorType
 
 TYPE_CHECKING = False
@@ -18,8 +22,8 @@ _ROOMY_FRAME_WORDS = 2**15
 
 # A plain call with local variables: a wrapper would cost more than some functions do.
 _LOOP = """
-{prefix}def loop(count, stopwatch, values):
-    {names}, = values
+{prefix}def loop(count, stopwatch, function, arguments, keywords):
+    [{names}] = [*arguments, *keywords.values()]
     stopwatch.start()
     for _ in repeat(None, count - 1):
         {statement}
@@ -35,6 +39,12 @@ _STATEMENTS = {
 }
 _ASYNCHRONOUS = ("awaitable", "stream")
 _event_loops: list[Any] = []
+_wait_files: dict[int, int] = {}
+
+# Tests freeze time.perf_counter, and freezegun also replaces the copies that modules hold.
+now = partial(time.clock_gettime, getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC))
+thread_cpu_s = partial(time.clock_gettime, time.CLOCK_THREAD_CPUTIME_ID)
+_process_cpu_s = partial(time.clock_gettime, time.CLOCK_PROCESS_CPUTIME_ID)
 
 
 def _with_room_for_calls(function: Callable[..., Stopwatch]) -> Callable[..., Stopwatch]:
@@ -48,24 +58,39 @@ def _with_room_for_calls(function: Callable[..., Stopwatch]) -> Callable[..., St
 
 
 class Stopwatch:
-    def __init__(self, synchronizers: list[Callable[[], object]]) -> None:
+    def __init__(self, synchronize: Callable[[], object] | None, tracks_waits: bool) -> None:
         self.wall_s = self.cpu_s = 0.0
+        self.own_s = 0.0
+        """With ``tracks_waits``, the wall time less the wait for a core. A sleep counts."""
         self.result: Any = None
-        self._synchronizers = synchronizers
+        self._synchronize, self._tracks_waits = synchronize, tracks_waits
 
     def start(self) -> None:
-        self._synchronize()
-        self._cpu_before = _cpu_s()
-        self._started = time.perf_counter()
+        if self._synchronize:
+            self._synchronize()
+        if self._tracks_waits:
+            self._waits_before = _waits()
+        self._cpu_before_s = cpu_s()
+        self._started = now()
 
     def stop(self) -> None:
-        self._synchronize()
-        self.wall_s += time.perf_counter() - self._started
-        self.cpu_s += _cpu_s() - self._cpu_before
+        if self._synchronize:
+            self._synchronize()
+        wall_s = now() - self._started
+        used_s = cpu_s() - self._cpu_before_s
+        self.wall_s += wall_s
+        self.cpu_s += used_s
+        if self._tracks_waits:
+            (sleeps_before, waited_before_s), (sleeps, waited_s) = self._waits_before, _waits()
+            # For work that never blocks, CPU time also leaves out what a virtual machine loses.
+            blocked_s = wall_s - (waited_s - waited_before_s) if sleeps != sleeps_before else 0.0
+            self.own_s += max(min(wall_s, used_s), blocked_s)
 
-    def _synchronize(self) -> None:
-        for synchronize in self._synchronizers:
-            synchronize()
+    def add(self, other: Stopwatch) -> None:
+        self.wall_s += other.wall_s
+        self.cpu_s += other.cpu_s
+        self.own_s += other.own_s
+        self.result = other.result
 
 
 class Caller:
@@ -81,55 +106,64 @@ class Caller:
         arguments: Any,
         keywords: dict[str, Any],
         before_each: Callable[[], Any] | None,
-        synchronizers: list[Callable[[], object]],
+        synchronize: Callable[[], object] | None,
         keeps_result: bool,
     ) -> None:
+        self.before_each = before_each
+        self.kind: str | None = None
+        self.first: Stopwatch | None = None
+        """The time of the first call."""
+        self.result: Any = None
+        """With ``keeps_result``, what the last call returned."""
         self._function, self._arguments, self._keywords = function, arguments, keywords
-        self._before_each = before_each
-        self._synchronizers = synchronizers
-        self._keeps_result = keeps_result
-        self._kind: str | None = None
-        self._loops: dict[str, Any] = {}
+        self._synchronize, self._keeps_result = synchronize, keeps_result
+        self._loops: dict[object, Any] = {}
 
     @_with_room_for_calls
-    def run(self, calls: int) -> Stopwatch:
-        stopwatch = Stopwatch(self._synchronizers)
+    def run(self, calls: int, tracks_waits: bool = False) -> Stopwatch:
+        stopwatch = Stopwatch(self._synchronize, tracks_waits)
         while calls:
+            self.result = None  # Or the peak of memory would hold two results.
             self.prepare()
-            batch = 1 if self._before_each or not self._kind else calls
-            if self._kind:
+            batch = 1 if self.before_each or not self.first else calls
+            if self.first:
                 self._run_batch(batch, stopwatch)
             else:
-                self._run_first(stopwatch)
+                self.first = Stopwatch(self._synchronize, tracks_waits=True)
+                self._run_first(self.first)
+                stopwatch.add(self.first)
+                self.first.result = None
+            self.result, stopwatch.result = stopwatch.result, None
             calls -= batch
         return stopwatch
 
     def fill_sample(self) -> tuple[int, Stopwatch]:
-        """The first run that is long enough to be timed well, and its number of calls."""
+        """Return the first run that is long enough to be timed well, and its number of calls."""
         calls = 1
         while True:
-            started = time.perf_counter()
+            started = now()
             stopwatch = self.run(calls)
-            spent_s = time.perf_counter() - started if self._before_each else stopwatch.wall_s
+            spent_s = now() - started if self.before_each else stopwatch.wall_s
             if spent_s >= _SHORTEST_SAMPLE_S:
                 return calls, stopwatch
             calls = int(calls * min(100, 1.2 * _SHORTEST_SAMPLE_S / max(spent_s, 1e-9))) + 1
 
     def call(self, ready: Callable[[], object] = object) -> Any:
-        """``ready`` is called between the untimed preparation and the call."""
+        """Make one untimed call. ``ready`` is called between its preparation and the call."""
         self.prepare()
         ready()
-        return finish(self._function(*self._arguments, **self._keywords))
+        pending = self._function(*self._arguments, **self._keywords)
+        return pending if self.kind == "plain" else finish(pending)
 
     def prepare(self) -> None:
-        if self._before_each and (fresh := self._before_each()):
+        if self.before_each and (fresh := self.before_each()):
             self._arguments, self._keywords = fresh
 
     def _run_first(self, stopwatch: Stopwatch) -> None:
         stopwatch.start()
         pending = self._function(*self._arguments, **self._keywords)
         stopwatch.stop()  # Telling its kind and importing asyncio are not the function's work.
-        self._kind = kind = _kind_of(pending)
+        self.kind = kind = self.kind or _kind_of(pending)
         if kind in _ASYNCHRONOUS:
             _event_loop(pending).run_until_complete(_await_timed(pending, stopwatch))
             return
@@ -140,34 +174,38 @@ class Caller:
         stopwatch.stop()
 
     def _run_batch(self, calls: int, stopwatch: Stopwatch) -> None:
-        assert self._kind
-        values = [self._function, *self._arguments, *self._keywords.values()]
-        names = [f"value_{number}" for number in range(len(values))]
+        shape = (len(self._arguments), *self._keywords)
+        if shape not in self._loops:
+            self._loops[shape] = self._compile_loop()
+        if pending := self._loops[shape](
+            calls, stopwatch, self._function, self._arguments, self._keywords
+        ):
+            _event_loop().run_until_complete(pending)
+
+    def _compile_loop(self) -> Any:
+        assert self.kind
+        names = [f"value_{number}" for number in range(len(self._arguments) + len(self._keywords))]
         prefixes = [""] * len(self._arguments) + [f"{keyword}=" for keyword in self._keywords]
-        listed = ", ".join(prefixes[number] + name for number, name in enumerate(names[1:]))
-        if not all(keyword.isidentifier() for keyword in self._keywords):
-            values, names = [values[0], self._arguments, self._keywords], ["value_0", "a", "k"]
-            listed = "*a, **k"
-        statement = _STATEMENTS[self._kind].format(f"value_0({listed})")
+        listed = ", ".join(prefixes[number] + name for number, name in enumerate(names))
+        if not all(name.isidentifier() and not iskeyword(name) for name in self._keywords):
+            listed = "*arguments, **keywords"
+        statement = _STATEMENTS[self.kind].format(f"function({listed})")
         source = _LOOP.format(
-            prefix="async " * (self._kind in _ASYNCHRONOUS),
+            prefix="async " * (self.kind in _ASYNCHRONOUS),
             names=", ".join(names),
             statement=statement,
             last="stopwatch.result = " * self._keeps_result + statement,
         )
-        if source not in self._loops:
-            scope = {"repeat": repeat, "exhaust": _exhaust, "exhaust_stream": _exhaust_stream}
-            exec(compile(source, "<nightbench>", "exec"), scope)
-            self._loops[source] = scope["loop"]
-        if pending := self._loops[source](calls, stopwatch, values):
-            _event_loop().run_until_complete(pending)
+        scope = {"repeat": repeat, "exhaust": _exhaust, "exhaust_stream": _exhaust_stream}
+        exec(compile(source, "<nightbench>", "exec"), scope)
+        return scope["loop"]
 
 
 def finish(pending: Any) -> Any:
     """Do the work that a call has put off, and return its result."""
     kind = _kind_of(pending)
     if kind in _ASYNCHRONOUS:
-        stopwatch = Stopwatch([])
+        stopwatch = Stopwatch(None, tracks_waits=False)
         _event_loop(pending).run_until_complete(_await_timed(pending, stopwatch))
         return stopwatch.result
     return _result_of(pending, kind)
@@ -180,7 +218,7 @@ def _result_of(pending: Any, kind: str) -> Any:
 
 
 def prepared_by(setup: Any, keywords: dict[str, Any]) -> Any:
-    """What a set-up function hands to the function."""
+    """Call a set-up function, and return what it hands to the function."""
     prepared = setup(**keywords)
     if isinstance(prepared, GeneratorType):
         return list(prepared)  # The first call would use it up.
@@ -218,7 +256,7 @@ async def _await_timed(pending: Any, stopwatch: Stopwatch) -> None:
 
 
 def _event_loop(pending: Any = None) -> Any:
-    """One for the whole process, since what a set-up opens belongs to its loop."""
+    """Return the process's one event loop, since what a set-up opens belongs to its loop."""
     if not _event_loops:
         import asyncio
 
@@ -228,6 +266,17 @@ def _event_loop(pending: Any = None) -> Any:
     return _event_loops[0]
 
 
-def _cpu_s() -> float:
+def cpu_s() -> float:
+    """Return the CPU time of this process, and of the children that it has waited for."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
+    return _process_cpu_s() + children.ru_utime + children.ru_stime
+
+
+def _waits() -> tuple[float, float]:
+    """Return how often this thread has blocked, and how long it has waited for a core."""
+    with suppress(OSError, AttributeError):
+        if (pid := os.getpid()) not in _wait_files:
+            _wait_files[pid] = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        waited_ns = int(os.pread(_wait_files[pid], 100, 0).split()[1])
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw, waited_ns / 1e9
+    return now(), 0.0  # Where the system does not tell, all of the wall time counts.
