@@ -86,7 +86,7 @@ def _record_silence(
             name = key.to_user_string()
             if TIMED_TAG not in spec.tags or name in entries:
                 continue
-            cause = next((each for each in _upstream(key, specs) if each in failed), None)
+            cause = next((name for name in _upstream(key, specs) if name in failed), None)
             if name in planned or (cause and not planned):
                 error = f"did not report, since {cause} failed" if cause else "did not report"
                 blank = history.blank_entry(context, spec)
@@ -105,17 +105,17 @@ def _upstream(key: dg.AssetKey, specs: Specs) -> Iterator[str]:
 
 
 def _describe(entries: list[Entry], pruned: int) -> Outcome:
-    measurements = [each for entry in entries for each in entry.outcome.measurements]
+    measurements = [found for entry in entries for found in entry.outcome.measurements]
     records: list[dict[str, Cell]] = [
         {
-            "benchmark": each.benchmark,
-            "metric": each.metric,
-            "median": each.value,
-            "spread": each.spread,
-            "unit": each.unit,
-            "parameters": ", ".join(f"{key}={value}" for key, value in each.parameters.items()),
+            "benchmark": found.benchmark,
+            "metric": found.metric,
+            "median": found.value,
+            "spread": found.spread,
+            "unit": found.unit,
+            "parameters": ", ".join(f"{key}={value}" for key, value in found.parameters.items()),
         }
-        for each in measurements[:_PREVIEW_ROWS]
+        for found in measurements[:_PREVIEW_ROWS]
     ]
     failed = [entry.name for entry in entries if entry.failed]
     return Outcome(
@@ -143,31 +143,30 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
         )
     ],
 )
-def regressions(history: HistoryResource) -> AssetEvents:
+def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> AssetEvents:
     """What got worse. One row is one series that is worse than its baseline."""
-    from nightbench.compare.night.doubts import with_doubts
     from nightbench.history.review.assessment import assess  # It loads numpy.
-    from nightbench.history.review.summaries import review_headline, review_tables
+    from nightbench.render.regressions import review_headline, review_tables, review_warnings
 
     with history.open() as store:
-        review = with_doubts(assess(store, history.rules()), store.path.parent)
+        review = assess(store, history.rules(), context.run.run_id)
     outcome = Outcome(
         numbers={
-            "open_regressions": len(review.regressions),
-            "findings": len(review.findings),
+            "open_regressions": len(review.having("regression")),
+            "findings": len(review.causes),
             "series": len(review.assessments),
             "series_without_baseline": len(review.lacking_baseline),
             "muted_series": len(review.having("muted")),
         },
         facts={"summary": review_headline(review)},
-        warnings=review.warnings,
+        warnings=review_warnings(review),
         tables=[
             table.model_copy(update={"rows": table.rows[:_PREVIEW_ROWS]})
             for table in review_tables(review)
         ],
     )
     yield _with_warning_check(
-        outcome, "no_open_regression", review.passed and not review.is_in_doubt
+        outcome, "no_open_regression", review.is_within_baselines and not review.suspected
     )
 
 

@@ -37,7 +37,7 @@ def build_investigations_asset(settings: Settings) -> dg.AssetsDefinition:
                 "history": history.settings(),
             }
             outcome = _investigate(context, settings.model_copy(update=tables), history)
-        except Exception as error:  # The history's own alarms and the report must still follow.
+        except Exception as error:  # The history's own checks and the report must still follow.
             summary = redact(f"The investigation stopped: {describe(error)}")
             _log(context, logging.WARNING, summary)
             outcome = Outcome(numbers={"steps": 0}, facts={"summary": summary})
@@ -54,23 +54,26 @@ def _investigate(
         return Outcome(
             numbers={"steps": 0}, facts={"summary": f"Nothing was investigated: {reason}."}
         )
-    from nightbench.compare.night import agenda, nights, wording  # They load numpy.
+    # These load numpy, which loading the definitions can do without.
+    from nightbench.compare.night.investigation import Night, has_work, investigate
+    from nightbench.compare.night.queue import Scope
+    from nightbench.history.review.assessment import assess
+    from nightbench.render.regressions import causes_table, night_headline
 
     with history.open() as store:
-        has_measured = bool(store.entries(run.id))
-    scope = nights.scope_of(settings, run.testbed, run_id=run.id if has_measured else None)
-    night = agenda.Night()
-    has_work, findings = nights.look_ahead(settings, home, scope)
-    if has_work:
-        work = partial(nights.investigate_tonight, settings, home, scope)
+        scope = Scope(run.testbed, run.id if store.has_entries(run.id) else None)
+    night = Night()
+    if has_work(settings, home, scope):
+        work = partial(investigate, settings, home, scope)
         night = run_in_child(work, on_log=partial(_log, context), grace_s=_GRACE_S)
-        findings = nights.open_findings(settings, home)
-        for finding in findings:
-            _log(context, logging.WARNING, finding.summary)
+    with history.open() as store:
+        causes = assess(store, history.rules(), run.id).causes
+    for cause, _ in causes if night.steps else ():
+        _log(context, logging.WARNING, cause.summary)
     return Outcome(
-        numbers={"open_findings": len(findings), "steps": night.steps},
-        facts={"summary": wording.night_summary(night, findings)},
-        tables=[wording.findings_table(findings)] if findings else [],
+        numbers={"open_findings": len(causes), "steps": night.steps},
+        facts={"summary": night_headline(night, causes)},
+        tables=[causes_table(causes)] if causes else [],
         warnings=night.warnings,
     )
 

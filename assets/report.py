@@ -44,7 +44,9 @@ def build_report_asset() -> dg.AssetsDefinition:
         else:
             why = f"Only the job {GATE_JOB} can fail this check."
             check = dg.AssetCheckResult(check_name=GATE_CHECK, passed=True, description=why)
-        written = write_report(home, history.rules(), report.plain(ReportSettings))
+        written = write_report(
+            home, history.rules(), report.plain(ReportSettings), context.run.run_id
+        )
         yield dg.MaterializeResult(
             metadata={
                 "regressions": written.overview.number_of("regression"),

@@ -43,7 +43,7 @@ def _post_news(
     report: Resource,
 ) -> str:
     # These import numpy, which loading the definitions can do without.
-    from nightbench.render.alerts.events import EndedRun
+    from nightbench.render.alerts.messages import EndedRun
     from nightbench.render.alerts.sending import send_alerts
     from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
 
@@ -64,8 +64,8 @@ def _post_news(
         alerts.plain(AlertsSettings),
         report.plain(ReportSettings),
         from_dagster=[
-            EndedRun(each.dagster_run.run_id, each.create_timestamp, each.dagster_run.is_failure)
-            for each in records
+            EndedRun(run.dagster_run.run_id, run.create_timestamp, run.dagster_run.is_failure)
+            for run in records
         ],
         running={run.run_id for run in context.instance.get_runs(started)},
     )

@@ -1,7 +1,8 @@
 """The types that all of Nightbench shares.
 
 A ``Benchmark`` that runs at a ``Revision`` gives ``Measurement``s. Those of one ``Series`` may be
-compared, between two revisions in a ``Comparison``, or from night to night.
+compared, between two revisions in a ``Comparison``, or from night to night. A series that got
+worse has a ``Regression``.
 """
 
 import itertools
@@ -11,14 +12,24 @@ import statistics
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import (
+    AliasChoices,
+    AwareDatetime,
+    BaseModel,
+    Field,
+    FiniteFloat,
+    PlainSerializer,
+    computed_field,
+)
 
 from nightbench.errors import InputError
 from nightbench.explanations import Explanation
 from nightbench.formats.hashing import hash_value
+from nightbench.formats.messages import first_few
 from nightbench.formats.units import base_unit
 from nightbench.metrics import known_direction
 from nightbench.runtime.machine import Machine
@@ -31,6 +42,7 @@ OWN_WORKLOAD = "custom"
 """The workload that holds the benchmarks which a team declares in its settings."""
 OWN_PREFIX = f"{OWN_WORKLOAD}."
 _LONGEST_SLUG = 60
+_MOST_NAMED = 5
 _LARGEST_LOG = 700.0  # Past this, math.exp overflows.
 
 
@@ -276,6 +288,19 @@ class Series(BaseModel, frozen=True):
             return value != than
         return value > than if self.lower_is_better else value < than
 
+    def severity(self, baseline: float, value: float) -> float:
+        """Return how many times worse a value is: 2 for a doubled time or a halved rate."""
+        if baseline * value > 0:
+            ratio = (value / baseline) ** math.copysign(1, baseline)
+        elif value == baseline:
+            ratio = 1.0
+        else:
+            ratio = math.inf if value > baseline else 0.0
+        inverse = 1 / ratio if ratio else math.inf
+        if self.lower_is_better is None:
+            return max(ratio, inverse)
+        return ratio if self.lower_is_better else inverse
+
 
 class VersionChange(BaseModel, frozen=True):
     name: str
@@ -425,3 +450,99 @@ class Comparison(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         if self.verdict == "inconclusive":
             return self.inconclusive_passes
         return self.verdict == "passed"
+
+
+CauseKind = Literal["commit", "library", "machine", "unknown"]
+_StoredCommit = Annotated[
+    Commit, PlainSerializer(lambda commit: {"id": commit.id, "subject": commit.subject})
+]
+
+
+class Cause(BaseModel, frozen=True):
+    """What made one or more series worse, as far as it is known."""
+
+    id: str
+    revision: int = 0
+    """Counts its updates, so that the newer of two copies is known."""
+    time: AwareDatetime
+    testbed: str
+    kind: CauseKind = Field(validation_alias=AliasChoices("kind", "cause"), exclude=True)
+    commit: _StoredCommit | None = None
+    library: VersionChange | None = None
+    suspect_commits: list[_StoredCommit] = []
+    """The commits that the bisection could not tell apart."""
+    changes: list[VersionChange] = []
+    """The packages, kernel and hardware that differ."""
+    note: str | None = None
+    """What was tried, and why it stopped."""
+    unfinished: bool = False
+    """True if the next investigation continues the search."""
+    explanation: Explanation | None = None
+
+    @computed_field
+    def cause(self) -> str:
+        """Return the kind, under the key that it has in JSON."""
+        return self.kind
+
+    @property
+    def summary(self) -> str:
+        """The cause in one line, with the function if that is known."""
+        where = f", {self.explanation.where}" if self.explanation and self.explanation.where else ""
+        if self.commit:
+            packages = f", with {first_few(self.changes, _MOST_NAMED)}" if self.changes else ""
+            return f"Commit {self.commit}{packages}{where}"
+        if self.library:
+            return f"Library {self.library}{where}"
+        opening = "The machine got slower" if self.kind == "machine" else f"Cause unknown{where}"
+        lists = {
+            "Suspects": first_few(self.suspect_commits, _MOST_NAMED),
+            "Changed": first_few(self.changes, _MOST_NAMED),
+        }
+        parts = [opening, self.note, *(f"{name}: {text}" for name, text in lists.items() if text)]
+        return ". ".join(part.rstrip(".") for part in parts if part)
+
+
+RegressionState = Literal["suspected", "confirmed", "accepted", "fixed"]
+"""Only a ``confirmed`` regression is open, and fails a check.
+
+It was confirmed by a comparison, by several nights' values, or by a broken floor or ceiling.
+``suspected`` means that the latest commit was neither cleared nor shown to be slower.
+"""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A series that got worse between two runs. It keeps its cause in every state."""
+
+    series: Series
+    state: RegressionState
+    good_run_id: str | None
+    """The last run without it. None if the series was past its bound from the start."""
+    run_id: str
+    """The first run that showed it."""
+    baseline: float
+    value: float
+    change: float
+    """The change of the value as a fraction: 0.15 is 15% more."""
+    low: float | None = None
+    high: float | None = None
+    """The confidence interval of ``change``."""
+    compared: bool = False
+    """True if its size comes from a comparison of two revisions, and not from nightly values."""
+    bound: str | None = None
+    """The floor or ceiling that it breaks, such as ``at least 0.9``. ``baseline`` is its value."""
+    cause: Cause | None = None
+    reason: str | None = None
+    """Why it was accepted."""
+    fixed: datetime | None = None
+    """When a night measured it fixed."""
+
+    @property
+    def id(self) -> str:
+        """It stays the same from night to night. Two slow commits of one night get two ids."""
+        cause = [self.cause.id] if self.cause and self.compared else []
+        return hash_value([self.series.id, self.run_id, *cause])
+
+    @property
+    def severity(self) -> float:
+        return self.series.severity(self.baseline, self.value)

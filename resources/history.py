@@ -10,7 +10,7 @@ import dagster as dg
 
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry, Run
-from nightbench.history.review.honouring import honour_trailers
+from nightbench.history.review.acceptance import accept_trailers
 from nightbench.history.rules import Rules, rules_of
 from nightbench.history.store.history import History
 from nightbench.model import OWN_WORKLOAD, Series
@@ -119,7 +119,7 @@ class HistoryResource(Resource, HistorySettings):
         run = self.current_run(context)
         with self.open() as history, history.transaction():
             history.record(run, entry.model_copy(update={"time": datetime.now(UTC)}))
-            honour_trailers(history, run, entry, self.rules())
+            accept_trailers(history, run, entry, self.rules())
             if is_last:
                 history.conclude(run)
 

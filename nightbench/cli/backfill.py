@@ -5,12 +5,19 @@ from typing import Annotated
 
 import typer
 
-from nightbench.cli.investigate import investigate_now, investigation_json, show_investigation
+from nightbench.cli.investigate import investigate_now
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import count, suggest
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.terminal import show, show_json
+from nightbench.render.terminal import show, show_document, show_json
 
+_NOT_INVESTIGATED = {
+    "format_version": 1,
+    "finished": True,
+    "steps": 0,
+    "warnings": [],
+    "findings": [],
+}
 _log = logging.getLogger(__name__)
 
 app = typer.Typer()
@@ -36,14 +43,14 @@ def backfill(
     command goes on from there.
     """
     from nightbench.benchmarks.declared import declared_benchmarks
-    from nightbench.compare.night import backfilling, nights
-    from nightbench.compare.night.agenda import Night
+    from nightbench.compare.night.backfill import backfill_commits, commits_in
+    from nightbench.history.provenance import testbed_here
     from nightbench.revisions.repository import Repository
     from nightbench.settings.loading import home_folder, keep_out_of_git, load_settings
 
     settings, home = load_settings(config), home_folder()
     declared = {
-        each.name: each for each in declared_benchmarks(settings) if not each.settings.slurm
+        found.name: found for found in declared_benchmarks(settings) if not found.settings.slurm
     }
     if not declared:
         raise InputError(
@@ -57,31 +64,33 @@ def backfill(
             raise InputError(problem, remedy=suggest(name, declared))
     chosen = [declared[name] for name in dict.fromkeys(benchmark or declared)]
     repository = Repository.around(settings.folder)
-    commits = backfilling.commits_in(repository, span, steps)
+    commits = commits_in(repository, span, steps)
 
     keep_out_of_git(home)
     results = []
-    testbed = nights.this_testbed(settings)
-    for result in backfilling.backfill(repository, commits, chosen, home, testbed):
+    testbed = testbed_here(settings.history)
+    for result in backfill_commits(repository, commits, chosen, home, testbed):
         results.append(result)
         if result.problem:
             _log.warning("Stepping over %s: %s", result.commit, result.problem)
-    failed = [each for each in results if each.problem]
+    failed = [found for found in results if found.problem]
     if len(failed) == len(results):
         raise NightbenchError(
             f"no benchmark ran at any of {count(len(commits), 'commit')}",
             remedy="If they lack the benchmark's files, name these in its `suite`.",
         )
-    known = sum(not each.is_new for each in results)
+    known = sum(not found.is_new for found in results)
     measured = len(results) - known - len(failed)
-    investigated = investigate_now(settings, home) if settings.investigate.enabled else None
+    document, answer = None, _NOT_INVESTIGATED
+    if settings.investigate.enabled:
+        document, answer = investigate_now(settings, home)
     if as_json:
         failures = [
-            {"commit": each.commit.id, "benchmark": each.benchmark, "message": each.problem}
-            for each in failed
+            {"commit": found.commit.id, "benchmark": found.benchmark, "message": found.problem}
+            for found in failed
         ]
         show_json(
-            investigation_json(*investigated or (Night(), []))
+            answer
             | {"commits": commits, "measured": measured, "known": known, "failures": failures}
         )
         return
@@ -89,5 +98,5 @@ def backfill(
         f"{count(len(commits), 'commit')}: {count(measured, 'result')} measured, "
         f"{known:,} known already, {len(failed):,} did not run."
     )
-    if investigated:
-        show_investigation(*investigated, home)
+    if document:
+        show_document(document)

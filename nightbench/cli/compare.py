@@ -1,6 +1,7 @@
 """``nightbench gate`` and ``nightbench compare``, which share their options and their output."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -134,9 +135,12 @@ def compare(
     HEAD is slower or fails, or if that is not ruled out.
     """
     from nightbench.compare import plan
+    from nightbench.compare.bisect import bisect as bisect_commits
+    from nightbench.compare.comparer import Comparer
     from nightbench.compare.comparison import Options
     from nightbench.compare.comparison import compare as compare_commits
     from nightbench.history.rules import rules_of
+    from nightbench.render.bisection import bisection_json, with_bisection
     from nightbench.render.comparison import comparison_document, comparison_json
     from nightbench.render.gate import write_profiles
     from nightbench.revisions.repository import Repository
@@ -156,7 +160,7 @@ def compare(
         threshold=threshold,
         rounds=rounds,
         measure_all=measure_all,
-        explain=explain or bisect is not None,
+        explain=explain,
         at_base=[found for found in benchmarks if found.settings.suite_path],
         wanted=wanted,
     )
@@ -164,6 +168,10 @@ def compare(
     commits = repository.commit(base), repository.commit(head)
     with Checkouts(repository, benchmarks) as checkouts:
         comparison = compare_commits(checkouts, *commits, benchmarks, rules, options)
+        bisection = None
+        if bisect is not None and comparison.having("slower"):
+            probing = replace(options, suite_from=commits[1], explain=False)
+            bisection = bisect_commits(Comparer(checkouts, benchmarks, rules, probing), comparison)
     cautions = list(comparison.cautions)
     if repository.has_uncommitted_changes():
         cautions.append("The checkout has uncommitted changes. Only commits were measured.")
@@ -175,9 +183,14 @@ def compare(
             "inconclusive_passes": settings.gate.inconclusive == "pass",
         }
     )
-    page = write_profiles(comparison, home_folder() / "compare") if options.explain else None
+    profiled = [result for _, result in bisection.slow_commits] if bisection else []
+    shown = comparison.model_copy(update={"results": [*profiled, *comparison.results]})
+    page = write_profiles(shown, home_folder() / "compare") if explain or profiled else None
     document = comparison_document(comparison, "The comparison", page)
-    _show("json" if as_json else output, document, comparison_json(comparison))
+    answer = comparison_json(comparison)
+    if bisection:
+        document, answer["bisect"] = with_bisection(document, bisection), bisection_json(bisection)
+    _show("json" if as_json else output, document, answer)
     raise typer.Exit(0 if comparison.passed else 1)
 
 

@@ -1,17 +1,16 @@
 """``nightbench investigate``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from nightbench.cli.history.options import read_review
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.terminal import show, show_json, show_table
+from nightbench.render.terminal import show_document, show_json
 
 if TYPE_CHECKING:
-    from nightbench.compare.night.agenda import Night
-    from nightbench.history.findings import Finding
+    from nightbench.render.document import Document
     from nightbench.settings.loading import Settings
 
 app = typer.Typer()
@@ -28,11 +27,11 @@ def investigate(
 ) -> None:
     """Find the commit, library or machine that made your benchmarks slower.
 
-    Does now what each nightly run does, and goes on where that stopped. Exits with 1 if a finding
-    is open.
+    Does now what each nightly run does, and goes on where that stopped. Exits with 1 if a
+    regression with a cause is open.
     """
     from nightbench.errors import InputError
-    from nightbench.history.review.deciding import choose_series
+    from nightbench.history.review.decisions import choose_series
     from nightbench.settings.loading import home_folder, load_settings
 
     settings, home = load_settings(config), home_folder()
@@ -41,52 +40,36 @@ def investigate(
         raise InputError(
             "the history is empty", remedy="Measure first, with nightbench run or backfill."
         )
-    chosen = frozenset(each.series.id for each in choose_series(review, series)) if series else None
-    night, findings = investigate_now(settings, home, chosen)
+    chosen = frozenset(found.series.id for found in choose_series(review, series or []))
+    document, answer = investigate_now(settings, home, chosen or None)
     if as_json:
-        show_json(investigation_json(night, findings))
+        show_json(answer)
     else:
-        show_investigation(night, findings, home)
-    raise typer.Exit(1 if findings else 0)
+        show_document(document)
+    raise typer.Exit(1 if answer["findings"] else 0)
 
 
 def investigate_now(
     settings: "Settings", home: Path, series_ids: frozenset[str] | None = None
-) -> tuple["Night", list["Finding"]]:
-    """Returns the open findings of these series too, and writes the report again."""
-    from nightbench.compare.night import investigating, nights
+) -> tuple["Document", dict[str, Any]]:
+    """Investigate, write the report again, and return the answer as a document and as JSON."""
+    from nightbench.compare.night import investigation
+    from nightbench.compare.night.queue import Scope
+    from nightbench.history.provenance import testbed_here
+    from nightbench.history.review.assessment import assess
     from nightbench.history.rules import rules_of
-    from nightbench.render.report.writing import write_report
+    from nightbench.history.store.history import History
+    from nightbench.render.regressions import night_document, night_json
+    from nightbench.render.report.writing import report_page, write_report
 
-    scope = nights.scope_of(settings, nights.this_testbed(settings), series_ids=series_ids)
-    night = investigating.investigate(settings, home, scope)
+    scope = Scope(testbed_here(settings.history), series_ids=series_ids)
+    night = investigation.investigate(settings, home, scope)
     write_report(home, rules_of(settings), settings.report)
-    return night, nights.open_findings(settings, home, series_ids)
-
-
-def investigation_json(night: "Night", findings: list["Finding"]) -> dict[str, object]:
-    return {
-        "format_version": 1,
-        "finished": night.is_finished,
-        "steps": night.steps,
-        "warnings": night.warnings,
-        "findings": [each.as_json() for each in findings],
-    }
-
-
-def show_investigation(night: "Night", findings: list["Finding"], home: Path) -> None:
-    from nightbench.compare.night.wording import night_summary
-    from nightbench.render.report.writing import report_page
-
-    for finding in findings:
-        show(finding.summary)
-        for effect in finding.open_effects:
-            show(f"  {effect.label}: {effect.size}")
-        show()
-        if explanation := finding.explanation:
-            for table in explanation.tables():
-                show_table(table)
-            if explanation.note:
-                show(explanation.note)
-    show(night_summary(night, findings))
-    show(f"Report: {report_page(home)}")
+    with History(home) as history:
+        review = assess(history, rules_of(settings))
+    causes = [
+        (cause, regressions)
+        for cause, regressions in review.causes
+        if series_ids is None or any(found.series.id in series_ids for found in regressions)
+    ]
+    return night_document(night, causes, report_page(home)), night_json(night, causes, review)

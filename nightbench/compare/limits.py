@@ -9,13 +9,13 @@ from nightbench.formats.units import convert, format_quantity
 from nightbench.history.detection.alarms import Baseline, find_baselines
 from nightbench.history.records import Entry, Run, series_of
 from nightbench.history.review.baselines import watched
-from nightbench.history.review.run_differences import RunVersions
-from nightbench.history.review.wording import describe_change, severity
+from nightbench.history.review.versions import RunVersions
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.trailers import covers
 from nightbench.model import Acceptance, Interval, Result, Series, Verdict, VersionChange
+from nightbench.render.changes import describe_change
 
 METHOD = "history"
 _ROUNDING = 1.001
@@ -147,8 +147,8 @@ def _rules_out(threshold: float, checked: _Checked, baseline: Baseline) -> bool:
     """True if the limit is at the threshold, or the value is better by as much as it is wider."""
     if not baseline.allowed:  # Ratios mean nothing here, so only a steady zero is clear.
         return math.isclose(*baseline.band, abs_tol=1e-6)
-    width = severity(checked.series, baseline.allowed, baseline.limit)
-    lead = min(severity(checked.series, baseline.allowed, checked.values[-1]), 1.0)
+    width = checked.series.severity(baseline.allowed, baseline.limit)
+    lead = min(checked.series.severity(baseline.allowed, checked.values[-1]), 1.0)
     return width * lead <= (1 + threshold) * _ROUNDING
 
 

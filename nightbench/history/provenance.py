@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nightbench.errors import NightbenchError
 from nightbench.history.records import IMPORT_JOB, UNCOMMITTED_TAG, Run
-from nightbench.history.rules import is_baseline_branch
+from nightbench.history.rules import USUAL_BASELINE_BRANCHES, is_baseline_branch
 from nightbench.history.trailers import TRAILER_LOG, acceptances_in
 from nightbench.model import Acceptance
 from nightbench.runs import GATE_JOB
@@ -47,7 +47,9 @@ def describe_run(
         or _first_set(_BRANCH_VARIABLES)
         or _git(checkout, "branch", "--show-current")
     )
-    feeds_baseline = is_baseline_branch(branch, settings) if branch else job != GATE_JOB
+    feeds_baseline = (
+        _is_baseline(branch, settings, checkout, previous) if branch else job != GATE_JOB
+    )
     # A pull request from a fork's main is not this project's main.
     if _first_set(_PULL_REQUEST_VARIABLES) and not settings.branch:
         feeds_baseline = False
@@ -59,7 +61,7 @@ def describe_run(
     return Run(
         id=run_id,
         time=datetime.now(UTC),
-        testbed=settings.testbed or this_machine().fingerprint,
+        testbed=testbed_here(settings),
         job=job,
         dagster_run_id=run_id,
         commit=commit or _first_set(_COMMIT_VARIABLES),
@@ -78,6 +80,25 @@ def describe_run(
 def pull_request_target() -> str | None:
     """The branch that the pull request under test is to be merged into, as the CI says."""
     return _first_set(_TARGET_VARIABLES)
+
+
+def testbed_here(settings: HistorySettings) -> str:
+    return settings.testbed or this_machine().fingerprint
+
+
+def _is_baseline(
+    branch: str, settings: HistorySettings, checkout: Path, previous: Run | None
+) -> bool:
+    """True for the branch that the settings name, else for the remote's default branch.
+
+    Without one, or where main or master has fed the baselines so far, it is those two.
+    """
+    head = _git(checkout, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    fed_by_usual = previous and previous.branch in USUAL_BASELINE_BRANCHES
+    if settings.baseline_branch or not head or fed_by_usual:
+        return is_baseline_branch(branch, settings)
+    is_first_on_usual = previous is None and branch in USUAL_BASELINE_BRANCHES
+    return branch == head.removeprefix("origin/") or is_first_on_usual
 
 
 def origin_of(checkout: Path) -> str:

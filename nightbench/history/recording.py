@@ -9,7 +9,7 @@ from typing import Any
 from nightbench.errors import InputError
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import IMPORT_JOB, imported_entry, with_setting
-from nightbench.history.review.honouring import honour_trailers
+from nightbench.history.review.acceptance import accept_trailers
 from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
 from nightbench.model import Measurement, Parameters
@@ -51,7 +51,7 @@ def record(
         run = run.model_copy(update={"status": status, "dagster_run_id": None})
         entry = imported_entry(run.id, run.id, run.time, name, setting, outcome)
         history.record(run, entry)
-        honour_trailers(history, run, entry, rules_of(settings))
+        accept_trailers(history, run, entry, rules_of(settings))
 
 
 def outcome_of(

@@ -18,6 +18,8 @@ IMPORT_JOB = "import"
 BACKFILL_JOB = "backfill"
 IMPORTED_WORKLOAD = "imported"
 UNCOMMITTED_TAG = "nightbench/uncommitted"
+REF_TAG = "nightbench/ref"
+"""Marks a run that fetched ``schedule.ref``, and measured that."""
 
 UtcTime = Annotated[datetime, AfterValidator(in_utc)]
 
@@ -163,6 +165,11 @@ class Decision(BaseModel, frozen=True):
     commit: str | None = None
     """The commit whose ``Nightbench-Accept`` trailer made this decision."""
     undone: UtcTime | None = None
+
+    @property
+    def accepts_until(self) -> datetime | None:
+        """The time up to which this accepts the baseline branch's values, if it does."""
+        return self.until if self.kind == "accept" and not self.ahead else None
 
     @property
     def mutes_now(self) -> bool:

@@ -74,8 +74,6 @@ class InvestigateSettings(Section):
     """Whether a run looks for the commit, library or machine that made something slower."""
     budget_minutes: float = Field(60.0, gt=0, allow_inf_nan=False)
     """No further measurement starts after this. The next run goes on from there."""
-    libraries: bool = False
-    """Whether earlier versions of packages may be installed, with uv, in a temporary folder."""
 
 
 URI_VARIABLE = "NIGHTBENCH_MONGO_URI"

@@ -88,7 +88,7 @@ def test_a_failure_is_an_event_of_the_series_that_it_left_without_a_value(home):
     assert [each.failing for each in review(home).assessments] == [True, False]
     add_run(home, Outcome(), error="it crashed")
     assert [each.status for each in review(home).assessments] == ["failed", "failed"]
-    assert "it crashed" in command("check")
+    assert "it crashed" in command("check", expect=1)
     add_run(home, both)
     after = [(each.failing, len(each.failures)) for each in review(home).assessments]
     assert after == [(False, 2), (False, 1)]
@@ -96,7 +96,7 @@ def test_a_failure_is_an_event_of_the_series_that_it_left_without_a_value(home):
 
 def test_a_benchmark_that_never_worked_is_named_until_it_does(home):
     add_run(home, Outcome(), error="no such command")
-    (failure,) = command("check", "--json")["failures"]
+    (failure,) = command("check", "--json", expect=1)["failures"]
     assert (failure["name"], failure["message"]) == ("custom_sort", "no such command")
     add_nights(home, [1])
     assert command("check", "--json")["failures"] == []
@@ -110,10 +110,11 @@ def test_a_benchmark_that_never_worked_is_named_until_it_does(home):
         ("custom.sort.other", "wall_time", 0.3),
         ("custom.sorted", "wall_time", 0.1),
         ("reward.parallel", "wall_time", 0.2),
-        ("reward.parallel", "peak_memory", 0.5),
+        ("reward.parallel", "peak_memory", 0.2),
+        ("graphs.loader", "peak_memory", 0.5),
     ],
 )
-def test_the_longest_pattern_sets_the_threshold(name, metric, expected):
+def test_the_most_specific_pattern_sets_the_threshold(name, metric, expected):
     thresholds = {"reward": 0.2, "*:peak_memory": 0.5, "custom.sort.inner[1]": 0.4}
     settings = Settings.model_validate(
         {
@@ -145,7 +146,9 @@ def test_new_parameters_that_fail_beside_working_ones_are_named(home):
     add_nights(home, [1])
     failure = Failure(benchmark="custom.sort", message="sort (size=9): exit code 3")
     add_run(home, Outcome(measurements=[timed(1)], failures=[failure]))
-    assert [each["message"] for each in command("check", "--json")["failures"]] == [failure.message]
+    assert [each["message"] for each in command("check", "--json", expect=1)["failures"]] == [
+        failure.message
+    ]
     add_nights(home, [1])
     assert command("check", "--json")["failures"] == []
 
@@ -156,7 +159,7 @@ def test_a_benchmark_that_never_worked_is_forgotten_after_a_night_without_it(hom
     for status, failures in [("unfinished", 1), ("passed", 0)]:
         with History(home) as history:
             history.save_run(night.model_copy(update={"status": status}))
-        assert len(command("check", "--json")["failures"]) == failures
+        assert len(command("check", "--json", expect=failures)["failures"]) == failures
 
 
 def test_a_pytest_module_stands_for_its_tests(home):

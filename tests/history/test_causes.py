@@ -6,9 +6,10 @@ import pytest
 
 from nightbench.errors import InputError
 from nightbench.history import record
-from nightbench.history.findings import Effect, Finding, NamedCommit, Reference
+from nightbench.history.findings import Finding, Reference, StoredRegression
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.model import Commit
 from nightbench.render.report.writing import report_page, write_report
 from nightbench.settings.tables import ReportSettings
 from nightbench.steps import Outcome
@@ -40,7 +41,7 @@ def test_series_that_step_in_the_same_run_are_one_step(home):
     for night, value in enumerate(STEADY):
         factors = {"a": 1 + (night >= 10), "b": 1 + 2 * (night >= 10), "c": 1 + (night >= 15)}
         add_run(home, Outcome(measurements=[timed(value * f, name) for name, f in factors.items()]))
-    assert [[each.series.name for each, _ in step] for step in review(home).steps] == [
+    assert [[found.series.name for found in step] for step in review(home).steps] == [
         ["b", "a"],
         ["c"],
     ]
@@ -49,7 +50,7 @@ def test_series_that_step_in_the_same_run_are_one_step(home):
 def add_finding(home, opens=True):
     good, bad = add_nights(home, [1.0, 1.3])
     series = only_series(home).series
-    effect = Effect(
+    effect = StoredRegression(
         series_id=series.id,
         label=series.label,
         good_run_id=good.id,
@@ -57,7 +58,7 @@ def add_finding(home, opens=True):
         change=0.15,
         opens=opens,
     )
-    commit = NamedCommit(id=bad.commit, subject="Sort twice")
+    commit = Commit(bad.commit, "Sort twice")
     finding = Finding(
         id="f", time=START, testbed="lab", cause="commit", effects=[effect], commit=commit
     )
@@ -76,6 +77,26 @@ def test_a_finding_opens_a_regression_without_a_baseline(home, closing):
     assert checked["findings"][0]["cause"] == "commit"
     command(*closing, "--reason", "it is needed")
     assert command("check", "--json")["findings"] == []
+
+
+def test_an_accepted_regression_keeps_its_cause_and_can_be_reopened(home):
+    add_finding(home)
+    command("accept", "--reason", "it is needed")
+    (regression,) = command("list", "--json")[0]["regressions"]
+    assert (regression["state"], regression["reason"]) == ("accepted", "it is needed")
+    assert regression["cause"]["commit"]["subject"] == "Sort twice"
+    assert "(Sort twice)" in write_report(home, Rules(), ReportSettings()).html
+    command("accept", "sort", "--undo")
+    assert "(Sort twice)" in command("check", expect=1)
+
+
+def test_a_later_step_is_a_regression_of_its_own_beside_a_slow_commit(home):
+    add_nights(home, STEADY)
+    add_finding(home)
+    add_nights(home, [1.15] * 12)
+    assert [found.cause.kind for found in review(home).regressions] == ["commit"]
+    add_nights(home, [3] * 6)
+    assert [bool(found.cause) for found in review(home).regressions] == [True, False]
 
 
 def test_a_finding_accepted_before_the_baseline_raises_no_alarm_later(home):
@@ -132,6 +153,27 @@ def test_a_trailer_is_honoured_after_the_merge_for_its_series_alone():
     assert command("list", "sort", "--json")[0]["regression"]["change"] == pytest.approx(0.5)
 
 
+def test_a_trailer_moves_the_baseline_no_further_than_the_size_that_it_states():
+    repository = ScratchRepository(Path.cwd())
+    repository.commit("Start", {"n": "0"})
+    for _ in range(5):
+        record("sort", {"time": 1})
+    repository.commit("Be stable\n\nNightbench-Accept: sort: up to 10% slower", {"n": "1"})
+    for _ in range(4):
+        record("sort", {"time": 2})
+    assert command("list", "--json")[0]["status"] == "regression"
+
+
+def test_the_remotes_default_branch_feeds_the_baseline():
+    repository = ScratchRepository(Path.cwd())
+    repository.commit("Start")
+    repository.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/develop")
+    for branch in ("develop", "main", "topic"):
+        repository.git("switch", "--force-create", branch)
+        record("sort", {"time": 1})
+    assert [run["feeds_baseline"] for run in command("runs", "--json")] == [True, False, False]
+
+
 def test_a_regression_does_not_hide_a_failure(home):
     add_nights(home, [*STEADY, 2, 2, 2])
     add_run(home, Outcome(), error="Traceback\n  line 1\nKeyError: x")
@@ -144,7 +186,7 @@ def test_a_regression_does_not_hide_a_failure(home):
 def test_a_deleted_benchmark_stops_failing(home, values):
     add_nights(home, values)
     add_run(home, Outcome(), error="it crashed")
-    assert len(command("check", "--json")["failures"]) == 1
+    assert len(command("check", "--json", expect=1)["failures"]) == 1
     with History(home) as history:
         run = history.runs()[-1]
         later = {"id": "later", "time": run.time.replace(hour=1), "undeclared": ["custom_sort"]}

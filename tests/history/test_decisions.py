@@ -4,7 +4,7 @@ import pytest
 
 from nightbench.errors import InputError
 from nightbench.history.records import Decision
-from nightbench.history.review.deciding import choose_series
+from nightbench.history.review.decisions import choose_series
 from nightbench.history.store.history import History
 from nightbench.steps import Outcome
 from tests.history.nights import (

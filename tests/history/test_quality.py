@@ -10,8 +10,8 @@ import pytest
 
 from nightbench.errors import InputError
 from nightbench.history import record
-from nightbench.history.review.wording import describe_size, severity
 from nightbench.model import Series
+from nightbench.render.changes import describe_size
 from tests.history.jobs import check_of, reporting, run_job
 from tests.history.nights import command, import_nights
 
@@ -68,7 +68,9 @@ def test_a_floor_needs_no_baseline_and_closes_when_it_is_met():
 def test_a_floor_reaches_the_nightly_check_and_the_gate():
     given = {"metrics": {"size": {"at_least": 2}}, "benchmarks": {"own": reporting("echo 1")}}
     assert not check_of(run_job("custom_benchmark", given), "no_open_regression").passed
-    assert "must be at least 2" in check_of(run_job("ci_gate", given), "ci_gate_passes").description
+    gate = check_of(run_job("ci_gate", given), "ci_gate_passes")
+    assert not gate.passed
+    assert "must be at least 2" in gate.metadata["summary"].value
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,7 @@ def test_a_floor_reaches_the_nightly_check_and_the_gate():
 def test_words_and_ranks_fit_the_metric(metric, unit, lower, value, words, rank):
     rest = {"parameters": {}, "input_hash": "", "sample": False, "testbed": "lab"}
     series = Series(name="b", metric=metric, unit=unit, lower_is_better=lower, **rest)
-    assert (describe_size(series, 1, value), severity(series, 1, value)) == (
+    assert (describe_size(series, 1, value), series.severity(1, value)) == (
         words,
         pytest.approx(rank),
     )
@@ -107,7 +109,7 @@ def test_a_script_records_numpy_values_and_nan_is_a_failure():
 
 def test_a_metric_that_was_never_a_number_is_a_failure_until_it_is():
     record("model", {"loss": float("nan"), "accuracy": 0.1})
-    assert "loss is NaN" in command("check")
+    assert "loss is NaN" in command("check", expect=1)
     record("model", {"loss": 1, "accuracy": 0.1})
     assert "loss is NaN" not in command("check")
 
@@ -117,7 +119,7 @@ def test_a_failure_belongs_to_its_own_parameters():
     record("model", {"loss": float("nan")}, {"batch": 512})
     assert statuses() == {"loss": "no baseline yet"}
     record("model", {"loss": 1}, {"batch": 8})
-    assert "loss is NaN or infinite with batch=512" in command("check")
+    assert "loss is NaN or infinite with batch=512" in command("check", expect=1)
     record("model", {"loss": 1}, {"batch": 512})
     assert "NaN" not in command("check")
 

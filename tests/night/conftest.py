@@ -5,7 +5,7 @@ from nightbench.render.alerts.sending import send_alerts
 from nightbench.settings.loading import load_settings
 from tests.report.conftest import browser, webhook
 from tests.support.git import ScratchRepository
-from tests.support.nights import COUNTED, Team
+from tests.support.nights import COUNTED, CountingRunner, Team
 
 __all__ = ["browser", "webhook"]
 
@@ -22,6 +22,7 @@ def team(tmp_path, monkeypatch, home):
 def counted(team):
     """A team whose benchmark reports the sum of the numbers in costs/, after its first night."""
     team.settings(COUNTED)
+    team.runner = CountingRunner()
     team.cost("base", 100)
     team.night()
     return team

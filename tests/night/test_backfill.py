@@ -7,19 +7,21 @@ from typer.testing import CliRunner
 
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.cli.backfill import app
-from nightbench.compare.night.backfilling import backfill, coarse_to_fine, commits_in
-from nightbench.compare.night.nights import this_testbed
+from nightbench.compare.night.backfill import backfill_commits, coarse_to_fine, commits_in
 from nightbench.errors import InputError
+from nightbench.history.provenance import testbed_here as this_testbed
 from nightbench.revisions.repository import Repository
 from nightbench.settings.loading import load_settings
-from tests.support.nights import COUNTED
+from tests.support.nights import COUNTED, CountingRunner
 
 
 def fill(team, span, steps=None):
     settings, repository = load_settings(), Repository.around(team.root)
     commits = commits_in(repository, span, steps)
     benchmarks = declared_benchmarks(settings)
-    return list(backfill(repository, commits, benchmarks, team.home, this_testbed(settings)))
+    return list(
+        backfill_commits(repository, commits, benchmarks, team.home, this_testbed(settings.history))
+    )
 
 
 def values(team):
@@ -44,7 +46,7 @@ def test_points_stand_among_the_nights_in_the_order_of_their_commits(team):
             team.measure()
     fill(team, f"{commits[0]}..{commits[6]}", steps=3)
     assert values(team) == [9, 7, 6, 4, 3]
-    assert [each.is_new for each in fill(team, f"{commits[0]}..")].count(False) == 3
+    assert [found.is_new for found in fill(team, f"{commits[0]}..")].count(False) == 3
     assert values(team) == [9, 8, 7, 7, 6, 5, 4, 4, 3]
 
 
@@ -55,21 +57,22 @@ def test_old_commits_get_todays_suite_and_inputs_and_may_not_run(team):
     team.repository.write({"costs/suite": "300\n"})
     team.settings(f'{COUNTED}\nsuite = ["costs/suite"]\ninputs = ["costs/data"]')
     team.measure()
-    assert [each.commit.id for each in fill(team, f"{first}..main") if each.problem] == [broken]
+    assert [found.commit.id for found in fill(team, f"{first}..main") if found.problem] == [broken]
     assert values(team) == [321, 322, 322]
     assert team.review().assessments[0].failures == []
 
 
 @pytest.mark.slow
-def test_a_step_that_was_since_mended_is_found_and_is_not_open(team):
+def test_a_step_that_was_since_fixed_is_found_and_is_not_open(team):
     team.settings(COUNTED)
     first, *_ = team.cost("base", 100), *team.harmless()
     slow, *_ = team.cost("base", 150), *team.harmless(2)
     team.cost("base", 100)
     fill(team, f"{first}..main")
+    team.runner = CountingRunner()
     team.night()
     assert team.review().passed
-    assert [each.commit.id for each in team.every_finding() if each.commit] == [slow]
+    assert team.states() == [("fixed", slow)]
 
 
 @pytest.mark.parametrize(

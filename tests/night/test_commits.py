@@ -2,14 +2,12 @@
 
 import pytest
 
-from nightbench.compare.night.agenda import Night
-from nightbench.comparison.choosing import Choice
-from nightbench.comparison.methods import Turns
-from nightbench.history.review.deciding import acceptances
+from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME
+from nightbench.compare.night.investigation import Night
+from nightbench.history.review.acceptance import acceptances
 from nightbench.history.store.history import History
-from tests.support.nights import COUNTED
-
-pytestmark = pytest.mark.slow
+from tests.support.fake_runner import FakeRunner
+from tests.support.nights import COUNTED, CountingRunner
 
 
 def test_a_slow_commit_opens_a_regression_in_its_own_night(counted):
@@ -18,10 +16,10 @@ def test_a_slow_commit_opens_a_regression_in_its_own_night(counted):
     counted.harmless(2)
     head = counted.git("rev-parse", "HEAD")
     assert counted.night().is_finished
-    (finding,) = counted.findings()
-    assert (finding.cause, finding.commit.subject) == ("commit", "Check everything twice")
+    (cause,) = counted.causes()
+    assert (cause.kind, cause.commit.subject) == ("commit", "Check everything twice")
     assert counted.blamed() == {slow: 30}
-    assert not finding.unfinished
+    assert not cause.unfinished
     assert not counted.review().passed
     assert counted.git("rev-parse", "HEAD") == head
     assert counted.git("status", "--porcelain") == "?? nightbench.toml"
@@ -29,7 +27,7 @@ def test_a_slow_commit_opens_a_regression_in_its_own_night(counted):
     assert counted.night() == Night()
     counted.harmless()
     counted.night()
-    assert counted.findings() == [finding]
+    assert counted.causes() == [cause]
 
 
 def test_harmless_commits_are_compared_once_and_not_blamed(counted):
@@ -40,11 +38,11 @@ def test_harmless_commits_are_compared_once_and_not_blamed(counted):
     assert counted.review().passed
 
 
-def test_a_machine_that_could_hide_a_slowdown_does_not_clear_the_commits(counted, monkeypatch):
-    blind = Choice(Turns(is_timed=False), is_blind=True)
-    monkeypatch.setattr("nightbench.comparison.rounds.choose_method", lambda *_: blind)
-    counted.harmless()
-    assert "too noisy to rule out a slowdown" in "".join(counted.night().warnings)
+def test_a_machine_that_could_hide_a_slowdown_does_not_clear_the_commits(counted):
+    counted.runner = CountingRunner(may_hide_slowdown=True)
+    counted.cost("idle", 0)
+    assert "too noisy" in "".join(counted.night().warnings)
+    assert counted.states() == [("suspected", None)]
 
 
 def test_two_slow_commits_are_both_named_and_each_closes_when_it_is_fixed(counted):
@@ -59,6 +57,7 @@ def test_two_slow_commits_are_both_named_and_each_closes_when_it_is_fixed(counte
     counted.cost("one", 0)
     counted.night()
     assert counted.review().passed
+    assert sorted(counted.states()) == sorted([("fixed", first), ("fixed", second)])
 
 
 def test_a_slow_commit_is_found_inside_a_merge(counted):
@@ -87,9 +86,9 @@ def test_commits_that_do_not_run_are_stepped_over(counted):
 def test_a_broken_commit_beside_the_change_leaves_suspects(counted):
     suspects = {counted.cost("extra", "broken"), counted.cost("extra", 40)}
     counted.night()
-    (finding,) = counted.findings()
-    assert finding.cause == "unknown"
-    assert {each.id for each in finding.suspect_commits} == suspects
+    (cause,) = counted.causes()
+    assert cause.kind == "unknown"
+    assert {commit.id for commit in cause.suspect_commits} == suspects
 
 
 def test_small_steps_add_up_over_the_nights(counted):
@@ -106,7 +105,7 @@ def test_a_creeping_slowdown_is_open_and_blames_no_commit(counted):
         counted.cost(f"part{number}", 2)
     counted.night()
     assert counted.blamed() == {"unknown": 6}
-    assert "added up" in counted.findings()[0].summary
+    assert "added up" in counted.causes()[0].summary
     assert counted.night() == Night()
 
 
@@ -119,7 +118,7 @@ def test_a_speed_up_moves_the_reference(counted):
 
 
 def test_an_accepted_slowdown_closes_and_is_not_found_again(counted):
-    counted.cost("extra", 30)
+    needed = counted.cost("extra", 30)
     counted.night()
     with History(counted.home) as history:
         for decision in acceptances(counted.review(), [], None, "It is needed"):
@@ -127,6 +126,7 @@ def test_an_accepted_slowdown_closes_and_is_not_found_again(counted):
     counted.harmless()
     counted.night()
     assert counted.review().passed
+    assert counted.states() == [("accepted", needed)]
     slow = counted.cost("more", 13)
     counted.night()
     assert counted.blamed() == {slow: 10}
@@ -144,19 +144,65 @@ def test_a_trailer_accepts_its_own_slowdown_and_no_other(counted, merged):
     assert counted.blamed() == {careless: 20}
 
 
-def test_series_with_one_cause_are_one_finding(team):
-    team.settings(f"{COUNTED}\nparameters = {{ size = [1, 2] }}")
+@pytest.mark.parametrize(("stated", "state"), [("10%", "confirmed"), ("50%", "accepted")])
+def test_a_trailer_accepts_no_more_than_the_size_that_it_states(counted, stated, state):
+    slow = counted.cost("extra", 50, f"Validate\n\nNightbench-Accept: demo: up to {stated} slower")
+    counted.night()
+    assert counted.states() == [(state, slow)]
+
+
+def test_a_whole_suite_takes_one_comparison_and_one_bisection(team):
+    team.settings(f"{COUNTED}\nparameters = {{ size = [1, 2, 3, 4, 5, 6] }}")
     team.cost("base", 100)
     team.night()
-    team.harmless(3)
-    team.cost("extra", 30)
-    team.harmless(3)
+    team.cost("idle", 0)
+    team.cost("base", 130)
+    team.harmless()
+    team.runner = CountingRunner()
+    # The comparison, two probes, the confirmation, the profile, and one confirmation of the rest.
+    assert team.night().steps <= 6
+    ((_, regressions),) = team.review().causes
+    assert len({regression.series.id for regression in regressions}) == 6
+
+
+def test_a_fixed_regression_closes_after_main_was_rewritten(counted):
+    counted.harmless()
+    counted.git("checkout", "--quiet", "--orphan", "rewritten")
+    counted.commit("Start again")
+    counted.git("checkout", "--quiet", "main")
+    slow = counted.cost("base", 200)
+    counted.night()
+    counted.git("reset", "--hard", "rewritten")
+    counted.git("reflog", "expire", "--expire=now", "--all")
+    counted.git("gc", "--prune=now")
+    counted.night()
+    assert counted.states() == [("fixed", slow)]
+    slower = counted.cost("base", 150)
+    counted.night()
+    assert counted.blamed() == {slower: 50}
+
+
+@pytest.mark.parametrize("part", [FIRST_CALL_TIME, MEAN_TIME])
+def test_a_slower_first_or_mean_call_is_a_regression_of_the_wall_time(team, part):
+    def times(benchmark, _):
+        cost = int(benchmark.revision.path(team.root.resolve() / "costs/base").read_text())
+        return {"wall_time": 0.01, FIRST_CALL_TIME: 1.0, MEAN_TIME: 1.0} | {part: cost / 100}
+
+    team.settings('[benchmarks.demo]\ncommand = "true"\nrepeats = 1')
+    team.runner = FakeRunner(times)
+    team.cost("base", 100)
     team.night()
-    (finding,) = team.findings()
-    assert len({each.series_id for each in finding.effects}) == 2
+    team.cost("idle", 0)
+    slow = team.cost("base", 300)
+    team.cost("other", 0)
+    team.night()
+    assert team.blamed() == {slow: 200}
+    assert [found.series.metric for found in team.review().regressions] == ["wall_time"]
+    assert team.review().suspected == []
 
 
 def test_a_reference_that_no_longer_runs_gives_way_to_a_later_one(counted):
+    counted.runner = None
     counted.commit("Add a tool", {"tool": ""})
     counted.night()
     counted.settings(f'{COUNTED}\nsetup = "cat tool"')

@@ -8,14 +8,12 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
-from nightbench.compare.night.agenda import Night
-from tests.support.nights import COUNTED
+from nightbench.compare.night.investigation import Night
+from tests.support.nights import COUNTED, CountingRunner
 
 pytestmark = pytest.mark.slow
 
 SETTINGS = """
-[investigate]
-libraries = {libraries}
 [benchmarks.demo]
 function = "work:run"
 python = ".venv/bin/python"
@@ -65,7 +63,7 @@ def write_wheel(folder, name, version, loops):
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    files[f"{info}/RECORD"] = "".join(f"{each},,\n" for each in [*files, f"{info}/RECORD"])
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
     wheel = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
         for path, text in files.items():
@@ -74,63 +72,65 @@ def write_wheel(folder, name, version, loops):
 
 
 def test_of_three_upgraded_packages_the_slow_one_is_named(team, install):
-    team.settings(SETTINGS.format(libraries="true"))
+    team.settings(SETTINGS)
     install("1.0", by_path=True, alpha=200)
     install("1.0", beta=200, gamma=200)
     team.night()
     install("2.0", alpha=200, beta=2000, gamma=200)
     assert team.night().warnings == []
-    (finding,) = team.findings()
-    assert finding.cause == "library"
-    assert finding.summary == "Library beta 1.0 → 2.0, in convert (beta/__init__.py:1)"
-    assert finding.effects[0].low > 0.5
+    (cause,) = team.causes()
+    assert cause.kind == "library"
+    assert cause.summary == "Library beta 1.0 → 2.0, in convert (beta/__init__.py:1)"
+    assert team.review().regressions[0].low > 0.5
     installed = team.root.glob(".venv/lib/*/site-packages/*.dist-info")
-    assert {each.name.partition("-")[2] for each in installed} == {"2.0.dist-info"}
+    assert {path.name.partition("-")[2] for path in installed} == {"2.0.dist-info"}
 
     install("1.0", by_path=True, alpha=200)
     install("1.0", beta=200, gamma=200)
     team.night()
-    assert team.findings() == []
+    assert team.causes() == []
 
 
 def test_a_new_optional_package_is_named(team, install):
-    team.settings(SETTINGS.format(libraries="true"))
+    team.settings(SETTINGS)
     install("1.0", alpha=200, beta=200, gamma=200)
     team.night()
     install("1.0", extra=2000)
     team.night()
-    assert [str(each.library) for each in team.findings()] == ["extra absent → 1.0"]
+    assert [str(cause.library) for cause in team.causes()] == ["extra absent → 1.0"]
 
 
 def test_a_package_that_cannot_be_had_any_more_is_a_warning(team, install):
-    team.settings(SETTINGS.format(libraries="true"))
+    team.settings(SETTINGS)
     gone, *_ = install("1.0", alpha=1, beta=1, gamma=1)
     team.night()
     gone.unlink()
     install("2.0", alpha=1)
     (warning,) = team.night().warnings
-    assert warning.startswith("demo: uv could not install alpha==1.0")
+    assert warning.startswith("demo: ")
+    assert "alpha==1.0" in warning
 
 
-def test_without_libraries_the_changed_packages_are_suspects(team, install):
+def test_packages_that_cannot_be_had_any_more_are_suspects(team, install):
     row = "f'a,loops,{alpha.convert.__code__.co_consts[1]},true'"
     report = f"import alpha; print('name,metric,value,lower_is_better'); print({row})"
     command = json.dumps(f'.venv/bin/python -c "{report}" > {{results}}')
     team.settings(f'[benchmarks.demo]\ncommand = {command}\nuntracked = [".venv"]')
-    install("1.0", alpha=1)
+    (gone,) = install("1.0", alpha=1)
     for _ in range(5):
         team.measure()
+    gone.unlink()
     install("2.0", alpha=2)
     for _ in range(3):
         team.night()
-    (finding,) = team.findings()
-    assert (finding.cause, list(map(str, finding.changes))) == ("unknown", ["alpha 1.0 → 2.0"])
-    assert "investigate.libraries" in finding.summary
+    (cause,) = team.causes()
+    assert (cause.kind, list(map(str, cause.changes))) == ("unknown", ["alpha 1.0 → 2.0"])
 
 
 @pytest.fixture
 def with_baseline(team):
     team.settings(f"{COUNTED}\nparameters = {{ size = [1, 2] }}")
+    team.runner = CountingRunner()
     team.cost("base", 100)
     for _ in range(5):
         team.night()
@@ -146,8 +146,8 @@ def test_a_slow_machine_blames_no_commit_and_is_one_alert(with_baseline, monkeyp
     for _ in range(4):
         team.night()
         sent += alerts()
-    (finding,) = team.findings()
-    assert (finding.cause, finding.commit, len(finding.effects)) == ("machine", None, 2)
+    ((cause, regressions),) = team.review().causes
+    assert (cause.kind, cause.commit, len(regressions)) == ("machine", None, 2)
     assert len(sent) == 1
     assert "The machine got slower" in sent[0]
     assert team.night() == Night()
@@ -157,6 +157,6 @@ def test_an_uncommitted_change_is_not_blamed_on_the_machine(with_baseline):
     with_baseline.repository.write({"costs/base": "200\n"})
     for _ in range(3):
         with_baseline.night()
-    (finding,) = with_baseline.findings()
-    assert finding.cause == "unknown"
-    assert "uncommitted changes" in finding.summary
+    (cause,) = with_baseline.causes()
+    assert cause.kind == "unknown"
+    assert "uncommitted changes" in cause.summary

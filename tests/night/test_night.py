@@ -57,7 +57,7 @@ def test_two_runs_are_enough_to_name_the_commit_and_the_function(team, browser, 
     for viewport in (DESKTOP, PHONE):
         with open_tab(browser, viewport) as tab:
             tab.page.goto(report_page(team.home).as_uri())
-            finding = tab.page.locator(f"#finding-{team.findings()[0].id}")
+            finding = tab.page.locator(f"#finding-{team.causes()[0].id}")
             assert said in finding.inner_text()
             assert re.search(r"\+\d+% \(\+\d+% to \+\d+%\)", finding.inner_text())
             place = finding.bounding_box()
@@ -94,13 +94,13 @@ def test_where_nothing_is_investigated_the_asset_says_why(counted, change, said)
     result = execute(counted, "ci_gate" if change == "gate" else "custom_benchmark")
     assert result.success or change == "gate"
     assert said in metadata_of(result, "investigations")["summary"]
-    assert counted.findings() == []
+    assert counted.causes() == []
 
 
 def test_a_night_with_nothing_new_starts_no_process(counted, monkeypatch):
     monkeypatch.setattr("assets.investigations.run_in_child", None)
     summary = metadata_of(execute(counted), "investigations")["summary"]
-    assert summary == "Nothing new to measure; 0 open findings."
+    assert summary == "Nothing new to measure; 0 causes of open regressions."
 
 
 def test_the_night_fetches_its_ref_and_leaves_the_checkout_alone(team, tmp_path):

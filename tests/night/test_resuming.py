@@ -42,16 +42,16 @@ def test_a_budget_opens_the_regression_and_later_nights_finish_the_search(counte
     counted.harmless()
     night = counted.night()
     assert (night.steps, night.is_finished) == (1, False)
-    (finding,) = counted.findings()
-    assert (finding.cause, finding.unfinished) == ("unknown", True)
+    (cause,) = counted.causes()
+    assert (cause.kind, cause.unfinished) == ("unknown", True)
     assert "not finished" in alerts()[0]
 
     counted.harmless()
     nights = [counted.night() for _ in range(7)]
     # Two probes, the confirmation, the profile, and two looks at the newest commit.
-    assert [each.steps for each in nights] == [1, 1, 1, 1, 1, 1, 0]
+    assert [night.steps for night in nights] == [1, 1, 1, 1, 1, 1, 0]
     assert counted.blamed() == {slow: 30}
-    assert not counted.findings()[0].unfinished
+    assert not counted.causes()[0].unfinished
     (alert,) = alerts()
     assert slow[:10] in alert
 
@@ -69,7 +69,7 @@ def test_a_killed_investigation_loses_only_the_step_under_way(team, tmp_path, mo
     assert team.blamed() == {"unknown": 30}
 
     answer = json.loads(nightbench("investigate", "custom.demo", "--json", expect=1).stdout)
-    assert [each["commit"]["id"] for each in answer["findings"]] == [slow]
+    assert [cause["commit"]["id"] for cause in answer["findings"]] == [slow]
     assert not {first_probe, head} & set(set_ups.read_text().split())
 
 
@@ -86,14 +86,14 @@ def test_a_killed_backfill_goes_on_coarse_to_fine_and_finds_the_step(team, tmp_p
     assert (answer["known"], answer["measured"]) == (3, 2)
     assert set_ups.read_text().split()[:2] == [commits[2], commits[6]]
     review = team.review()
-    runs = [review.runs[each] for each in review.assessments[0].points.run_ids]
+    runs = [review.runs[run_id] for run_id in review.assessments[0].points.run_ids]
     assert [(run.job, run.commit) for run in runs] == [
-        (BACKFILL_JOB, each) for each in commits[::2]
+        (BACKFILL_JOB, commit) for commit in commits[::2]
     ]
     assert team.blamed() == {commits[5]: 30}
 
 
-def test_without_its_notebook_an_unfinished_search_starts_again(counted):
+def test_without_its_cache_an_unfinished_search_starts_again(counted):
     counted.settings(f"[investigate]\nbudget_minutes = 1e-9\n{COUNTED}")
     slow = counted.cost("extra", 30)
     counted.night()

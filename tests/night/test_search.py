@@ -1,49 +1,41 @@
-"""The search on a made-up route, where noise and the number of steps cost nothing."""
+"""The search on made-up points, where noise and the number of steps cost nothing."""
 
 import math
 import random
-from dataclasses import dataclass
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightbench.compare.night.routes import PackageRoute
-from nightbench.compare.night.search import Search
-from nightbench.comparison.ratios import Slowdown
+from nightbench.compare.bisect import Search, UpgradeGraph
+from nightbench.model import Interval
 
 THRESHOLD = 0.05
 
 
-@dataclass
-class Measured:
-    slowdown: Slowdown
-    threshold: float = THRESHOLD
-
-
 class NoisyRoute:
-    suspects, parent, contains = PackageRoute.suspects, PackageRoute.parent, PackageRoute.contains
-
     def __init__(self, costs, seed=0, noise=0.03):
         self.costs, self.noise, self.chance = costs, noise, random.Random(seed)
         self.measurements = 0
 
-    def measure(self, first, second, rule, purpose):
+    def measure(self, before, after, is_enough, label):
         self.measurements += 1
-        truth = sum(cost for at, cost in self.costs.items() if int(first) < at <= int(second))
+        truth = sum(cost for at, cost in self.costs.items() if int(before) < at <= int(after))
         values = []
         while True:
             values += [self.chance.gauss(truth, self.noise) for _ in range(5)]
             mean, margin = sum(values) / len(values), 3 * self.noise / math.sqrt(len(values))
-            measured = Measured(Slowdown(mean, mean - margin, mean + margin))
-            if rule(measured) or len(values) >= 200:
-                return measured
+            slowdown = Interval(mean, mean - margin, mean + margin)
+            if is_enough(slowdown) or len(values) >= 200:
+                return slowdown
+
+    def search(self, last, whole=None):
+        whole = whole or self.measure("0", str(last), lambda _: False, "")
+        return Search(UpgradeGraph(), self.measure, "0", str(last), whole, THRESHOLD)
 
 
 def named(route, last, likely=()):
-    whole = route.measure("0", str(last), lambda each: False, "")
-    steps = Search(route, "0", str(last), whole).steps(likely)
-    return sorted(int(step.after) for step in steps if step.counts(THRESHOLD))
+    return sorted(int(step.after) for step in route.search(last).steps(likely) if step.is_confirmed)
 
 
 @given(
@@ -67,13 +59,13 @@ def test_a_likely_point_is_confirmed_without_a_search():
 
 def test_a_slowdown_that_is_not_there_names_nothing():
     route = NoisyRoute({})
-    steps = Search(route, "0", "30", Measured(Slowdown(0.1, 0.05, 0.15))).steps()
-    assert {step.counts(THRESHOLD) for step in steps} == {False}
+    steps = route.search(30, Interval(0.1, 0.05, 0.15)).steps()
+    assert {step.is_confirmed for step in steps} == {False}
 
 
 @pytest.mark.parametrize("at", [5, 30, 55])
 def test_a_step_is_named_amid_a_creep_and_the_rest_is_not_forgotten(at):
     route = NoisyRoute(dict.fromkeys(range(1, 61), 0.003) | {at: 0.2})
-    search = Search(route, "0", "60", route.measure("0", "60", lambda each: False, ""))
-    assert [int(step.after) for step in search.steps() if step.counts(THRESHOLD)] == [at]
+    search = route.search(60)
+    assert [int(step.after) for step in search.steps() if step.is_confirmed] == [at]
     assert search.remainder().estimate == pytest.approx(0.18, abs=0.06)

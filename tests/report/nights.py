@@ -5,10 +5,10 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from nightbench.figures import Chart, Table, Trace
-from nightbench.history.findings import Effect, Finding, NamedCommit
+from nightbench.history.findings import Finding, StoredRegression
 from nightbench.history.records import Decision, Entry, Run
 from nightbench.history.store.history import History
-from nightbench.model import Measurement
+from nightbench.model import Commit, Measurement
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.runtime.machine import Machine
 from nightbench.steps import Check, Outcome, Source
@@ -138,9 +138,9 @@ def record_finding(home, night, name="custom.parse", **fields):
     with History(home) as history:
         series = next(each for each in history.series() if each.name == name)
         runs = {"good_run_id": f"night-{night - 1}", "run_id": f"night-{night}"}
-        effect = Effect(
+        effect = StoredRegression(
             series_id=series.id, label=series.label, change=1, low=0.9, high=1.1, **runs
         )
-        commit = NamedCommit(id=commit_of(night), subject="Sort twice")
+        commit = Commit(id=commit_of(night), subject="Sort twice")
         cause = {"cause": "commit", "commit": commit, "effects": [effect]} | fields
         history.merge(Finding(id="f1", time=time_of(night), testbed="bench-1", **cause))

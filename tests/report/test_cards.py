@@ -4,13 +4,14 @@ import subprocess
 from itertools import pairwise
 
 import pytest
-from nightbench.history.review.gate_record import GateRecord, PairedResult
 
+from nightbench.compare.ci_gate import SavedGate
 from nightbench.history.detection.alarms import Alarm, Step
 from nightbench.history.records import BACKFILL_JOB, Entry
 from nightbench.history.review.regressions import standing_steps
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.model import Comparison, Interval, Result, Series
 from nightbench.render.report.links import Links, remember_ui, web_address
 from nightbench.render.report.writing import build_report
 from nightbench.runs import GATE_JOB
@@ -153,25 +154,28 @@ def test_a_backfilled_run_is_never_the_last_run(home):
     assert (overview.run.time, overview.cards) == (time_of(19), [])
 
 
+def save_gate(home, run, result):
+    comparison = Comparison(results=[result])
+    SavedGate(run_id=run.id, assets=["custom_parse"], comparison=comparison).save(home)
+
+
 @pytest.mark.parametrize(
-    ("verdict", "result", "headline", "status"),
+    ("result", "headline", "status"),
     [
-        ("failed", "slower", "The CI gate failed", "regression"),
-        ("inconclusive", "inconclusive", "The CI gate was inconclusive", "inconclusive"),
+        ("slower", "The CI gate failed", "regression"),
+        ("inconclusive", "The CI gate was inconclusive", "inconclusive"),
     ],
 )
-def test_a_gate_beside_its_base_decides_the_headline_and_the_row(
-    home, verdict, result, headline, status
-):
+def test_a_gate_beside_its_base_decides_the_headline_and_the_row(home, result, headline, status):
     record_values(home, STEADY)
     run = run_of(20, job=GATE_JOB, branch="topic", feeds_baseline=False)
     add_run(home, run, {"custom_parse": [timing("custom.parse", 1)]})
-    found = PairedResult(name="custom.parse", metric="wall_time", verdict=result, size="+9%")
-    GateRecord(
-        run_id=run.id, verdict=verdict, headline="Said.", compared=["custom_parse"], results=[found]
-    ).save(home)
+    values = {"base": [1.0], "head": [1.09], "change": Interval(0.09, 0.0, 0.18)}
+    series = Series.of(timing("custom.parse", 1))
+    save_gate(home, run, Result(benchmark="parse", series=series, verdict=result, **values))
     report = report_of(home)
-    assert (report.overview.headline, report.overview.notes[0]) == (headline, "Said.")
+    assert report.overview.headline == headline
+    assert "parse" in report.overview.notes[0]
     assert f'data-status="{status}"' in report.html
 
 
@@ -187,10 +191,13 @@ def test_a_gate_that_could_not_compare_stays_failed_whatever_was_accepted_before
     decide(home, "accept", reason="Safer", run_id="night-20", value=2.0, until=time_of(23))
     run = run_of(24, job=GATE_JOB, status="failed")
     add_run(home, run, {"custom_parse": [timing("custom.parse", 2)]})
-    why = "The gate failed: the base does not build."
-    GateRecord(run_id=run.id, verdict="failed", headline=why, compared=["custom_parse"]).save(home)
+    why, name = "the base does not build", "the comparison"
+    save_gate(
+        home, run, Result(benchmark=name, series=Series.named(name), verdict="failed", message=why)
+    )
     overview = report_of(home).overview
-    assert (overview.headline, overview.cards[0].detail) == ("The CI gate failed", why)
+    assert overview.headline == "The CI gate failed"
+    assert "the comparison failed" in overview.cards[0].detail
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A team's repository and its nights, in this process and without Dagster."""
 
+import os
 import uuid
 from datetime import UTC, datetime
 
@@ -7,20 +8,23 @@ from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.measuring import measure_parameter_sets
 from nightbench.benchmarks.results import Measured
 from nightbench.benchmarks.steps import outcome_of
-from nightbench.compare.night import nights
-from nightbench.compare.night.agenda import Night
-from nightbench.compare.night.investigating import investigate
-from nightbench.comparison.comparing import compare_commits
-from nightbench.comparison.planning import plan_contests
+from nightbench.compare.bisect import bisect
+from nightbench.compare.comparer import Comparer
+from nightbench.compare.comparison import Options, compare
+from nightbench.compare.night.investigation import Night, has_work, investigate
+from nightbench.compare.night.queue import Scope
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
-from nightbench.model import OWN_WORKLOAD
+from nightbench.model import OWN_WORKLOAD, Measurement
 from nightbench.revisions.repository import Repository
+from nightbench.revisions.revisions import Checkouts
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import load_settings
+from nightbench.steps import Failure
+from tests.support.fake_runner import FakeRunner
 
 # Without noise, so that a test of the search says exactly what it must find.
 COUNTED = """
@@ -38,8 +42,24 @@ printf "%s\\n" name,metric,value,lower_is_better work,steps,$sum,true > {results
 """
 
 
+class CountingRunner(FakeRunner):
+    """Gives what the command of ``COUNTED`` would, without starting it."""
+
+    def _measure(self, benchmark, number, factor):
+        folder = benchmark.revision.path(benchmark.folder.resolve() / "costs")
+        costs = [file.read_text().strip() for file in folder.glob("*")]
+        if "broken" in costs:
+            return Measured(failures=[Failure(benchmark=benchmark.series_name, message="broken")])
+        total = sum(map(int, costs)) * int(os.environ.get("MACHINE", "1"))
+        fields = {"metric": "steps", "unit": "", "lower_is_better": True, "samples": [total]}
+        name = f"{benchmark.series_name}.work"
+        return Measured([Measurement(benchmark=name, parameters=benchmark.parameters, **fields)])
+
+
 class Team:
     def __init__(self, repository, home):
+        self.runner = None
+        """Compares revisions. None is the real one."""
         self.repository, self.home = repository, home
         self.root, self.git, self.commit = repository.root, repository.git, repository.commit
 
@@ -72,30 +92,38 @@ class Team:
     def night(self):
         """Measures and investigates, as the nightly job does."""
         settings, run = load_settings(), self.measure()
-        scope = nights.scope_of(settings, run.testbed, run_id=run.id)
-        has_work, _ = nights.look_ahead(settings, self.home, scope)
-        return investigate(settings, self.home, scope) if has_work else Night()
+        scope = Scope(run.testbed, run.id)
+        if not has_work(settings, self.home, scope):
+            return Night()
+        return investigate(settings, self.home, scope, self.runner)
 
     def review(self):
         with History(self.home) as history:
             return assess(history, rules_of(load_settings()))
 
-    def findings(self):
-        return self.review().findings
+    def causes(self):
+        """Returns the causes of the open regressions."""
+        return [cause for cause, _ in self.review().causes]
 
-    def every_finding(self):
-        with History(self.home) as history:
-            return history.findings()
+    def states(self):
+        """Returns the state and the slow commit of every regression."""
+        return [
+            (regression.state, regression.cause.commit and regression.cause.commit.id)
+            for assessment in self.review().assessments
+            for regression in assessment.regressions
+        ]
 
     def blamed(self):
-        """Each open finding's commit, with the size of its largest effect in whole percent."""
+        """Returns each slow commit, or other kind of cause, with its largest size in percent."""
         return {
-            each.commit.id if each.commit else each.cause: round(100 * each.effects[0].change)
-            for each in self.findings()
+            cause.commit.id if cause.commit else cause.kind: round(100 * regressions[0].change)
+            for cause, regressions in self.review().causes
         }
 
-    def compare(self, first, second, explain=None, **options):
-        repository = Repository.around(self.root)
-        commits = repository.commit(first), repository.commit(second)
-        contests = plan_contests(load_settings(), **options)
-        return repository, compare_commits(repository, *commits, contests, explain=explain)
+    def bisect(self, base, head):
+        settings, repository = load_settings(), Repository.around(self.root)
+        commits = repository.commit(base), repository.commit(head)
+        arguments = (declared_benchmarks(settings), rules_of(settings), Options(), self.runner)
+        with Checkouts(repository) as checkouts:
+            comparison = compare(checkouts, *commits, *arguments)
+            return bisect(Comparer(checkouts, *arguments), comparison)

@@ -1,6 +1,6 @@
 """``nightbench history``."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,10 +8,7 @@ from nightbench.cli.history import decisions, exchange
 from nightbench.cli.history.options import read_review
 from nightbench.figures import Table
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.terminal import show, show_json, show_table
-
-if TYPE_CHECKING:
-    from nightbench.history.review.assessment import Review
+from nightbench.render.terminal import show, show_document, show_json, show_table
 
 app = typer.Typer(help="Look at and manage the recorded results.")
 app.add_typer(decisions.app)
@@ -30,13 +27,13 @@ def list_series(
     patterns: _PatternsArgument = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Show every series, with its latest value and its status."""
-    from nightbench.history.review.deciding import choose_series
-    from nightbench.history.review.summaries import series_json, series_table
+    from nightbench.history.review.decisions import choose_series
+    from nightbench.render.regressions import series_json, series_table
 
     review = read_review(config)
     chosen = choose_series(review, patterns) if patterns else review.assessments
     if as_json:
-        show_json([series_json(each) for each in chosen])
+        show_json([series_json(review, assessment) for assessment in chosen])
     elif chosen:
         show_table(series_table(chosen))
     else:
@@ -51,39 +48,18 @@ def check(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what got worse or failed. Exit with 1 on an open regression, not on a failure."""
-    from nightbench.compare.night.doubts import with_doubts
-    from nightbench.history.review import summaries
-    from nightbench.settings.loading import home_folder
+    """Show what got worse or failed. Exit with 1 on an open regression or a failing benchmark."""
+    from nightbench.render.markdown import to_markdown
+    from nightbench.render.regressions import review_document, review_json
 
-    review = with_doubts(read_review(config), home_folder())
+    review = read_review(config)
     if as_json or output_format == "json":
-        show_json(summaries.review_json(review))
+        show_json(review_json(review))
     elif output_format == "markdown":
-        show("\n\n".join([summaries.review_markdown(review).rstrip(), *_check_notes(review)]))
+        show(to_markdown(review_document(review)).rstrip())
     else:
-        for table in summaries.review_tables(review):
-            show_table(table)
-        for warning in review.warnings:
-            show(f"Warning: {warning}")
-        for line in (*_check_notes(review), summaries.review_headline(review)):
-            show(line)
+        show_document(review_document(review))
     raise typer.Exit(0 if review.passed else 1)
-
-
-def _check_notes(review: "Review") -> list[str]:
-    notes = []
-    if any(effect.opens for each in review.findings for effect in each.open_effects):
-        notes.append(
-            "A finding's size was measured side by side, so it can differ from the change "
-            "between two runs' values."
-        )
-    if review.passed and (review.failing or review.unmatched_failures):
-        notes.append(
-            "What failed was not checked. This check still exits with 0; "
-            "it is `nightbench run` that exits with 1 on a failure."
-        )
-    return notes
 
 
 @app.command()
@@ -98,7 +74,7 @@ def runs(
     with History(home_folder()) as history:
         latest = history.runs()[-last:]
         decisions = history.decisions()
-    excluded = {each.run_id for each in decisions if not each.series_id and not each.undone}
+    excluded = {found.run_id for found in decisions if not found.series_id and not found.undone}
     records = [
         run.model_dump(mode="json", exclude={"machine", "commit_depth", "undeclared"})
         | {"excluded": run.id in excluded}

@@ -29,7 +29,7 @@ def accept(
     patterns: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SERIES]...", help=f"{_SERIES_HELP} Default: all that raise an alarm."
+            metavar="[SERIES]...", help=f"{_SERIES_HELP} Default: all with a regression."
         ),
     ] = None,
     run: Annotated[
@@ -41,7 +41,8 @@ def accept(
     as_json: JsonOption = False,
 ) -> None:
     """Make a worse level the new baseline."""
-    from nightbench.history.review.deciding import acceptances, undoings
+    from nightbench.history.review.acceptance import acceptances
+    from nightbench.history.review.decisions import undoings
 
     review = read_review(config)
     if undo and not patterns:
@@ -50,7 +51,7 @@ def accept(
         _keep(undoings(review, "accept", patterns or []), config, as_json)
     elif (accepted := acceptances(review, patterns or [], run, reason)) or as_json:
         _keep(accepted, config, as_json)
-    elif any(each.broken_bound for each in review.regressions):
+    elif any(found.broken_bound for found in review.having("regression")):
         show("Nothing to accept. To allow a value past at_least or at_most, change that setting.")
     else:
         show("Nothing to accept: no such series is worse than its baseline.")
@@ -68,7 +69,7 @@ def exclude(
     as_json: JsonOption = False,
 ) -> None:
     """Keep a bad run out of baselines and alarms. Its values stay in the history."""
-    from nightbench.history.review.deciding import exclusions, undoings
+    from nightbench.history.review.decisions import exclusions, undoings
 
     review = read_review(config)
     if undo and series:
@@ -89,7 +90,7 @@ def mute(
     as_json: JsonOption = False,
 ) -> None:
     """Silence a series until a date."""
-    from nightbench.history.review.deciding import mutes, undoings
+    from nightbench.history.review.decisions import mutes, undoings
 
     review = read_review(config)
     if undo:
@@ -119,7 +120,7 @@ def _keep(made: list["Decision"], config: Path | None, as_json: bool) -> None:
             for decision in made:
                 history.merge(decision)
         _show(
-            [history.find("decision", each.id) for each in made], history.stored_series(), as_json
+            [history.find("decision", found.id) for found in made], history.stored_series(), as_json
         )
     refresh_report(config)
 
@@ -129,9 +130,9 @@ def _show(shown: list["Decision"], series: list["StoredSeries"], as_json: bool) 
         show_json([decision.model_dump(mode="json") for decision in shown])
         return
     by_id: dict[str | None, Series] = {
-        series_id: each.series.model_copy(update={"unit": unit})
-        for each in series
-        for series_id, unit in each.spellings.items()
+        series_id: found.series.model_copy(update={"unit": unit})
+        for found in series
+        for series_id, unit in found.spellings.items()
     }
     records = (
         {

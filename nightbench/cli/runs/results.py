@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.cli.runs.launch import Launched
-from nightbench.compare.night.doubts import with_doubts
 from nightbench.errors import InputError, NightbenchError
 from nightbench.figures import Cell, Table
 from nightbench.formats.units import format_quantity
@@ -17,7 +16,8 @@ from nightbench.history.review.assessment import assess
 from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
 from nightbench.model import Measurement, Series
-from nightbench.render.report.naming import Names
+from nightbench.render.changes import Names
+from nightbench.render.regressions import review_warnings
 from nightbench.render.terminal import show, show_error, show_json, show_table
 from nightbench.settings.loading import Settings
 
@@ -81,7 +81,7 @@ def show_results(launched: Launched, settings: Settings, home: Path, as_json: bo
     elif results:
         show()
         names = Names(result.series for result in results)
-        show_table(Table.from_records("Results", (each.table_row(names) for each in results)))
+        show_table(Table.from_records("Results", (found.table_row(names) for found in results)))
     for problem in problems:
         show_error(problem)
     if not launched.succeeded:
@@ -103,8 +103,8 @@ def _describe_failure(launched: Launched, home: Path, is_explained: bool) -> str
 
 
 def _results(history: History, entries: list[Entry], settings: Settings) -> Iterator[_Result]:
-    review = with_doubts(assess(history, rules_of(settings)), history.path.parent)
-    for warning in review.warnings:
+    review = assess(history, rules_of(settings))
+    for warning in review_warnings(review):
         _log.warning("%s", warning)
     for entry in entries:
         for measurement in entry.outcome.measurements:

@@ -1,88 +1,114 @@
-"""Ends the findings whose slowdown is gone."""
+"""Closes the regressions whose slowdown is gone."""
 
 import logging
 import math
+import statistics
+from collections.abc import Callable
 
-from nightbench.compare.night.inquiry import Inquiry
-from nightbench.compare.night.laboratory import State
-from nightbench.compare.night.search import is_sized
-from nightbench.history.findings import Effect, Finding
-from nightbench.history.records import Run
-from nightbench.history.review.assessment import Assessment
+from nightbench.compare.comparer import Comparer, Snapshot
+from nightbench.compare.night.causes import is_decided
+from nightbench.compare.night.queue import Task
+from nightbench.errors import NightbenchError
+from nightbench.history.findings import clear_suspected, mark_fixed, move_reference
+from nightbench.history.review.assessment import Assessment, Review
+from nightbench.history.store.history import History
+from nightbench.model import Interval, Regression, Result
+from nightbench.revisions.revisions import Pins
 
 _MOSTLY = 0.6
+_RUNS_BEFORE = 3
 _log = logging.getLogger(__name__)
 
-Open = list[tuple[Finding, Effect]]
 
+def close_fixed(
+    history: History, review: Review, comparer: Comparer, task: Task, pins: Pins
+) -> None:
+    """Compare the latest run with the one before the open regressions, and close what is fixed.
 
-def end_fixed(inquiry: Inquiry, subject: Assessment, unfixed: Open) -> None:
-    """The inquiry spans from before the oldest of the ``unfixed`` effects to the latest run."""
-    question, series_id = inquiry.question, subject.series.id
-    has_library = any(finding.library for finding, _ in unfixed)
-    before = inquiry.old_state() if has_library else State(str(question.good.commit))
-    after = State(str(question.bad.commit))
-    left = high = 0.0
-    is_faster = False
+    ``pins`` installs the earlier packages again, as far as they can be had.
+    """
+    before, after = Snapshot(str(task.good.commit), pins), Snapshot(str(task.bad.commit))
+    results: list[Result | None] = [None] * len(task.assessments)
     if before != after:
-        trial = inquiry.trial([subject], of_packages=bool(before.pins))
-        compared = inquiry.laboratory.compare(trial, before, after, is_sized, "")
-        if not compared.differences:
-            return
-        (difference,) = compared.differences
-        left, high = difference.slowdown.estimate, difference.slowdown.high
-        is_faster = difference.verdict == "faster"
-    if has_library and any(each.name not in inquiry.restorable for each in question.changes):
-        # The old packages were not measured, so only their return shows a library to be fixed.
-        changed = {each.name for each in question.changes} - inquiry.restorable.keys()
-        unfixed = [(f, e) for f, e in unfixed if not (f.library and f.library.name in changed)]
-    accepted = sum(_size(effect) for _, effect in unfixed if effect.accepted)
-    unaccepted = [(finding, effect) for finding, effect in unfixed if not effect.accepted]
-    whole = sum(_size(effect) for _, effect in unaccepted)
-    if left - accepted < min(math.log1p(subject.threshold), whole / 2) and high - accepted < whole:
-        fixed = unaccepted
-        if not accepted:
-            reference = question.bad if is_faster else question.good
-            inquiry.recorder.move_reference(series_id, reference, "a slowdown was fixed")
-    else:
-        fixed = _partly_fixed(inquiry, unaccepted, gain=whole + accepted - left)
-    for finding, effect in fixed:
-        _log.info("%s is no longer slower. %s", effect.label, finding.summary)
-        inquiry.recorder.end(finding.id, series_id)
+        results = [*comparer.compare(task.series, before, after, is_decided, "")]
+    untried = task.packages.keys() - dict(pins).keys()
+    for assessment, result in zip(task.assessments, results, strict=True):
+        standing = [
+            found
+            for found in assessment.in_state("confirmed", "accepted")
+            if found.compared and review.runs[found.run_id].time > task.good.time
+            # Where the old package was not measured, only its return shows that it is fixed.
+            if not (found.cause and found.cause.library and found.cause.library.name in untried)
+        ]
+        opened = [found for found in standing if found.state == "confirmed"]
+        whole = sum(map(_size, opened))
+        accepted = sum(map(_size, standing)) - whole
+        left = _slowdown(assessment, task, result)
+        limit = min(math.log1p(assessment.threshold), whole / 2)
+        is_compared = result is None or result.change is not None
+        if opened and left.estimate - accepted < limit and left.high - accepted < whole:
+            fixed = opened
+            if not (accepted and is_compared):
+                keeps_good = is_compared and not (result and result.verdict == "faster")
+                run = task.good if keeps_good else task.bad
+                move_reference(history, assessment.series.id, run.id, "a slowdown was fixed")
+            if not is_compared:
+                clear_suspected(history, [assessment.series.id])
+        else:
+            gain = whole + accepted - left.estimate if is_compared else 0
+            fixed = _partly_fixed(opened, gain, comparer.repository.git, after.commit)
+        for regression in fixed:
+            _log.info("%s is no longer slower", regression.series.label)
+        mark_fixed(history, fixed)
 
 
-def _partly_fixed(inquiry: Inquiry, effects: Open, gain: float) -> Open:
-    """Those that the gain pays for, first those whose function has been edited again.
+def _slowdown(assessment: Assessment, task: Task, result: Result | None) -> Interval:
+    """Return what is left of the slowdown. Without a result, nothing differs between the runs."""
+    if result is None or result.change:
+        return result.slowdown if result else Interval(0.0, 0.0, 0.0)
+    # The old commit is gone, as after main was rewritten, or no longer runs. Its values remain.
+    points = assessment.points
+    end = (points.index_of(task.good.id) or 0) + 1
+    values = points.values[:end][points.in_baseline[:end]][-_RUNS_BEFORE:].tolist()
+    latest = assessment.value_in(task.bad)
+    left = math.log(assessment.series.severity(statistics.median(values or [latest]), latest) or 1)
+    return Interval(left, left, left) if values else Interval(math.inf, math.inf, math.inf)
 
-    The series is still slower, so one always stays.
+
+def _partly_fixed(
+    regressions: list[Regression], gain: float, git: Callable[..., str], latest: str
+) -> list[Regression]:
+    """Return the regressions that the gain pays for, first those whose lines were edited again.
+
+    The series is still slower, so one always stays open.
     """
 
-    def rank(pair: tuple[Finding, Effect]) -> tuple[bool, float]:
-        return not _was_revisited(inquiry, pair[0], inquiry.question.bad), abs(
-            _size(pair[1]) - gain
-        )
+    def rank(regression: Regression) -> tuple[bool, float]:
+        return not _was_edited(regression, git, latest), abs(_size(regression) - gain)
 
-    fixed: Open = []
-    for finding, effect in sorted(effects, key=rank):
-        if gain >= _MOSTLY * _size(effect) and len(fixed) + 1 < len(effects):
-            fixed.append((finding, effect))
-            gain -= _size(effect)
+    fixed: list[Regression] = []
+    for regression in sorted(regressions, key=rank) if len(regressions) > 1 else []:
+        if gain >= _MOSTLY * _size(regression) and len(fixed) + 1 < len(regressions):
+            fixed.append(regression)
+            gain -= _size(regression)
     return fixed
 
 
-def _was_revisited(inquiry: Inquiry, finding: Finding, latest: Run) -> bool:
-    """Whether the lines that the commit added are no longer all there."""
-    if finding.commit is None:
+def _was_edited(regression: Regression, git: Callable[..., str], latest: str) -> bool:
+    """True if some of the lines that the slow commit added are no longer there."""
+    if not (regression.cause and regression.cause.commit):
         return False
-    git = inquiry.laboratory.repository.git
 
-    def lines(mark: str, first: str, second: str) -> set[str]:
-        patch = git("diff", "--no-ext-diff", "--no-color", "-U0", first, second, "--").splitlines()
+    def lines(mark: str, base: str, head: str) -> set[str]:
+        patch = git("diff", "--no-ext-diff", "--no-color", "-U0", base, head, "--").splitlines()
         return {line[1:].strip() for line in patch if line[:1] == mark != line[1:2]} - {""}
 
-    slow = finding.commit.id
-    return bool(lines("+", f"{slow}^", slow) & lines("-", slow, str(latest.commit)))
+    slow = regression.cause.commit.id
+    try:
+        return bool(lines("+", f"{slow}^", slow) & lines("-", slow, latest))
+    except NightbenchError:  # Main was rewritten, and the commit is gone.
+        return True
 
 
-def _size(effect: Effect) -> float:
-    return abs(math.log1p(max(effect.change, -0.999999)))
+def _size(regression: Regression) -> float:
+    return abs(math.log1p(max(regression.change, -0.999999)))

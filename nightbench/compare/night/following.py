@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightbench.errors import NightbenchError, describe
+from nightbench.history.records import REF_TAG as REF_TAG
 from nightbench.history.records import Run
 from nightbench.model import Benchmark
 from nightbench.redaction import redact
@@ -14,7 +15,6 @@ from nightbench.runtime.git import git_environment
 from nightbench.runtime.processes import supervised
 from nightbench.steps import Outcome, Step
 
-REF_TAG = "nightbench/ref"
 _PROBLEM_TAG = "nightbench/ref_problem"
 _FETCH_TIMEOUT_S = 600
 
@@ -25,16 +25,16 @@ class Followed:
     """None if the ref could not be fetched. The benchmarks then fail, and say why."""
     branch: str
     tags: dict[str, str]
-    """For the run's record."""
+    """The tags to record with the run."""
 
 
 def follow(ref: str, folder: Path) -> Followed:
-    """Only the remote-tracking branch moves: the checkout's files and branches stay as they are."""
+    """Fetch a ref. Only the remote-tracking branch moves, and the checkout stays as it is."""
     branch = ref.removeprefix("refs/").removeprefix("remotes/").removeprefix("heads/")
     try:
         repository = Repository.around(folder)
         remotes = [
-            each for each in repository.git("remote").split() if branch.startswith(f"{each}/")
+            name for name in repository.git("remote").split() if branch.startswith(f"{name}/")
         ]
         if remote := max(remotes, key=len, default=None):
             branch = branch.removeprefix(f"{remote}/")
@@ -49,14 +49,16 @@ def at_followed_ref(
     step: Step, work: Callable[..., Outcome], benchmark: Benchmark, run: Run
 ) -> Outcome:
     """Call ``work(step, benchmark=...)`` on the commit that the run fetched."""
-    from nightbench.compare.night.relocating import relocated
-    from nightbench.comparison.revisions import checked_out
+    from nightbench.revisions.revisions import Checkouts  # Slow to import.
 
     if problem := run.tags.get(_PROBLEM_TAG):
         raise NightbenchError(f"schedule.ref {run.tags[REF_TAG]} was not measured: {problem}")
     repository = Repository.around(benchmark.folder)
-    with checked_out(repository, repository.commit(str(run.commit))) as revision:
-        return work(step, benchmark=relocated(benchmark, revision))
+    with Checkouts(repository, [benchmark]) as checkouts:
+        (revision,) = checkouts.prepare(
+            benchmark, checkouts.get(repository.commit(str(run.commit)))
+        )
+        return work(step, benchmark=benchmark.at(revision))
 
 
 def _fetch(repository: Repository, remote: str, branch: str) -> None:

@@ -1,44 +1,46 @@
-"""The state of every series: its baseline, its failures and its open regressions."""
+"""The state of every series: its baseline, its failures and its regressions."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from nightbench.errors import NightbenchError
+from nightbench.formats.messages import count
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.detection.segments import change_points
-from nightbench.history.findings import Finding
-from nightbench.history.records import Decision, Event, Run
+from nightbench.history.records import UNCOMMITTED_TAG, Decision, Event, Run
 from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.outages import Outages
-from nightbench.history.review.regressions import Describer
-from nightbench.history.review.regressions import Regression as Regression
-from nightbench.history.review.warnings import review_warnings
-from nightbench.history.review.wording import severity
+from nightbench.history.review.regressions import RegressionFinder
+from nightbench.history.review.versions import RunVersions, Versions
 from nightbench.history.rules import Bound, Rules
+from nightbench.history.store import cache
 from nightbench.history.store.history import History
+from nightbench.history.store.ordering import future_runs
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.store.series_index import StoredSeries
-from nightbench.model import Series
+from nightbench.model import Cause, Regression, RegressionState, Series
+from nightbench.runs import GATE_JOB
 
 Status = Literal["no baseline yet", "ok", "regression", "failed", "muted"]
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """One series with its points, and what the history says about it."""
+
     series: Series
     workload: str
     points: Points
     threshold: float
     level: Baseline | None
     regressions: list[Regression]
-    """Each step with its own size and commits, oldest first."""
-    findings: list[Finding]
-    """The open findings that explain them."""
+    """In every state, oldest first."""
     broken_bound: Bound | None
     accepted: list[Decision]
     muted: Decision | None
@@ -48,20 +50,29 @@ class Assessment:
     retired: bool
     """Its asset has since reported without it, or was deleted."""
 
+    def in_state(self, *states: RegressionState) -> list[Regression]:
+        return [regression for regression in self.regressions if regression.state in states]
+
+    @property
+    def open(self) -> list[Regression]:
+        return self.in_state("confirmed")
+
     @property
     def regression(self) -> Regression | None:
-        """The largest."""
-        return max(
-            self.regressions,
-            key=lambda each: severity(self.series, each.baseline, each.value),
-            default=None,
-        )
+        """The largest open regression."""
+        return max(self.open, key=lambda regression: regression.severity, default=None)
+
+    def value_in(self, run: Run) -> float:
+        return float(self.points.values[self.points.run_ids == run.id][0])
+
+    def runs_since(self, regression: Regression) -> int:
+        return int(self.points.in_baseline[self.points.index_of(regression.run_id) :].sum())
 
     @property
     def status(self) -> Status:
         if self.muted:
             return "muted"
-        if self.regressions:
+        if self.open:
             return "regression"
         if self.failing:
             return "failed"
@@ -86,129 +97,129 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Review:
+    """The assessment of every series. Checks, reports and alerts only show what it says."""
+
     assessments: list[Assessment]
     runs: dict[str, Run]
     decisions: list[Decision]
     unmatched_failures: list[Event]
-    """What is failing and has no series to show it, having never given a value."""
+    """The failures of benchmarks that never gave a value, and so have no series."""
     require_baseline: bool
     warnings: list[str]
     """What may make the answers wrong, each with its remedy."""
-    is_in_doubt: bool = False
-    """Whether an investigation could not clear the latest commit. A warning says why."""
+    versions: dict[str, Versions]
+    """The versions that changed with each open regression, by its id."""
 
     def of(self, series: Series) -> Assessment:
-        """Whatever its direction, and however its unit is spelled."""
+        """Return the assessment of a series, whatever its direction and its unit's prefix."""
         return self._by_key[series.key]
 
     def having(self, status: Status) -> list[Assessment]:
-        return [each for each in self.assessments if each.status == status]
+        return [assessment for assessment in self.assessments if assessment.status == status]
+
+    def span(self, regression: Regression) -> tuple[Run, Run]:
+        """Return the last good run, which may have no commit, and the first bad one."""
+        bad = self.runs[regression.run_id]
+        if regression.good_run_id is None:
+            return bad.model_copy(update={"commit": None}), bad
+        return self.runs[regression.good_run_id], bad
+
+    @cached_property
+    def regressions(self) -> list[Regression]:
+        """The open regressions of the series that are not muted."""
+        return self._unmuted("confirmed")
+
+    @cached_property
+    def suspected(self) -> list[Regression]:
+        return self._unmuted("suspected")
 
     @property
-    def regressions(self) -> list[Assessment]:
-        return self.having("regression")
+    def causes(self) -> list[tuple[Cause, list[Regression]]]:
+        """Each cause, oldest first, with its largest open regression in each series."""
+        groups: dict[str, dict[str, Regression]] = defaultdict(dict)
+        causes = {}
+        for regression in self._largest_first():
+            if regression.cause:
+                causes[regression.cause.id] = regression.cause
+                groups[regression.cause.id].setdefault(regression.series.id, regression)
+        ordered = sorted(causes.values(), key=lambda cause: (cause.time, cause.id))
+        return [(cause, list(groups[cause.id].values())) for cause in ordered]
 
     @property
-    def failing(self) -> list[Assessment]:
-        """Those that also have a regression included."""
-        return [each for each in self.assessments if each.failing and not each.muted]
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The open ones, oldest first."""
-        found = {finding.id: finding for each in self.regressions for finding in each.findings}
-        return sorted(found.values(), key=lambda finding: (finding.time, finding.id))
-
-    @property
-    def steps(self) -> list[list[tuple[Assessment, Regression]]]:
-        """The regressions that no finding explains, together if they began in the same run.
-
-        The largest comes first, of the groups and within each.
-        """
-        pairs = [
-            (each, regression)
-            for each in self.regressions
-            for regression in each.regressions
-            if not each.findings
-        ]
-        pairs.sort(key=lambda pair: -severity(pair[0].series, pair[1].baseline, pair[1].value))
+    def steps(self) -> list[list[Regression]]:
+        """The open regressions without a cause, grouped by their first run. The largest lead."""
         groups = defaultdict(list)
-        for each, regression in pairs:
-            groups[each.series.testbed, regression.first_bad.id].append((each, regression))
+        for regression in self._largest_first():
+            if not regression.cause:
+                groups[regression.series.testbed, regression.run_id].append(regression)
         return list(groups.values())
 
     @property
+    def failing(self) -> list[Assessment]:
+        """The series whose latest run failed, unless they are muted."""
+        return [found for found in self.assessments if found.failing and not found.muted]
+
+    @property
+    def failures(self) -> dict[str, Event]:
+        """The latest failure of each benchmark that is failing, by its name."""
+        latest = {assessment.series.name: assessment.failures[-1] for assessment in self.failing}
+        return latest | {event.name: event for event in self.unmatched_failures}
+
+    @property
     def lacking_baseline(self) -> list[Assessment]:
-        return [each for each in self.having("no baseline yet") if not each.retired]
+        return [found for found in self.having("no baseline yet") if not found.retired]
+
+    @property
+    def is_within_baselines(self) -> bool:
+        return not self.regressions and not (self.require_baseline and self.lacking_baseline)
 
     @property
     def passed(self) -> bool:
-        return not self.regressions and not (self.require_baseline and self.lacking_baseline)
+        return self.is_within_baselines and not self.failures
+
+    def _unmuted(self, state: RegressionState) -> list[Regression]:
+        unmuted = (assessment for assessment in self.assessments if not assessment.muted)
+        return [regression for assessment in unmuted for regression in assessment.in_state(state)]
+
+    def _largest_first(self) -> list[Regression]:
+        return sorted(self.regressions, key=lambda regression: -regression.severity)
 
     @cached_property
     def _by_key(self) -> dict[str, Assessment]:
-        return {each.series.key: each for each in self.assessments}
+        return {assessment.series.key: assessment for assessment in self.assessments}
 
 
-def assess(history: History, rules: Rules) -> Review:
+_latest: dict[object, Review] = {}
+
+
+def assess(history: History, rules: Rules, run_id: str | None = None) -> Review:
+    """Assess every series. Calls for one ``run_id`` share the answer until the history changes."""
+    warnings = _upgrade_cache(history)
+    if run_id is None:
+        return _assess(history, rules, warnings)
+    key = (history.path, run_id, history.last_change(), repr(rules))
+    if key not in _latest:
+        _latest.clear()
+        _latest[key] = _assess(history, rules, warnings)
+    return _latest[key]
+
+
+def _assess(history: History, rules: Rules, warnings: list[str]) -> Review:
     with history.transaction(writing=False):
         reader = PointReader(history)
         loaded = [
             (stored._replace(series=rules.directed(stored.series)), reader.points(stored))
             for stored in reader.stored
         ]
-        assessor = _Assessor(
-            reader, Outages(history, reader, loaded), Describer(history, reader), rules
-        )
-    every = [
-        watched(stored.series, points, reader.decisions_about(stored.series.id), rules)
-        for stored, points in loaded
-    ]
-    levels = kept_baselines(every, rules, history.path.parent)
-    assessments = [
-        assessor.assess(stored, points, level)
-        for (stored, points), level in zip(loaded, levels, strict=True)
-    ]
-    assessments.sort(
-        key=lambda each: (each.series.name, each.series.metric, each.points.positions[0])
-    )
-    return Review(
-        assessments,
-        reader.runs,
-        reader.decisions,
-        assessor.outages.unmatched,
-        rules.settings.require_baseline,
-        review_warnings(reader, [each.series for each in assessments if not each.retired], rules),
-    )
+        outages = Outages(history, reader, loaded)
+        finder = RegressionFinder(history.findings(), reader)
 
-
-def mute_in_force(decisions: Iterable[Decision]) -> Decision | None:
-    now = datetime.now(UTC)
-    mutes = [each for each in decisions if each.kind == "mute" and each.until and each.until > now]
-    return mutes[-1] if mutes else None
-
-
-@dataclass(frozen=True)
-class _Assessor:
-    reader: PointReader
-    outages: Outages
-    describer: Describer
-    rules: Rules
-
-    def assess(self, stored: StoredSeries, points: Points, level: Baseline | None) -> Assessment:
-        series, describer = stored.series, self.describer
-        decisions = self.reader.decisions_about(series.id)
-        failures, failing, retired = self.outages.of(stored, points)
-        alarm, threshold = level.alarm if level else None, self.rules.threshold(series)
-        live = [] if retired else describer.live_effects(series.id, points)
-        live = [(finding, effect) for finding, effect in live if effect.opens or alarm]
-        bound = None if retired else self._broken_bound(series, points)
-        if alarm:
-            regressions = describer.of_alarm(series, points, alarm, threshold)
-        elif live:
-            regressions = describer.of_effects(series, points, [effect for _, effect in live])
-        else:
-            regressions = [describer.of_bound(series, points, bound)] if bound else []
+    def assess_series(stored: StoredSeries, points: Points, level: Baseline | None) -> Assessment:
+        series, decisions = stored.series, reader.decisions_about(stored.series.id)
+        failures, failing, retired = outages.of(stored, points)
+        alarm, threshold = level.alarm if level else None, rules.threshold(series)
+        bound = None if retired else _broken_bound(series, points, rules)
+        regressions = finder.find(series, points, alarm, bound, threshold, retired)
         return Assessment(
             series=series,
             workload=stored.workload,
@@ -216,18 +227,105 @@ class _Assessor:
             threshold=threshold,
             level=level,
             regressions=regressions,
-            findings=list({finding.id: finding for finding, _ in live}.values()),
             broken_bound=bound,
-            accepted=[each for each in decisions if each.kind == "accept"],
-            muted=mute_in_force(decisions),
+            accepted=[decision for decision in decisions if decision.kind == "accept"],
+            muted=next((decision for decision in decisions[::-1] if decision.mutes_now), None),
             failures=failures,
             failing=failing,
             retired=retired,
         )
 
-    def _broken_bound(self, series: Series, points: Points) -> Bound | None:
-        if not self.rules.metrics or not points.in_baseline.any():
-            return None
-        return self.rules.broken_bound(
-            series, points.values[np.flatnonzero(points.in_baseline)[-1]]
+    every = [
+        watched(stored.series, points, reader.decisions_about(stored.series.id), rules)
+        for stored, points in loaded
+    ]
+    levels = kept_baselines(every, rules, history.path.parent)
+    assessments = [assess_series(*pair, level) for pair, level in zip(loaded, levels, strict=True)]
+    assessments.sort(
+        key=lambda found: (found.series.name, found.series.metric, found.points.positions[0])
+    )
+    versions, runs = RunVersions(history), reader.runs
+    changed = {
+        found.id: versions.changed(
+            found.series, runs[found.good_run_id or found.run_id], runs[found.run_id]
         )
+        for assessment in assessments
+        for found in assessment.open
+    }
+    current = [assessment.series for assessment in assessments if not assessment.retired]
+    return Review(
+        assessments,
+        runs,
+        reader.decisions,
+        outages.unmatched,
+        rules.settings.require_baseline,
+        [*warnings, *_warnings(reader, current, rules)],
+        changed,
+    )
+
+
+def _upgrade_cache(history: History) -> list[str]:
+    """Move the suspected regressions out of an older release's cache. Return any warning."""
+    try:
+        if history.path.with_name(cache.FILE).exists():
+            with cache.InvestigationCache(history):
+                pass
+    except NightbenchError as error:  # The report must still be written.
+        return [f"Slowdowns cannot be investigated: {error}"]
+    return []
+
+
+def _broken_bound(series: Series, points: Points, rules: Rules) -> Bound | None:
+    if not rules.metrics or not points.in_baseline.any():
+        return None
+    return rules.broken_bound(series, points.values[np.flatnonzero(points.in_baseline)[-1]])
+
+
+def direction_hint(series: Series) -> str | None:
+    """Return how to set the direction of a series, if it has none."""
+    if series.lower_is_better is not None:
+        return None
+    pattern = series.name if series.metric == "value" else f"{series.name}:{series.metric}"
+    return (
+        "it is not known which way is better, so a change either way is a regression. Set "
+        f'better = "higher" or "lower" under [metrics.{json.dumps(pattern, ensure_ascii=False)}].'
+    )
+
+
+def _warnings(reader: PointReader, series: list[Series], rules: Rules) -> list[str]:
+    runs = [run for run in reader.runs.values() if run.id not in reader.excluded_runs]
+    future = future_runs(runs)
+    warnings = [_describe_future(future, are_left_out=bool(reader.misdated))] if future else []
+    warnings += _unwatched(runs)
+    if unknown := [found for found in series if found.lower_is_better is None]:
+        more = f" So it is with {len(unknown) - 1:,} more series." if len(unknown) > 1 else ""
+        warnings.append(f"{unknown[0].label}: {direction_hint(unknown[0])}{more}")
+    return warnings + [
+        f"{unused.place} matches no series. See `nightbench history list`."
+        for unused in (rules.unused_patterns(series) if series else ())
+    ]
+
+
+def _unwatched(runs: list[Run]) -> Iterator[str]:
+    ungated = (run for run in runs if run.job != GATE_JOB)
+    latest = max(ungated, key=lambda run: run.time, default=None)
+    if latest and latest.branch and not any(run.feeds_baseline for run in runs):
+        yield (
+            "No run feeds a baseline, so none can show a regression. Run on the baseline branch, "
+            f'or set baseline_branch = "{latest.branch}" in [history] if it is that one.'
+        )
+    if latest and latest.feeds_baseline and UNCOMMITTED_TAG in latest.tags:
+        yield (
+            "The latest run measured uncommitted changes, and only commits are investigated. "
+            f"`nightbench gate` measures them; `nightbench history exclude {latest.id}` drops it."
+        )
+
+
+def _describe_future(runs: list[Run], *, are_left_out: bool) -> str:
+    last = max(runs, key=lambda run: run.time)
+    fate = ", and left out of baselines and alarms" if are_left_out else ""
+    return (
+        f"{count(len(runs), 'run')} {'is' if len(runs) == 1 else 'are'} dated in the future, up to "
+        f"{last.time:%Y-%m-%d}{fate}. Check the clock or the file's dates. "
+        f"`nightbench history exclude {last.id}` drops a run for good."
+    )

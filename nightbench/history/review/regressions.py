@@ -1,55 +1,112 @@
-"""The open regressions of one series: the detector's steps, confirmed findings, broken bounds."""
+"""Finds the regressions of a series, and decides the state of each.
+
+They come from three places: the detector's steps, a broken floor or ceiling, and what the nightly
+investigation stored.
+"""
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from nightbench.formats.hashing import hash_value
-from nightbench.formats.units import format_quantity
 from nightbench.history.detection.alarms import Alarm, Step
-from nightbench.history.detection.scale import relative_change
-from nightbench.history.findings import Effect, Finding
-from nightbench.history.records import Run
-from nightbench.history.review.run_differences import RunVersions, Versions, commit_range
-from nightbench.history.review.wording import describe_change
+from nightbench.history.findings import Finding, StoredRegression
 from nightbench.history.rules import Bound
-from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
-from nightbench.model import Series
+from nightbench.model import Cause, Regression, Series
+
+SAME_CHANGE_RUNS = 2
+"""The detector may place a step this many runs away from where it happened."""
 
 
-@dataclass(frozen=True)
-class Regression:
-    id: str
-    """The same for as long as the regression stays open."""
-    index: int
-    baseline: float
-    value: float
-    runs: int
-    last_good: Run
-    first_bad: Run
-    versions: Versions
-    bound: str | None = None
-    """Such as ``at least 0.9``, if a floor or a ceiling is broken. ``baseline`` is its value."""
+class RegressionFinder:
+    def __init__(self, findings: Sequence[Finding], reader: PointReader) -> None:
+        self._reader = reader
+        self._stored: dict[str, list[tuple[Cause, StoredRegression]]] = defaultdict(list)
+        for finding in findings:
+            cause = finding.without_regressions()
+            for stored in finding.effects:
+                self._stored[reader.local_id(stored.series_id)].append((cause, stored))
 
-    @property
-    def change(self) -> float:
-        return relative_change(self.baseline, self.value)
+    def find(
+        self,
+        series: Series,
+        points: Points,
+        alarm: Alarm | None,
+        bound: Bound | None,
+        threshold: float,
+        is_retired: bool,
+    ) -> list[Regression]:
+        """Return the regressions of a series in every state, oldest first."""
+        stored = list(self._from_investigations(series, points))
+        if is_retired:
+            stored = [found for found in stored if found.state in ("accepted", "fixed")]
+        if not (stored or alarm or bound):
+            return []
+        opened = [found for found in stored if found.state == "confirmed"]
+        compared = _chained([found for found in opened if found.compared])
+        regressions = [found for found in stored if found.state in ("accepted", "fixed")] + compared
+        if alarm:
+            # A cause that no comparison confirmed lasts as long as the steps that it explains.
+            cause = next((found.cause for found in opened if not found.compared), None)
+            regressions += [
+                replace(_from_values(series, points, step), cause=cause)
+                for step in standing_steps(alarm, threshold)
+                if not _is_part_of(compared, step, alarm, series, points)
+            ]
+        else:
+            regressions += [replace(found, state="fixed") for found in opened if not found.compared]
+            if bound and not compared:
+                regressions.append(_from_bound(series, points, bound))
+        if all(found.state != "confirmed" for found in regressions):
+            regressions += [found for found in stored if found.state == "suspected"][-1:]
+        return sorted(regressions, key=lambda found: points.index_of(found.run_id) or 0)
 
-    @property
-    def commits(self) -> str | None:
-        return commit_range(self.last_good, self.first_bad)
+    def _from_investigations(self, series: Series, points: Points) -> Iterator[Regression]:
+        records = self._stored.get(series.id, [])
+        decisions = self._reader.decisions_about(series.id)
+        for cause, stored in records:
+            index = points.index_of(stored.run_id)
+            if index is None or points.excluded[index] or _was_replaced(cause, stored, records):
+                continue
+            state, reason = stored.state(cause), stored.accepted
+            later = [
+                decision
+                for decision in decisions
+                if decision.accepts_until and index < points.index_after(decision.accepts_until)
+            ]
+            if state == "suspected" and (later or not self._is_latest_commit(stored, points)):
+                continue
+            if state == "confirmed" and later:
+                state, reason = "accepted", later[0].reason
+            good = points.index_of(stored.good_run_id)
+            factor = 1 + stored.change
+            baseline = points.values[index] / (factor or 1) if good is None else points.values[good]
+            yield Regression(
+                series,
+                state,
+                stored.good_run_id if stored.good_run_id in self._reader.runs else None,
+                stored.run_id,
+                baseline=float(baseline),
+                value=float(baseline * factor),
+                change=stored.change,
+                low=stored.low,
+                high=stored.high,
+                compared=stored.opens,
+                cause=cause,
+                reason=reason,
+                fixed=stored.ended,
+            )
 
-    def size(self, series: Series) -> str:
-        if self.bound:
-            return f"{format_quantity(self.value, series.unit)}, and must be {self.bound}"
-        return describe_change(series, self.baseline, self.value)
+    def _is_latest_commit(self, stored: StoredRegression, points: Points) -> bool:
+        runs, counted = self._reader.runs, points.run_ids[points.in_baseline]
+        return bool(len(counted)) and runs[counted[-1]].commit == runs[stored.run_id].commit
 
 
 def standing_steps(alarm: Alarm, threshold: float) -> list[Step]:
-    """Without those that were since undone, or that left less than half the threshold."""
+    """Return the steps that were not undone since, and that left at least half the threshold."""
 
     def goes_back(step: Step) -> bool:
         return (step.value > step.baseline) != (alarm.value > alarm.baseline)
@@ -59,95 +116,52 @@ def standing_steps(alarm: Alarm, threshold: float) -> list[Step]:
         steps.append(step)
         while len(steps) > 1 and goes_back(steps[-1]):
             steps[-2:] = [replace(steps[-2], value=steps[-1].value)]
-    standing = [each for each in steps if not goes_back(each) and abs(each.change) >= threshold / 2]
+    standing = [step for step in steps if not goes_back(step) and abs(step.change) >= threshold / 2]
     return standing or [alarm]
 
 
-class Describer:
-    """Says where each regression began. Make it within the reader's transaction."""
+def _was_replaced(
+    cause: Cause, stored: StoredRegression, records: list[tuple[Cause, StoredRegression]]
+) -> bool:
+    """True for an unfinished search's record that release 346c534 closed once it knew the cause."""
+    is_closed_unknown = stored.ended is not None and cause.kind == "unknown"
+    return is_closed_unknown and any(
+        other.run_id == stored.run_id and known.kind != "unknown" for known, other in records
+    )
 
-    def __init__(self, history: History, reader: PointReader) -> None:
-        self._reader, self._versions = reader, RunVersions(history)
-        self._effects: dict[str, list[tuple[Finding, Effect]]] = defaultdict(list)
-        for finding in history.findings():
-            for effect in finding.open_effects:
-                self._effects[reader.local_id(effect.series_id)].append((finding, effect))
 
-    def live_effects(self, series_id: str, points: Points) -> list[tuple[Finding, Effect]]:
-        """What investigations found in a series, unless it was since excluded or accepted."""
-        if series_id not in self._effects:
-            return []
-        accepted_until = [
-            points.index_after(each.until)
-            for each in self._reader.decisions_about(series_id)
-            if each.kind == "accept" and each.until and not each.ahead
-        ]
-        return [
-            (finding, effect)
-            for finding, effect in self._effects[series_id]
-            if (index := points.index_of(effect.run_id)) is not None
-            and not points.excluded[index]
-            and index >= max(accepted_until, default=0)
-        ]
+def _chained(regressions: list[Regression]) -> list[Regression]:
+    """Return the regressions so that each starts at the level where the one before it ends."""
+    chained = regressions[:1]
+    for regression in regressions[1:]:
+        level = chained[-1].value
+        chained.append(replace(regression, baseline=level, value=level * (1 + regression.change)))
+    return chained
 
-    def of_alarm(
-        self, series: Series, points: Points, alarm: Alarm, threshold: float
-    ) -> list[Regression]:
-        return [
-            self._describe(series, points, step.index, step.baseline, step.value)
-            for step in standing_steps(alarm, threshold)
-        ]
 
-    def of_effects(self, series: Series, points: Points, effects: list[Effect]) -> list[Regression]:
-        """One for each run that first showed some. Its size was measured side by side."""
-        by_index = defaultdict(list)
-        for effect in effects:
-            by_index[points.index_of(effect.run_id) or 0].append(effect)
-        regressions: list[Regression] = []
-        for index, found in sorted(by_index.items()):
-            good = points.index_of(found[0].good_run_id)
-            factor = math.prod(1 + effect.change for effect in found)
-            if regressions:
-                before = regressions[-1].value
-            elif good is None:
-                before = float(points.values[index]) / (factor or 1)
-            else:
-                before = float(points.values[good])
-            regressions.append(self._describe(series, points, index, before, before * factor, good))
-        return regressions
+def _is_part_of(
+    compared: list[Regression], step: Step, alarm: Alarm, series: Series, points: Points
+) -> bool:
+    """True if the step shows regressions that a comparison has confirmed already."""
+    if not compared:
+        return False
+    last = max(points.index_of(regression.run_id) or 0 for regression in compared)
+    # A step may come nights later, as when the checkout's extension was only then rebuilt.
+    explained = math.prod(regression.severity for regression in compared)
+    unexplained = series.severity(alarm.baseline, alarm.value) / (explained or 1)
+    is_explained = unexplained**2 <= series.severity(step.baseline, step.value)
+    return step.index <= last + SAME_CHANGE_RUNS or is_explained
 
-    def of_bound(self, series: Series, points: Points, bound: Bound) -> Regression:
-        """For a series whose latest value on the baseline branch breaks it."""
-        counted = np.flatnonzero(points.in_baseline)
-        within = np.flatnonzero(~bound.is_broken_by(points.values[counted]))
-        index = int(counted[within[-1] + 1 if within.size else 0])
-        value = float(points.values[counted[-1]])
-        described = self._describe(series, points, index, bound.value, value)
-        return replace(described, bound=bound.describe(series.unit))
 
-    def _describe(
-        self,
-        series: Series,
-        points: Points,
-        index: int,
-        baseline: float,
-        value: float,
-        good: int | None = None,
-    ) -> Regression:
-        runs = self._reader.runs
-        first_bad = runs[points.run_ids[index]]
-        earlier = np.flatnonzero(points.in_baseline[:index]) if good is None else [good]
-        if len(earlier):
-            last_good = runs[points.run_ids[earlier[-1]]]
-        else:  # It was beyond its bound from the start.
-            last_good = first_bad.model_copy(update={"commit": None})
-        return Regression(
-            id=hash_value([series.id, first_bad.id]),
-            index=index,
-            baseline=baseline,
-            value=value,
-            runs=int(points.in_baseline[index:].sum()),
-            last_good=last_good,
-            first_bad=first_bad,
-            versions=self._versions.changed(series, last_good, first_bad),
-        )
+def _from_bound(series: Series, points: Points, bound: Bound) -> Regression:
+    counted = np.flatnonzero(points.in_baseline)
+    within = np.flatnonzero(~bound.is_broken_by(points.values[counted]))
+    index = int(counted[within[-1] + 1 if within.size else 0])
+    step = Step(index, bound.value, float(points.values[counted[-1]]))
+    return replace(_from_values(series, points, step), bound=bound.describe(series.unit))
+
+
+def _from_values(series: Series, points: Points, step: Step) -> Regression:
+    earlier = points.run_ids[: step.index][points.in_baseline[: step.index]]
+    good, bad = earlier[-1] if len(earlier) else None, points.run_ids[step.index]
+    return Regression(series, "confirmed", good, bad, step.baseline, step.value, step.change)

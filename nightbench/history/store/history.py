@@ -219,6 +219,10 @@ class History(series_index.SeriesIndex):
         query = "SELECT number, kind, id FROM records WHERE number > ? ORDER BY number"
         return [Change(*row) for row in self._rows(query, after)]
 
+    def last_change(self) -> int:
+        """Return a number that grows whenever a record is added or changed."""
+        return int(self._rows("SELECT coalesce(max(number), 0) FROM records")[0][0])
+
     def size_of_changes(self, after: int, at_most: int) -> int:
         """In characters. Counting stops at ``at_most``."""
         size = 0

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from nightbench.history.store.packing import PlainRow
-from nightbench.model import Acceptance
+from nightbench.model import Acceptance, Commit
 from nightbench.redaction import Secrets, mask_urls
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -69,6 +69,8 @@ class Scrubber:
             return self(value)
         if isinstance(value, Acceptance):
             return replace(value, reason=clean(value.reason))
+        if isinstance(value, Commit):
+            return replace(value, subject=self._text(value.subject))
         if isinstance(value, list):
             items = [self._scrub(item, clean) for item in value]
             return value if all(map(is_, items, value)) else items

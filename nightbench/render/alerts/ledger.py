@@ -30,7 +30,7 @@ class Ledger(BaseModel):
     open_regressions: dict[str, Announced] = {}
     """By the series' id."""
     causes: dict[str, list[str]] = {}
-    """The findings and steps that were announced for each open regression, by the series' id."""
+    """The causes and steps that were announced for each open regression, by the series' id."""
     failed_runs: list[str] = []
     silence_announced: AwareDatetime | None = None
     """When the last alert that no run had finished was queued."""

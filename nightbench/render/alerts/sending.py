@@ -9,9 +9,14 @@ from pathlib import Path
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.render.alerts import events
 from nightbench.render.alerts.ledger import Ledger, open_ledger
-from nightbench.render.alerts.regressions import note_regressions
+from nightbench.render.alerts.messages import (
+    EndedRun,
+    ended_nightly_runs,
+    note_failures,
+    note_regressions,
+    note_silence,
+)
 from nightbench.render.alerts.webhook import MessageRefusedError, WebhookError, post
 from nightbench.render.report.links import Links
 from nightbench.settings.tables import AlertsSettings, ReportSettings
@@ -40,7 +45,7 @@ def send_alerts(
     settings: AlertsSettings,
     report: ReportSettings,
     *,
-    from_dagster: Sequence[events.EndedRun] = (),
+    from_dagster: Sequence[EndedRun] = (),
     running: Collection[str] = (),
     now: datetime | None = None,
 ) -> Delivery:
@@ -49,10 +54,10 @@ def send_alerts(
     with open_ledger(home, now) as ledger:
         with History(home) as history:
             review = assess(history, rules)
-            runs = events.ended_nightly_runs(review, from_dagster)
-            events.note_failures(ledger, history, runs, links)
+            runs = ended_nightly_runs(review, from_dagster)
+            note_failures(ledger, history, runs, links)
         note_regressions(ledger, review, links, now, running)
-        events.note_silence(ledger, runs, settings.silence_hours, now)
+        note_silence(ledger, runs, settings.silence_hours, now)
         ledger.save(home)
         return _deliver(ledger, home, url, settings.timeout_s)
 

@@ -1,15 +1,44 @@
-"""One thing that needs attention, as the first screen, the summary and the alerts tell it."""
+"""The cards of the report's first screen: one for each regression and failure, with advice.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+The summary and the alerts tell the same cards.
+"""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from nightbench.formats.messages import and_more
-from nightbench.history.findings import Finding
+from nightbench.formats.messages import and_more, count
+from nightbench.history.records import Run
+from nightbench.history.review.assessment import Assessment, Review
+from nightbench.metrics import comparative
+from nightbench.model import OWN_PREFIX, Cause, Regression, Series
+from nightbench.render.changes import (
+    Names,
+    describe_change,
+    describe_commits,
+    describe_regression,
+    describe_size,
+    describe_versions,
+    short_commit,
+)
+from nightbench.render.report.phrases import day, series_anchor
 
 Kind = Literal["regression", "failed", "inconclusive", "watch"]
 KINDS: tuple[Kind, ...] = ("regression", "failed", "inconclusive", "watch")
 """In the order in which they are listed."""
+STATUS_ORDER = ("regression", "failed", "inconclusive", "watch", "ok", "new", "muted", "retired")
+"""In the order in which they are listed."""
+_OF_STATUS = {"no baseline yet": "new"}
+_REASON = '--reason "WHY"'
+_FEWEST_FOR_THE_MACHINE = 4
+_ADVICE_FOR = {
+    "commit": "Fix or revert the commit. If it is worth its cost, accept it.",
+    "library": "Pin the earlier version. If the upgrade is worth its cost, accept it.",
+    "machine": "No commit is to blame. Fix the machine, or accept its new speed.",
+    "unknown": "Look at what changed. If the new level is intended, accept it.",
+}
 
 
 class Commits(NamedTuple):
@@ -33,6 +62,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Card:
+    """One thing that needs attention."""
+
     kind: Kind
     subject: str
     detail: str
@@ -44,7 +75,9 @@ class Card:
     """The worst first. ``subject`` is its title."""
     anchor: str = ""
     """Where the page says more."""
-    cause: Finding | None = None
+    cause: Cause | None = None
+    accepted: Sequence[Member] = ()
+    """The other series that the cause made worse, where that was accepted."""
 
     @property
     def size(self) -> str:
@@ -65,3 +98,145 @@ class Card:
     @property
     def rank(self) -> int:
         return KINDS.index(self.kind)
+
+
+def shown_status(assessment: Assessment, of_gate: str | None = None) -> str:
+    """Return the word by which the report shows, sorts and filters a series.
+
+    ``of_gate`` is the status that the last run gave it, if that was a CI gate.
+    """
+    status = assessment.status
+    if of_gate and (of_gate == "regression" or status in ("ok", "no baseline yet")):
+        return of_gate
+    if assessment.retired and status != "regression":
+        return "retired"
+    if status == "ok" and _latest_is_worse(assessment):
+        return "watch"
+    return _OF_STATUS.get(status, status)
+
+
+def _latest_is_worse(assessment: Assessment) -> bool:
+    """True if it is past both the noise and the threshold, which once is not yet a regression."""
+    if assessment.level is None or assessment.points.excluded[-1]:
+        return False
+    return assessment.level.is_beyond(assessment.latest)
+
+
+def accept_command(names: Iterable[str] = (), run: Run | None = None) -> str:
+    chosen = [*names, *(["--run", run.id] if run else [])]
+    return f"{shlex.join(['nightbench', 'history', 'accept', *chosen])} {_REASON}"
+
+
+def exclude_command(run: Run) -> str:
+    return f"{shlex.join(['nightbench', 'history', 'exclude', run.id])} {_REASON}"
+
+
+def run_command(workload: str) -> str:
+    return shlex.join(["nightbench", "run", workload])
+
+
+def bisect_command(series: Series, good: Run, bad: Run) -> dict[str, str]:
+    """Return the command by its label, or nothing: only a team's own benchmarks can be bisected."""
+    commits = [short_commit(run.commit) for run in (good, bad) if run.commit]
+    if not series.name.startswith(OWN_PREFIX) or len(set(commits)) < 2:
+        return {}
+    metric = [] if series.metric == "wall_time" else ["--metric", series.metric]
+    words = ["nightbench", "compare", *commits, "--bisect", series.name, *metric]
+    return {"Bisect": shlex.join(words)}
+
+
+def member_of(series: Series, before: float, after: float, names: Names) -> Member:
+    change, words = describe_change(series, before, after), describe_size(series, before, after)
+    return Member(series.id, names.title(series), change, words, series.sample)
+
+
+def commits_between(before: Run, after: Run) -> Commits:
+    return Commits(describe_commits(before, after), before.commit, after.commit)
+
+
+def cause_card(cause: Cause, regressions: list[Regression], review: Review, names: Names) -> Card:
+    """Return the card of the open regressions that share a cause."""
+    members = [_member(regression, names) for regression in regressions]
+    accepted = [
+        replace(_member(found, names), words=f"accepted: {found.reason}")
+        for assessment in review.assessments
+        for found in assessment.in_state("accepted")
+        if found.cause and found.cause.id == cause.id
+    ]
+    going_on = "The next run goes on with the search. " if cause.unfinished else ""
+    return Card(
+        "regression",
+        members[0].title,
+        cause.summary,
+        going_on + _ADVICE_FOR[cause.kind],
+        {"Accept": accept_command(names.argument(found.series) for found in regressions)},
+        Commits("", None, cause.commit.id) if cause.commit else None,
+        members,
+        series_anchor(regressions[0].series),
+        cause,
+        accepted,
+    )
+
+
+def step_card(group: Sequence[Regression], review: Review, names: Names) -> Card:
+    """Return the card of the regressions without a cause that began in one run."""
+    worst, series = group[0], group[0].series
+    good, bad = review.span(worst)
+    members = [_member(regression, names) for regression in group]
+    todo = bisect_command(series, good, bad)
+    if acceptable := [found.series for found in group if not review.of(found.series).broken_bound]:
+        advice = "Bisect to find the commit." if todo else "Look at what changed."
+        advice += " If the new level is intended, accept it."
+        todo["Accept"] = accept_command(map(names.argument, acceptable))
+    else:
+        advice = "Fix it, or change the bound in its [metrics] table."
+    details = [f"Since {day(bad.time)}", describe_versions(review.versions[worst.id])]
+    if (bound := review.of(series).broken_bound) and not worst.bound:
+        details.append(f"it must be {bound.describe(series.unit)}")
+    return Card(
+        "regression",
+        members[0].title,
+        " · ".join(filter(None, details)),
+        advice,
+        todo,
+        commits_between(good, bad),
+        members,
+        series_anchor(series),
+    )
+
+
+def watch_cards(review: Review, names: Names, judged: Collection[str]) -> Iterator[Card]:
+    """``judged`` has the ids of the series that the gate has had its say on."""
+    measured: Counter[str] = Counter()
+    by_run: dict[str, list[tuple[Series, float, float]]] = defaultdict(list)
+    for assessment in review.assessments:
+        run_id = assessment.points.axis.ids[assessment.points.positions[-1]]
+        measured[run_id] += 1
+        if (
+            assessment.level
+            and shown_status(assessment) == "watch"
+            and assessment.series.id not in judged
+        ):
+            by_run[run_id].append((assessment.series, assessment.level.value, assessment.latest))
+    for run_id, suspects in by_run.items():
+        suspects.sort(key=lambda suspect: -suspect[0].severity(*suspect[1:]))
+        members = [member_of(*suspect, names) for suspect in suspects]
+        detail = "Beyond the usual noise in the latest run."
+        advice = "It is a regression if it lasts. If the machine was busy, exclude the run."
+        if len(suspects) >= max(_FEWEST_FOR_THE_MACHINE, measured[run_id] / 2):
+            series = suspects[0][0]
+            worse = comparative(series.name, series.metric, series.unit, worse=True)
+            detail = (
+                f"{len(suspects):,} of {count(measured[run_id], 'series')} were {worse} in one "
+                "run, which points to the machine or to something that they share."
+            )
+        exclude = {"Exclude": exclude_command(review.runs[run_id])}
+        anchor = series_anchor(suspects[0][0])
+        yield Card("watch", members[0].title, detail, advice, exclude, None, members, anchor)
+
+
+def _member(regression: Regression, names: Names) -> Member:
+    series = regression.series
+    member = member_of(series, regression.baseline, regression.value, names)
+    words = "" if regression.bound else member.words
+    return replace(member, change=describe_regression(regression), words=words)

@@ -8,16 +8,19 @@ from nightbench.compare.ci_gate import comparison_of_run
 from nightbench.compare.limits import METHOD
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Review
-from nightbench.history.review.run_differences import short_commit
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Comparison, Result, Series
+from nightbench.render.changes import Names, short_commit
 from nightbench.render.comparison import cause, change_text, headline, notes_of, trailer_for
-from nightbench.render.report import commands
-from nightbench.render.report.cards import Card, Commits, Member
-from nightbench.render.report.naming import Names
+from nightbench.render.report.cards import (
+    Card,
+    Commits,
+    Member,
+    accept_command,
+    member_of,
+)
 from nightbench.render.report.phrases import series_anchor
-from nightbench.render.report.regression_cards import member_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def _cards(
             advice = "Fix it, or change the bound in its [metrics] table."
         elif worst.method == METHOD:
             advice = "Fix it. If it is intended, accept it and run the gate again."
-            todo["Accept"] = commands.accept(run=run)
+            todo["Accept"] = accept_command(run=run)
         else:
             advice = "Fix it. If it is intended, end a commit's message with this line."
             todo["Accept"] = trailer_for(worst, comparison)

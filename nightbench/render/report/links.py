@@ -39,8 +39,8 @@ class Links:
         return self.settings.run_url(dagster_run_id)
 
     def commits(self, before: str | None, after: str | None) -> str | None:
-        """The page of a range of commits, or of the one that is known."""
-        commits = list(dict.fromkeys(each for each in (before, after) if each))
+        """Return the page of a range of commits, or of the one that is known."""
+        commits = list(dict.fromkeys(filter(None, (before, after))))
         if not (self.repository and commits and all(map(_HASH.fullmatch, commits))):
             return None
         root = self.repository.rstrip("/")
@@ -58,7 +58,7 @@ def remember_ui(home: Path, port: int) -> None:
 
 
 def web_address(remote: str) -> str:
-    """The page of a git remote, without its user and password. Empty for a folder."""
+    """Return the page of a git remote, without its user and password. Empty for a folder."""
     for pattern in _REMOTES:
         if match := pattern.fullmatch(remote):
             path = match["path"].rstrip("/").removesuffix(".git")

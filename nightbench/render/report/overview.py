@@ -1,25 +1,32 @@
-"""The answer to "did anything get worse or break?"."""
+"""The report's first screen, which answers "did anything get worse or break?"."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nightbench.formats.messages import count
-from nightbench.history.records import IMPORT_JOB, Run
+from nightbench.figures import Cell, Table
+from nightbench.formats.messages import count, failure_in_brief
+from nightbench.history.records import IMPORT_JOB, Event, Run
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.metrics import comparative
-from nightbench.render.report.cards import Card
-from nightbench.render.report.failure_cards import (
-    failure_cards,
-    gate_card,
-    unexplained_card,
-    unfinished_card,
+from nightbench.render.changes import Names
+from nightbench.render.document import Block, Document
+from nightbench.render.regressions import review_warnings
+from nightbench.render.report.cards import (
+    Card,
+    cause_card,
+    exclude_command,
+    run_command,
+    shown_status,
+    step_card,
+    watch_cards,
 )
 from nightbench.render.report.gate_cards import GateView
-from nightbench.render.report.naming import Names
-from nightbench.render.report.regression_cards import finding_card, step_card, watch_cards
-from nightbench.render.report.series_status import shown_status
-from nightbench.render.report.workloads import Workload
+from nightbench.render.report.phrases import moment, revision
+from nightbench.render.report.workloads import Asset, Problem, Workload
+
+_MOST_CARDS = 100
+_LONGEST_COMMAND = 300
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,8 @@ def build_overview(
     statuses = gate.statuses if gate else {}
     cards = [
         *(gate.cards if gate else []),
-        *(finding_card(finding, review, names) for finding in review.findings),
-        *(step_card(group, names) for group in review.steps),
+        *(cause_card(*found, review, names) for found in review.causes),
+        *(step_card(group, review, names) for group in review.steps),
         *watch_cards(review, names, statuses),
         *failure_cards(review, workloads),
     ]
@@ -57,22 +64,26 @@ def build_overview(
     if gate and gate.verdict != "passed" and all(card.kind == "watch" for card in cards):
         cards.append(gate_card(gate.verdict, gate.summary))
     cards.sort(key=lambda card: card.rank)
-    current = [each for each in review.assessments if not each.retired]
+    current = [found for found in review.assessments if not found.retired]
     notes = list(_notes(current, statuses))
     if gate:
         if all(card.detail != gate.summary for card in cards):
             notes.insert(0, gate.summary)
-        return Overview(_gate_headline(gate, run), run, cards, notes, review.warnings)
+        return Overview(_gate_headline(gate, run), run, cards, notes, review_warnings(review))
     return Overview(
-        _headline(cards, current, review.is_in_doubt), run, cards, notes, review.warnings
+        _headline(cards, current, bool(review.suspected)),
+        run,
+        cards,
+        notes,
+        review_warnings(review),
     )
 
 
 def run_marks(runs: list[Run], review: Review, gate: GateView | None) -> list[tuple[Run, str]]:
-    """Each of the latest runs, with the word for its mark."""
+    """Return each of the latest runs, with the word for its mark."""
     since: dict[str, float] = {}
-    for each in review.regressions:
-        first_bad = each.regressions[0].first_bad
+    for regression in review.regressions:
+        first_bad = review.runs[regression.run_id]
         start = first_bad.time.timestamp()
         since[first_bad.testbed] = min(start, since.get(first_bad.testbed, start))
     marks = []
@@ -95,7 +106,7 @@ def _gate_headline(gate: GateView, run: Run) -> str:
     return "The CI gate failed" if gate.verdict == "failed" else "The CI gate was inconclusive"
 
 
-def _headline(cards: list[Card], current: list[Assessment], is_in_doubt: bool) -> str:
+def _headline(cards: list[Card], current: list[Assessment], is_suspected: bool) -> str:
     counts: Counter[str] = Counter(card.kind for card in cards)
     troubles = [
         count(counts[kind], noun)
@@ -104,18 +115,18 @@ def _headline(cards: list[Card], current: list[Assessment], is_in_doubt: bool) -
     ]
     if troubles:
         return " and ".join(troubles)
-    if is_in_doubt:
+    if is_suspected:
         return "Nothing broke; a slowdown is not ruled out"
     if watched := sum(len(card.members) for card in cards if card.kind == "watch"):
         return f"Nothing broke; {count(watched, 'result')} to watch"
     words = {
         comparative(one.name, one.metric, one.unit, worse=True)
-        for one in (each.series for each in current)
+        for one in (found.series for found in current)
     }
     worse = "worse" if "worse" in words else "slower"
-    if any(each.regressions for each in current):
+    if any(found.open for found in current):
         return f"Nothing broke; only muted series got {worse}"
-    unjudged = sum(each.level is None for each in current)
+    unjudged = sum(found.level is None for found in current)
     if unjudged == len(current):
         return "Nothing broke; no baseline yet"
     if unjudged:
@@ -124,8 +135,8 @@ def _headline(cards: list[Card], current: list[Assessment], is_in_doubt: bool) -
 
 
 def _notes(current: list[Assessment], of_gate: dict[str, str]) -> Iterator[str]:
-    counts = Counter(shown_status(each, of_gate.get(each.series.id)) for each in current)
-    counts["accepted"] = sum(bool(each.accepted) for each in current)
+    counts = Counter(shown_status(found, of_gate.get(found.series.id)) for found in current)
+    counts["accepted"] = sum(bool(found.accepted) for found in current)
     parts = [
         f"{counts[status]:,} series {one if counts[status] == 1 else many}"
         for status, one, many in [
@@ -138,6 +149,92 @@ def _notes(current: list[Assessment], of_gate: dict[str, str]) -> Iterator[str]:
     ]
     if parts:
         yield f"{'; '.join(parts)}."
-    if samples := sum(each.series.sample for each in current):
+    if samples := sum(found.series.sample for found in current):
         share = "All results" if samples == len(current) else f"{samples:,} of the series"
         yield f"{share} come from generated sample data. Name your own in nightbench.toml."
+
+
+def failure_cards(review: Review, workloads: list[Workload]) -> Iterator[Card]:
+    standing = [*(found.failures[-1] for found in review.failing), *review.unmatched_failures]
+    for workload in workloads:
+        assets = [_with_members_not_run(asset, standing) for asset in workload.assets]
+        troubled = [asset for asset in assets if asset.problems]
+        again = {"Run": run_command(workload.name)}
+        # One broken input is one failure, however many assets were skipped for it.
+        for asset in [asset for asset in troubled if not asset.skipped] or troubled:
+            what = "the input or setting" if asset.latest.bad_input else "it"
+            for problem in asset.problems:
+                advice, detail = f"Fix {what}, and run it again.", failure_in_brief(problem.message)
+                yield Card("failed", problem.subject, detail, advice, again, anchor=asset.anchor)
+    # Imported results belong to no workload, so only the review knows of their failures.
+    imported = {
+        event.name: event.message
+        for event in standing
+        if review.runs[event.run_id].job == IMPORT_JOB
+    }
+    for subject, message in imported.items():
+        advice = "Fix it, and add its next result to the history."
+        yield Card("failed", subject, failure_in_brief(message), advice)
+
+
+def _with_members_not_run(asset: Asset, standing: list[Event]) -> Asset:
+    """A run of part of a suite says nothing of the other members' failures."""
+    if not asset.latest.is_partial:
+        return asset
+    earlier = [
+        Problem(event.name, event.message)
+        for event in standing
+        if event.asset == asset.latest.name and event.run_id != asset.latest.run_id
+    ]
+    return replace(asset, problems=list(dict.fromkeys([*asset.problems, *earlier])))
+
+
+def unfinished_card(run: Run) -> Card:
+    return Card(
+        "failed",
+        "The last run did not finish",
+        "It was stopped, or is still going. Some of the results below may be older.",
+        "Wait for it, or run it again. To put it aside, exclude it.",
+        {"Exclude": exclude_command(run)},
+    )
+
+
+def gate_card(verdict: str, summary: str) -> Card:
+    """Return the card of a gate that did not pass, though no series or benchmark is to blame."""
+    if verdict == "failed":
+        return Card("failed", "The gate", summary, "Fix that, and run the gate again.")
+    advice = "Give it a base to compare with, or more runs of the baseline branch."
+    return Card("inconclusive", "The gate", summary, advice)
+
+
+def unexplained_card() -> Card:
+    detail = "No benchmark recorded a failure."
+    return Card("failed", "The last run failed", detail, "Its log in Dagster says why.")
+
+
+def summary_document(overview: Overview) -> Document:
+    blocks: list[Block] = []
+    run = overview.run
+    parts = [f"Last run {moment(run.time)}", revision(run)] if run else ["No run yet"]
+    rows: list[list[Cell]] = [
+        [
+            card.kind,
+            card.title + " (sample data)" * card.sample,
+            card.size,
+            card.explanation,
+            _next_step(card),
+        ]
+        for card in overview.cards[:_MOST_CARDS]
+    ]
+    if rows:
+        columns = ["status", "what", "change", "detail", "next"]
+        blocks.append(Table(title="", columns=columns, rows=rows))
+    if left_out := len(overview.cards) - len(rows):
+        blocks.append(f"The report lists {left_out:,} more.")
+    notes = [*overview.notes, *(f"Warning: {warning}" for warning in overview.warnings)]
+    return Document(overview.headline, " · ".join(filter(None, parts)), [*blocks, *notes])
+
+
+def _next_step(card: Card) -> str:
+    commands = [line for line in card.commands.values() if len(line) <= _LONGEST_COMMAND]
+    return " · ".join([card.advice, *commands])

@@ -1,12 +1,11 @@
-"""The small phrases that the page, its summary and the alerts share."""
+"""Formats the dates, revisions and anchors that the page, its summary and the alerts share."""
 
 from datetime import UTC, datetime
 
 from nightbench.formats.hashing import hash_value
-from nightbench.history.findings import Finding
 from nightbench.history.records import Run
-from nightbench.history.review.run_differences import short_commit
-from nightbench.model import Series
+from nightbench.model import Cause, Series
+from nightbench.render.changes import short_commit
 
 
 def day(time: datetime) -> str:
@@ -19,7 +18,7 @@ def moment(time: datetime) -> str:
 
 
 def revision(run: Run) -> str:
-    """``main at 1a2b3c4``, or as much of that as is known."""
+    """Return ``main at 1a2b3c4``, or as much of that as is known."""
     return " at ".join(filter(None, [run.branch, short_commit(run.commit or "")]))
 
 
@@ -27,8 +26,8 @@ def series_anchor(series: Series) -> str:
     return f"series-{series.id}"
 
 
-def finding_anchor(finding: Finding) -> str:
-    return f"finding-{finding.id}"
+def cause_anchor(cause: Cause) -> str:
+    return f"finding-{cause.id}"
 
 
 def asset_anchor(name: str) -> str:

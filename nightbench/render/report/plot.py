@@ -185,7 +185,7 @@ def _range_without_outliers(values: Floats) -> list[float]:
 
 def _reference_values(assessment: Assessment) -> list[float]:
     """Return the baseline's band and the regressions' levels, which the axis must include."""
-    levels = [level for step in assessment.regressions for level in (step.baseline, step.value)]
+    levels = [level for step in assessment.open for level in (step.baseline, step.value)]
     return [*(assessment.band or []), *levels]
 
 

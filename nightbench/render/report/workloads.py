@@ -66,7 +66,7 @@ def _interest(asset: Asset) -> tuple[bool, bool]:
 def _latest_entries(
     history: History, runs: Sequence[Run]
 ) -> tuple[dict[str, Entry], dict[str, Entry], set[str]]:
-    """Each asset's latest entry, its latest with an outcome, and the assets that still run."""
+    """Return each asset's latest entry, its latest with an outcome, and those that still run."""
     latest: dict[str, str] = {}
     results: dict[str, str] = {}
     current: set[str] = set()
@@ -81,7 +81,7 @@ def _latest_entries(
             latest[name] = entry_id
             if not has_error:
                 results[name] = entry_id
-    entries = {each: history.find("entry", each) for each in {*latest.values(), *results.values()}}
+    entries = {key: history.find("entry", key) for key in {*latest.values(), *results.values()}}
     return (
         {name: entries[entry_id] for name, entry_id in latest.items()},
         {name: entries[entry_id] for name, entry_id in results.items()},
@@ -101,9 +101,9 @@ def read_workloads(history: History, runs: Sequence[Run]) -> list[Workload]:
     assets.sort(key=_interest, reverse=True)
     # The history may hold results of a workload that only another machine has.
     purposes = {name: workload.purpose for name, workload in known_workloads().items()}
-    elsewhere = sorted({each.latest.workload for each in assets} - {*purposes, IMPORTED_WORKLOAD})
+    elsewhere = sorted({asset.latest.workload for asset in assets} - {*purposes, IMPORTED_WORKLOAD})
     workloads = [
-        Workload(name, purpose, [each for each in assets if each.latest.workload == name])
+        Workload(name, purpose, [asset for asset in assets if asset.latest.workload == name])
         for name, purpose in (purposes | dict.fromkeys(elsewhere, "")).items()
     ]
     return [workload for workload in workloads if workload.assets]

@@ -1,29 +1,41 @@
-"""Reads the history and writes the report: what the command and the asset both call."""
+"""Reads the history and writes the report: one page that asks the network for nothing."""
 
+import base64
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
+from markupsafe import Markup
 
-from nightbench.compare.night.doubts import with_doubts
 from nightbench.errors import InputError
+from nightbench.figures import Table
 from nightbench.formats.atomic import write_text
-from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB
+from nightbench.formats.messages import count, failure_lines
+from nightbench.formats.units import format_cell, format_quantity, label_number
+from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB, Run
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render.changes import Names
+from nightbench.render.charts.svg import svg_address
+from nightbench.render.markdown import to_markdown
+from nightbench.render.report import phrases
 from nightbench.render.report.gate_cards import view_gate
 from nightbench.render.report.links import Links
-from nightbench.render.report.naming import Names
-from nightbench.render.report.overview import Overview, build_overview, run_marks
-from nightbench.render.report.page import render_page
-from nightbench.render.report.series_rows import build_rows, runs_in_series_order
-from nightbench.render.report.summary import render_summary
-from nightbench.render.report.workloads import read_workloads
+from nightbench.render.report.overview import Overview, build_overview, run_marks, summary_document
+from nightbench.render.report.series import BADGES, SeriesRow, build_rows, runs_in_series_order
+from nightbench.render.report.templating import new_environment, read_file
+from nightbench.render.report.workloads import Workload, read_workloads
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.tables import ReportSettings
 
 _RUNS_IN_STRIP = 60
+_BESIDE_A_CHART = 70
+"""The characters of a table's row that fit there."""
+_CARDS_SHOWN = 3
+"""Shared among their kinds, so that a regression and a failure both fit a phone's first screen."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +50,14 @@ def report_page(home: Path) -> Path:
     return home / "report" / "index.html"
 
 
-def write_report(home: Path, rules: Rules, settings: ReportSettings) -> Report:
+def write_report(
+    home: Path, rules: Rules, settings: ReportSettings, run_id: str | None = None
+) -> Report:
     """Write ``report/index.html`` and ``report/summary.md`` under the home folder."""
     page = report_page(home)
     # Without the lock, the slower of two runs could replace a newer report with an older one.
     with History(home) as history, FileLock(home / ".report.lock"):
-        report = build_report(history, rules, settings)
+        report = build_report(history, rules, settings, run_id)
         write_text(page, report.html)
         write_text(page.with_name("summary.md"), report.markdown)
     return report
@@ -70,10 +84,12 @@ def copy_report(report: Report, target: Path) -> Path:
     return target.absolute()
 
 
-def build_report(history: History, rules: Rules, settings: ReportSettings) -> Report:
-    review = with_doubts(assess(history, rules), history.path.parent)
-    names = Names(each.series for each in review.assessments)
-    excluded = {each.run_id for each in review.decisions if each.series_id is None}
+def build_report(
+    history: History, rules: Rules, settings: ReportSettings, run_id: str | None = None
+) -> Report:
+    review = assess(history, rules, run_id)
+    names = Names(found.series for found in review.assessments)
+    excluded = {found.run_id for found in review.decisions if found.series_id is None}
     # A backfilled run's time only puts it in the order of its commit.
     dated = [run for run in review.runs.values() if run.job != BACKFILL_JOB]
     own_runs = [run for run in dated if run.job != IMPORT_JOB and run.id not in excluded]
@@ -89,7 +105,7 @@ def build_report(history: History, rules: Rules, settings: ReportSettings) -> Re
     workloads = read_workloads(history, recent)
     overview = build_overview(review, workloads, last, gate, names)
     rows = build_rows(history, review, names, gate, settings.runs_shown)
-    html = render_page(
+    html = _render_page(
         overview,
         rows,
         workloads,
@@ -97,4 +113,60 @@ def build_report(history: History, rules: Rules, settings: ReportSettings) -> Re
         runs_in_series_order(review),
         Links.find(history.path.parent, settings),
     )
-    return Report(overview, len(rows), html, render_summary(overview))
+    return Report(overview, len(rows), html, to_markdown(summary_document(overview)))
+
+
+def _render_page(
+    overview: Overview,
+    series: list[SeriesRow],
+    workloads: list[Workload],
+    marks: list[tuple[Run, str]],
+    every_run: list[Run],
+    links: Links,
+) -> str:
+    """``every_run`` is in the order that the runs have in a series."""
+    templates = new_environment()
+    templates.filters |= {
+        "cell": format_cell,
+        "counted": count,
+        "day": phrases.day,
+        "cause_anchor": phrases.cause_anchor,
+        "failure_lines": failure_lines,
+        "image": svg_address,
+        "is_wide": _is_wide,
+        "labelled": lambda item: label_number(*item),
+        "moment": phrases.moment,
+        "numeric_columns": _numeric_columns,
+        "quantity": format_quantity,
+        "revision": phrases.revision,
+    }
+    kinds = {card.kind for card in overview.cards}
+    templates.globals["links"] = links
+    statuses = [*(row.status for row in series), *(word for row in series for word in row.also)]
+    script = read_file("page.js")
+    plotted = {number for row in series for number in row.plot.runs}
+    return templates.get_template("page.html").render(
+        overview=overview,
+        series=series,
+        workloads=workloads,
+        marks=marks,
+        statuses={status: BADGES.get(status, status) for status in statuses},
+        run_names={number: _run_name(every_run[number], links) for number in plotted},
+        cards_shown=max(1, _CARDS_SHOWN // max(1, len(kinds))),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _run_name(run: Run, links: Links) -> list[str | None]:
+    return [phrases.moment(run.time), phrases.revision(run), links.commits(None, run.commit)]
+
+
+def _is_wide(table: Table) -> bool:
+    rows: list[Sequence[object]] = [table.columns, *table.rows]
+    return any(sum(len(format_cell(cell)) + 3 for cell in row) > _BESIDE_A_CHART for row in rows)
+
+
+def _numeric_columns(table: Table) -> set[int]:
+    cells = [(number, cell) for row in table.rows for number, cell in enumerate(row)]
+    return {number for number, cell in cells if type(cell) in (int, float)}

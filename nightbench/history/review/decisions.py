@@ -1,0 +1,111 @@
+"""Chooses series and runs by name, and makes the decisions to exclude, to mute and to undo."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from nightbench.errors import InputError
+from nightbench.formats.messages import suggest
+from nightbench.history.patterns import names_member
+from nightbench.history.records import BACKFILL_JOB, Decision, Run
+from nightbench.history.rules import matches
+from nightbench.history.trailers import is_reason
+
+if TYPE_CHECKING:
+    from nightbench.history.review.assessment import Assessment, Review
+
+_SHORTEST_ID = 6
+_ID = re.compile("[0-9a-f]+")
+
+
+def choose_series(review: "Review", patterns: Sequence[str]) -> list["Assessment"]:
+    """Return the series that any pattern or id names."""
+    chosen: dict[str, Assessment] = {}
+    for pattern in patterns:
+        named = [each for each in review.assessments if matches(pattern, each.series)]
+        named = named or [
+            each
+            for each in review.assessments
+            if names_member(pattern, each.series.name, each.series.metric)
+        ]
+        # sort stands for custom.sort only where nothing else has that name.
+        start = re.split("[:*]", pattern)[0]
+        named = [each for each in named if each.series.name.startswith(start)] or named
+        if _ID.fullmatch(pattern):
+            named += [each for each in review.assessments if _abbreviates(pattern, each.series.id)]
+        found = {each.series.id: each for each in named}
+        if not found:
+            names = {each.series.name for each in review.assessments}
+            remedy = suggest(pattern, names, "See `nightbench history list`.")
+            raise InputError(f"there is no series {pattern}", remedy=remedy)
+        chosen |= found
+    return list(chosen.values())
+
+
+def choose_run(review: "Review", name: str) -> Run:
+    """Return the run with this id or commit, or ``latest``."""
+    runs = list(review.runs.values())
+    if name == "latest" and runs:
+        return next((run for run in reversed(runs) if run.job != BACKFILL_JOB), runs[-1])
+    found = [run for run in runs if _abbreviates(name, run.id)]
+    found = found or [run for run in runs if _abbreviates(name, run.commit or "")]
+    if len(found) != 1:
+        problem = f"{len(found)} runs match {name}" if found else f"there is no run {name}"
+        raise InputError(problem, remedy="Take its id from `nightbench history runs`.")
+    return found[0]
+
+
+def exclusions(
+    review: "Review", run_name: str, patterns: Sequence[str], reason: str
+) -> list[Decision]:
+    run = choose_run(review, run_name)
+    if not patterns:
+        return [new_decision("exclude", reason, run_id=run.id)]
+    chosen = [each for each in choose_series(review, patterns) if run.id in each.points.run_ids]
+    if not chosen:
+        raise InputError(f"the run {run.id} did not measure that", remedy="Choose another run.")
+    return [
+        new_decision("exclude", reason, run_id=run.id, series_id=each.series.id) for each in chosen
+    ]
+
+
+def mutes(
+    review: "Review", patterns: Sequence[str], until: datetime, reason: str
+) -> list[Decision]:
+    if until <= datetime.now(UTC):
+        raise InputError(f"{until:%Y-%m-%d %H:%M} UTC has passed", remedy="Give a later date.")
+    chosen = choose_series(review, patterns)
+    return [new_decision("mute", reason, series_id=each.series.id, until=until) for each in chosen]
+
+
+def undoings(review: "Review", kind: str, names: Sequence[str]) -> list[Decision]:
+    """Undo decisions by their id, series or run. Of a series' acceptances, the latest."""
+    of_kind = [each for each in review.decisions if each.kind == kind]
+    undone: dict[str, Decision] = {}
+    for name in names:
+        found = [each for each in of_kind if _abbreviates(name, each.id)]
+        if not found and kind == "exclude":
+            found = [each for each in of_kind if each.run_id == choose_run(review, name).id]
+        elif not found:
+            chosen = {each.series.id for each in choose_series(review, [name])}
+            found = [each for each in of_kind if each.series_id in chosen]
+            if kind == "accept":
+                found = list({each.series_id: each for each in found}.values())
+        if not found:
+            raise InputError(
+                f"there is nothing to undo for {name}", remedy="See `nightbench history decisions`."
+            )
+        undone |= {each.id: each for each in found}
+    return [each.model_copy(update={"undone": datetime.now(UTC)}) for each in undone.values()]
+
+
+def new_decision(kind: Any, reason: str, **fields: Any) -> Decision:
+    if not is_reason(reason):
+        raise InputError("a decision needs a reason", remedy="Say why in words, after --reason.")
+    return Decision(id=uuid.uuid4().hex, kind=kind, time=datetime.now(UTC), reason=reason, **fields)
+
+
+def _abbreviates(text: str, name: str) -> bool:
+    return text == name != "" or (len(text) >= _SHORTEST_ID and name.startswith(text))
