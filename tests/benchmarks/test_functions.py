@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -185,7 +184,7 @@ def test_the_teams_own_environment_needs_no_nightbench(measure, tmp_path):
 
 def test_looking_at_the_first_result_is_not_timed(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("nightbench.benchmarks.worker.calling.now", lambda: now[0])
 
     class SlowToInspect(type):
         def __getattr__(cls, name):
@@ -196,4 +195,4 @@ def test_looking_at_the_first_result_is_not_timed(monkeypatch):
         now[0] += 1
         return SlowToInspect("Result", (), {})()
 
-    assert Caller(work, [], {}, None, [], False).run(1).wall_s == 1
+    assert Caller(work, [], {}, None, None, False).run(1).wall_s == 1

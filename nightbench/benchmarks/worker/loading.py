@@ -111,11 +111,6 @@ def check_call(function: Any, argument_counts: list[int], keywords: dict[str, An
     raise TypeError(f"{getattr(function, '__name__', function)} cannot be called: {problem}")
 
 
-def redirect_search_path(checkout: Path, tree: Path) -> None:
-    """Point editable installs at the revision, or all revisions would run the same code."""
-    sys.path[:] = [str(_counterpart(entry, checkout, tree) or entry) for entry in sys.path]
-
-
 def refuse_strays(checkout: Path, tree: Path) -> None:
     """Raise an ImportError if a module came from the user's checkout."""
     for name, module in list(sys.modules.items()):
@@ -131,7 +126,7 @@ def refuse_strays(checkout: Path, tree: Path) -> None:
 def _counterpart(path: str, checkout: Path, tree: Path) -> Path | None:
     """Return the revision's own version of a path in the checkout. A linked file has none."""
     prefix = f"{checkout}/"
-    if not f"{path}/".startswith(prefix) or path.startswith(str(tree)):
+    if not f"{path}/".startswith(prefix) or path.startswith(str(tree)) or "/site-packages" in path:
         return None
     other = tree / path[len(prefix) :]
     return other if other.exists() and not other.samefile(path) else None

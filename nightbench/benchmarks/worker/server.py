@@ -135,9 +135,8 @@ def main(given: str, search_path: list[str]) -> NoReturn:
 
 
 def _run(options: dict[str, Any], search_path: list[str]) -> None:
-    revision = [Path(folder) for folder in options["revision"]]
     if options["bytecode"]:
-        loading.cache_bytecode(revision[1], options["bytecode"])
+        loading.cache_bytecode(Path(options["revision"][1]), options["bytecode"])
     server = Server(options)
     plugin, adapter = options["plugin"], options["adapter"]
     if hasattr(server.plugin, "start"):
@@ -145,8 +144,6 @@ def _run(options: dict[str, Any], search_path: list[str]) -> None:
     script = adapter and _load_adapter(Path(adapter["script"]))
     others = [entry for entry in search_path if Path(entry).resolve() != _OWN_FOLDER]
     sys.path[:] = [str(Path.cwd()), str(Path.cwd() / "src"), *others]
-    if revision:
-        loading.redirect_search_path(*revision)
     if options["asks"]:
         places = {key: options[key] for key in ("scratch", "revision", "bytecode")}
         server.send({"answer": script.answer(adapter["options"] | places)})
