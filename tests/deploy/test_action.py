@@ -97,6 +97,7 @@ def test_a_slow_pull_request_fails_and_gets_one_comment(project, github, tmp_pat
     assert f"{escape(HOSTILE)}.work" in page.replace("\u200b", "")
     assert not re.search(r"<img|@everyone|#1", page)
     assert set(re.findall('href="(.*?)"', page)) == {RUN_URL}
+    assert "<pre><code" in page  # It holds the trailer that accepts the slowdown.
     assert not list(tmp_path.rglob("hit"))
 
 
@@ -270,6 +271,7 @@ def test_a_new_runner_installs_little_and_gates_a_package(project, github, locke
         assert job.failed_steps == ["Run the gate"]
         assert "slower" in job.summary.read_text()
         assert "explanation.html" in github.artifacts["nightbench"]
+        assert f"]({RUN_URL})" in job.summary.read_text()
 
     tool = job.temp / "nightbench/tool"
     files = [Path(folder, name) for folder, _, names in os.walk(tool) for name in names]
