@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from scipy import sparse
 
@@ -14,7 +16,13 @@ def reference(counts):
     return dense_recipe(counts, 20)
 
 
+@pytest.fixture(scope="session")
+def original_store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("store") / "counts.zarr"
+    return write_zarr(path, sparse.csr_matrix(random_counts()), chunks=(1000,))
+
+
 @pytest.fixture
-def store(tmp_path, counts):
-    """A CSR store whose arrays have several chunks."""
-    return write_zarr(tmp_path / "counts.zarr", sparse.csr_matrix(counts), chunks=(1000,))
+def store(original_store, tmp_path):
+    """A CSR store of ``counts``, whose arrays have several chunks."""
+    return shutil.copytree(original_store, tmp_path / "counts.zarr")

@@ -41,7 +41,8 @@ def test_real_counts_are_preprocessed_on_spark_and_no_jvm_is_left(real_data):
 def test_without_java_the_sample_is_preprocessed_alone_and_the_engine_is_recorded(monkeypatch):
     materialize(["count_matrices"])
     monkeypatch.setenv("JAVA_HOME", str(Path.cwd()))
-    metadata = metadata_of(materialize(["preprocessed_cells"]), "preprocessed_cells")
+    result = materialize(["preprocessed_cells"], {"cells": {"recipe_repeats": 1, "cores": 1}})
+    metadata = metadata_of(result, "preprocessed_cells")
     assert (metadata["genes"], metadata["engine"]) == (1000, "processes")
 
 

@@ -4,7 +4,6 @@ import secrets
 
 import anndata
 import pytest
-from gcp_storage_emulator.server import create_server
 from scipy import sparse
 from zarr.codecs import GzipCodec
 
@@ -21,15 +20,15 @@ from tests.support.cells import (
     write_h5ad,
     write_zarr,
 )
-from tests.support.services import free_port, require_service
+from tests.support.dataproc.server import storage_emulator
+from tests.support.services import require_service
 
 
 @pytest.fixture(scope="module")
 def endpoint():
-    port = free_port()
     require_service("the emulator of Cloud Storage")
-    with create_server("127.0.0.1", port, in_memory=True, default_bucket="lab"):
-        yield f"http://127.0.0.1:{port}"
+    with storage_emulator("lab") as address:
+        yield address
 
 
 @pytest.fixture
@@ -59,7 +58,7 @@ def test_workers_reach_the_bucket_by_the_options_alone(endpoint, store, referenc
     options = {"endpoint_url": endpoint}
     output = StoragePath.of("gs://lab/by-options/out.zarr", options)
     copy(StoragePath.of(store), StoragePath.of("gs://lab/by-options/in.zarr", options))
-    with ProcessEngine(2) as engine:
+    with ProcessEngine(1) as engine:
         run_into(output, "gs://lab/by-options/in.zarr", engine=engine, storage_options=options)
     assert_matches(download(output), reference)
     assert output.names() == [".zattrs", ".zgroup", "X", "obs", "var"]

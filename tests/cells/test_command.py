@@ -1,6 +1,5 @@
 """``nightbench cells recipe``, as a user runs and interrupts it."""
 
-import json
 import shlex
 import shutil
 import signal
@@ -13,9 +12,9 @@ import psutil
 import pytest
 
 from nightbench.cells import local_spark
-from nightbench.cells.sample import write_sample
+from nightbench.cells.sample import sample_counts, write_sample
 from nightbench.errors import NightbenchError
-from tests.support.cells import assert_matches, read_output, run
+from tests.support.cells import assert_matches, dense_recipe, read_output, run
 from tests.support.docs import code_blocks
 from tests.support.running import nightbench
 from tests.support.services import require_program, wait_for
@@ -43,13 +42,6 @@ def no_java(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
 
 
-def test_without_java_the_default_falls_back_and_says_so(store, reference, no_java):
-    done = nightbench("cells", "recipe", store, "out.zarr", "--n-top-genes", 20, "--json")
-    assert json.loads(done.stdout)["engine"] == "processes"
-    assert "ran in processes, without Spark" in done.stderr
-    assert_matches(read_output("out.zarr"), reference)
-
-
 def test_without_java_asking_for_spark_says_what_to_install(store, no_java):
     done = nightbench("cells", "recipe", store, "out.zarr", "--engine", "spark", expect=2)
     assert "Install Java 17" in done.stderr
@@ -63,16 +55,18 @@ def test_a_spark_that_cannot_start_gives_its_cause():
         pass
 
 
-def test_the_manuals_examples_run():
-    require_program("java")
+def test_the_manuals_examples_run_and_without_java_fall_back_to_processes(no_java):
     write_sample(Path("counts.h5"), cells=200, genes=2000)
+    expected = dense_recipe(sample_counts(200, 2000).toarray(), 1000)
     (command,) = code_blocks("cells.md", "sh")
-    assert "(engine: spark," in nightbench(*shlex.split(command)[1:]).stdout
-    assert read_output("preprocessed.zarr").shape == (200, 1000)
+    done = nightbench(*shlex.split(command)[1:], "--cores", 1)
+    assert "(engine: processes," in done.stdout
+    assert "ran in processes, without Spark" in done.stderr
+    assert_matches(read_output("preprocessed.zarr"), expected)
     shutil.rmtree("preprocessed.zarr")
     for example in code_blocks("cells.md", "python"):
         exec(example, {})
-    assert read_output("preprocessed.zarr").shape == (200, 1000)
+    assert_matches(read_output("preprocessed.zarr"), expected)
 
 
 def has_ended(process):

@@ -81,7 +81,8 @@ def test_an_incomplete_system_fails_the_check_unless_it_may_be_skipped(new_step,
         steps.build_compact_dataset(step, settings)
 
 
-def test_a_damaged_dataset_fails_the_check_and_records_nothing(report_step):
+def test_a_damaged_dataset_fails_the_check_and_records_nothing(report_step, monkeypatch):
+    monkeypatch.setattr(steps, "run_in_child", lambda work: work())  # Torch is loaded already.
     (report_step.inputs["compact_dataset"] / "dataset/shard-00002.bin").unlink()
     outcome = steps.report_on_dataset(report_step, GraphsSettings(), None)
     (check,) = outcome.checks

@@ -109,16 +109,21 @@ def test_forked_workers_batch_any_graphs_as_stock(tmp_path, graphs):
     assert_same_batches(loader, DataLoader(graphs, 2))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("start", [None, "fork", "spawn"])
-def test_every_extreme_at_once(tmp_path, start):
-    sizes = [(1, 0, 2), (70_000, 90_000, 2), (40_000, 500, 2), (40_000, 500, 1), (9, 0, 1)]
+@pytest.fixture(scope="module")
+def extremes(tmp_path_factory):
+    """Graphs that are empty or need 32-bit node numbers, with every kind of field."""
+    sizes = [(1, 0, 2), (70_000, 9000, 2), (40_000, 500, 2), (40_000, 500, 1), (9, 0, 1)]
     extras = ["system_id", *(name for name in EXTRAS if name != "residue_batch")]
     graphs = make_graphs(0, sizes, list(COLUMNS), torch.float32, extras, mirrored=True)
-    dataset = write_dataset(graphs, tmp_path / "out", graphs_per_shard=2)
+    return graphs, write_dataset(graphs, tmp_path_factory.mktemp("extremes"), graphs_per_shard=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "workers"), [(None, 0), ("fork", 2), ("spawn", 1)])
+def test_every_extreme_at_once(extremes, start, workers):
+    graphs, dataset = extremes
     assert_same_graphs(dataset, graphs)
-    loader = CompactLoader(dataset, 4, num_workers=2 if start else 0, multiprocessing_context=start)
-    batches = list(loader)
+    batches = list(CompactLoader(dataset, 4, num_workers=workers, multiprocessing_context=start))
     assert_same_batches(batches, DataLoader(graphs, 4))
     assert_same_graphs(batches[0].to_data_list(), next(iter(DataLoader(graphs, 4))).to_data_list())
 

@@ -13,6 +13,11 @@ def small_counts(tmp_path_factory):
     return path
 
 
+@pytest.fixture(autouse=True)
+def quick_jvm(monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", nodes.QUICK_JVM)
+
+
 @pytest.fixture
 def cloud(tmp_path_factory):
     """The stand-in for Dataproc. No test may send it a bad request, or leave it a cluster."""

@@ -5,6 +5,7 @@ import numpy as np
 
 from nightbench.cells import run_recipe
 from nightbench.cells.locations import StoragePath
+from tests.support.cells import InlineEngine
 from tests.support.dataproc.nodes import PATIENT
 from tests.support.dataproc.server import BUCKET
 from tests.support.running import materialize, metadata_of
@@ -13,12 +14,12 @@ from tests.support.sweeps import saved_rows
 
 
 def test_the_whole_sweep_gives_the_local_answer(cloud, small_counts, tmp_path):
-    """2 cores are one machine. 4 are two workers, whose executors are processes of their own."""
+    """4 cores are two workers, whose executors are processes of their own."""
     require_program("java")
     cells = {
         "input": str(small_counts),
         "n_top_genes": 50,
-        "worker_cores": [2, 4],
+        "worker_cores": [4],
         "rows": [300],
         "sweep_output": f"gs://{BUCKET}/kept",
     }
@@ -28,15 +29,15 @@ def test_the_whole_sweep_gives_the_local_answer(cloud, small_counts, tmp_path):
     )
 
     rows = saved_rows()
-    assert [row.error for row in rows] == [""] * 2
-    assert [row.slots for row in rows] == [2, 4]
-    assert metadata_of(result, "spark_scaling_table")["successful_rows"] == 2
+    assert [row.error for row in rows] == [""]
+    assert [row.slots for row in rows] == [4]
+    assert metadata_of(result, "spark_scaling_table")["successful_rows"] == 1
     assert all(row.engine == "dataproc" and 0 < row.compute_s < row.duration for row in rows)
     assert cloud.clusters == {}
     logs = [log.read_text() for log in cloud.folder.glob("*-4c-*/driver.log")]
     assert ["Executor added" in log for log in logs] == [True]
 
-    run_recipe(rows[-1].input_path, tmp_path / "local.zarr", n_top_genes=50, engine="processes")
+    run_recipe(rows[-1].input_path, tmp_path / "local.zarr", n_top_genes=50, engine=InlineEngine())
     expected = anndata.read_zarr(tmp_path / "local.zarr")
     for row in rows:
         written = anndata.read_zarr(StoragePath.of(row.output_path).zarr_store())

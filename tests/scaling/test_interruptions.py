@@ -82,8 +82,8 @@ def test_after_kill_9_the_next_sweep_resumes_and_clears_its_own_leftovers(steere
     cloud.clusters.clear()
 
 
-def test_a_cancelled_dagster_run_leaves_no_cluster(steered, cloud, monkeypatch):
-    monkeypatch.setenv("NIGHTBENCH_CONFIG", str(steered.config()))
+def test_a_cancelled_dagster_run_leaves_no_cluster(steered, cloud, small_counts, monkeypatch):
+    monkeypatch.setenv("NIGHTBENCH_CONFIG", str(steered.config(input=small_counts)))
     module = ["-m", "dagster_project.definitions", "-d", REPOSITORY]
     selection = ["--select", "count_matrices,spark_scaling_table"]
     with halfway(steered, [*DAGSTER, "asset", "materialize", *module, *selection]) as process:

@@ -61,15 +61,19 @@ def test_the_assets_sweep_on_spark(quick, home):
 
 
 @pytest.mark.slow
-def test_without_java_the_command_falls_back_and_says_so(quick, tmp_path, monkeypatch):
+def test_without_java_the_command_falls_back_and_its_clusters_agree(quick, tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    cells = quick | {"engine": "auto", "worker_cores": [1, 99_999], "sweep_output": "kept"}
+    monkeypatch.setattr(plan, "usable_cores", lambda: 2)
+    cells = quick | {"engine": "auto", "worker_cores": [2, 1, 99_999], "sweep_output": "kept"}
     config = write_settings(tmp_path / "s.toml", cells=cells)
     done = nightbench("cells", "sweep", "--config", config, "--json")
     assert "ran on processes" in done.stderr
     assert "no cluster of 99999" in done.stderr
     answer = json.loads(done.stdout)
-    assert [job["engine"] for job in answer["jobs"]] == ["processes"] * 2
+    assert [job["engine"] for job in answer["jobs"]] == ["processes"] * 4
+    rows = read_results(Path(answer["results"]))
+    assert list(outcomes(rows)) == [(1, 50), (1, 100), (2, 50), (2, 100)]
+    assert rows[0].genes_hash == rows[2].genes_hash != rows[1].genes_hash == rows[3].genes_hash
     kept = tmp_path / f"kept/run={answer['run']}/cores=1/input=resampled_100.zarr"
     assert anndata.read_zarr(kept).shape == (100, 20)
     assert Path(answer["chart"]).read_bytes().startswith(b"\x89PNG")
@@ -89,23 +93,15 @@ def test_where_spark_cannot_start_auto_falls_back_and_spark_fails(quick, tmp_pat
 
 
 @pytest.mark.slow
-def test_clusters_of_two_sizes_choose_the_same_genes(quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "usable_cores", lambda: 2)
-    rows = sweep(write_settings(tmp_path / "s.toml", cells=quick | {"worker_cores": [2, 1]})).rows
-    assert list(outcomes(rows)) == [(1, 50), (1, 100), (2, 50), (2, 100)]
-    assert rows[0].genes_hash == rows[2].genes_hash != rows[1].genes_hash == rows[3].genes_hash
-
-
-@pytest.mark.slow
 def test_a_damaged_input_is_a_failed_row(quick, small_counts, tmp_path):
     for rows in (50, 100):
         resample(small_counts, tmp_path / f"{rows}/in.zarr", rows)
-    (tmp_path / "50/in.zarr/X/data/0").unlink()
+    (tmp_path / "100/in.zarr/X/data/0").unlink()
     config = write_settings(tmp_path / "s.toml", cells=quick | {"input_template": "{rows}/in.zarr"})
     done = nightbench("cells", "sweep", "--config", config, "--json", expect=1)
     first, second = json.loads(done.stdout)["jobs"]
-    assert (first["success"], first["duration"], second["success"]) == (False, -1, True)
-    assert "50/in.zarr" in first["error"]
+    assert (first["success"], second["success"], second["duration"]) == (True, False, -1)
+    assert "100/in.zarr" in second["error"]
     assert second["output_path"].endswith("/input=100_in.zarr")
     assert "1 of 2 jobs failed" in done.stderr
 

@@ -67,15 +67,16 @@ def test_a_cluster_that_was_stopped_stays_stopped(steered, cloud, monkeypatch):
 
 
 def test_a_changed_script_or_input_or_fresh_starts_over(steered, monkeypatch):
-    fill_the_disk_after(1, steered, monkeypatch)
-    assert sweep(steered.config(), fresh=True).resumed_rows == 0
-    fill_the_disk_after(1, steered, monkeypatch)
+    cells = {"worker_cores": [2], "rows": [10, 20]}
+    fill_the_disk_after(1, steered, monkeypatch, **cells)
+    assert sweep(steered.config(**cells), fresh=True).resumed_rows == 0
+    fill_the_disk_after(1, steered, monkeypatch, **cells)
     with (steered.folder / "team.py").open("a") as script:
         script.write("print('changed')")
-    assert steered.run().resumed_rows == 0
-    fill_the_disk_after(1, steered, monkeypatch)
+    assert steered.run(**cells).resumed_rows == 0
+    fill_the_disk_after(1, steered, monkeypatch, **cells)
     StoragePath.of(f"gs://{BUCKET}/in/10.txt").write_bytes(b"other counts")
-    assert steered.run().resumed_rows == 0
+    assert steered.run(**cells).resumed_rows == 0
 
 
 def test_two_sweeps_at_once_do_not_take_each_others_clusters(steered):

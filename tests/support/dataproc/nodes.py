@@ -11,6 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 SPARK_HOME = Path(metadata.distribution("pyspark").locate_file("pyspark"))
+# These JVMs live for seconds, so optimizing or verifying their code costs more than it saves.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
 # On a busy machine, executors can take more than a minute to start.
 PATIENT = {"spark:spark.scheduler.maxRegisteredResourcesWaitingTime": "500s"}
 
@@ -80,8 +82,7 @@ def spark_environment(python, home, scratch):
         **_environment(),
         "SPARK_HOME": str(home),
         "SPARK_SCALA_VERSION": re.search(r"_(2\.\d+)-", core_jar.name)[1],
-        # These JVMs live for seconds, so optimizing their code costs more than it saves.
-        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "JAVA_TOOL_OPTIONS": QUICK_JVM,
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_DIRS": str(scratch),
         "PYSPARK_PYTHON": str(python),
@@ -91,7 +92,7 @@ def spark_environment(python, home, scratch):
 
 def plain_python(cluster, python, script, python_files, arguments):
     """For a script that needs no Spark, in a test of something else."""
-    return [python, script, *arguments], _environment()
+    return [python, "-S", script, *arguments], _environment()
 
 
 def _environment():

@@ -1,10 +1,13 @@
 """Serves the stand-in over HTTP beside the Cloud Storage emulator, and injects faults."""
 
 import json
+import sys
 import threading
 from collections import defaultdict, deque
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import ThreadingMixIn
+from unittest import mock
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -84,17 +87,44 @@ def _refuse_to_look(*arguments, **options):
     pytest.fail("something looked for Google credentials")
 
 
+class _Server(HTTPServer):
+    # With the default backlog of 5, parallel requests each wait a second for TCP to try again.
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # gcsfs hangs up on some requests.
+            super().handle_error(request, client_address)
+
+
+class _ThreadingServer(ThreadingMixIn, _Server):
+    daemon_threads = True
+
+
+@contextmanager
+def storage_emulator(bucket):
+    """Yield the address of an emulator of Cloud Storage that holds one empty bucket."""
+    port = free_port()
+    emulator = create_server("127.0.0.1", port, in_memory=True, default_bucket=bucket)
+    with mock.patch("http.server.HTTPServer", _Server):
+        emulator.start()
+    try:
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        # It takes up to half a second to notice, which no test needs to wait for.
+        threading.Thread(target=emulator.stop).start()
+
+
 @contextmanager
 def google_cloud(folder):
     """Within the block, this process and its children find Cloud Storage in the emulator."""
     require_service("the stand-in for Google Cloud")
-    stand_in, storage_port = StandIn(folder), free_port()
+    stand_in = StandIn(folder)
     with (
-        create_server("127.0.0.1", storage_port, in_memory=True, default_bucket=BUCKET),
-        ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server,
+        storage_emulator(BUCKET) as storage,
+        _ThreadingServer(("127.0.0.1", 0), _Handler) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{storage_port}")
+        patch.setenv("STORAGE_EMULATOR_HOST", storage)
         patch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
         patch.setattr("google.auth.default", _refuse_to_look)
         server.stand_in = stand_in
