@@ -76,6 +76,7 @@ LAYOUTS = {
     "10x matrix file": lambda path, x: write_10x_folder(path, x) / "matrix.mtx",
     "10x folder of a genome": lambda path, x: write_10x_folder(path / "hg19", x).parent,
 }
+COMMON_LAYOUTS = ["csr", "csc", "dense", "format 3 csr", "h5ad csr", "10x h5", "10x folder"]
 
 
 @pytest.fixture
@@ -88,7 +89,13 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(zarr_store, "_MAX_BAND_VALUES", 10_000)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        name if name in COMMON_LAYOUTS else pytest.param(name, marks=pytest.mark.slow)
+        for name in LAYOUTS
+    ],
+)
 def test_each_layout_gives_the_same_output(layout, tmp_path, counts, reference, small_batches):
     path = LAYOUTS[layout](tmp_path / "counts [1]", counts)
     _, output = run(path, chunk_rows=32)

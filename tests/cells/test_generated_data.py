@@ -25,6 +25,7 @@ def test_the_sample_is_sparse_overdispersed_and_seeded():
     assert written.obs_names.is_unique
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 50, 5000])
 def test_every_resampled_cell_is_a_cell_of_the_input(store, counts, rows, monkeypatch):
     monkeypatch.setattr("nightbench.cells.matrices._BLOCK_ENTRIES", 1000)
@@ -38,6 +39,7 @@ def test_every_resampled_cell_is_a_cell_of_the_input(store, counts, rows, monkey
     assert drawn == given if rows == 5000 else drawn <= given
 
 
+@pytest.mark.slow
 def test_resampling_is_seeded(store):
     def draw(seed):
         resample(store, "resampled.zarr", 200, seed=seed)

@@ -93,6 +93,7 @@ def test_loom(counts, reference):
     assert output.obs.loc["cell7"].to_dict() == {"cluster": 7}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("matrix", "cells", "genes"),
     [

@@ -64,6 +64,7 @@ def test_equal_bin_edges_are_merged(counts):
     assert_matches(output, dense_recipe(counts, 20))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [sparse.csr_matrix, np.asarray])
 def test_empty_cells_stay_and_do_not_count_in_the_median(counts, layout):
     padded = np.zeros((1000, counts.shape[1]), np.int32)

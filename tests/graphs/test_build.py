@@ -80,6 +80,7 @@ def test_only_intact_parts_of_unchanged_systems_are_resumed(systems, tmp_path):
     assert verify_dataset(tmp_path / "out").n_graphs == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["file_sha256", "write_manifest", "replace_directory"])
 def test_a_kill_in_the_last_steps_leaves_the_old_dataset(systems, compact, step):
     shutil.rmtree(systems / "sample3")

@@ -81,6 +81,7 @@ def test_a_file_without_graphs(tmp_path, content):
         build_dataset(tmp_path / "a.pt", tmp_path / "out", BuildOptions())
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(place=st.floats(0, 1), change=st.integers(1, 255), cut=st.booleans())
 def test_damage_is_refused_or_harmless(graphs, tmp_path, place, change, cut):

@@ -140,6 +140,7 @@ def test_graphs_may_differ_in_their_fields(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 def test_poses_share_their_protein_whatever_the_order_of_edges(sample_dataset, tmp_path, named):
     source = CompactGraphDataset(sample_dataset)

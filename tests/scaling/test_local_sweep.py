@@ -152,6 +152,7 @@ def test_kill_9_leaves_no_spark(quick, tmp_path, home):
     wait_for(lambda: not processes_using(home), "Spark to end")
 
 
+@pytest.mark.slow
 def test_the_resident_driver_is_replaced_after_a_crash_or_a_hang(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
 

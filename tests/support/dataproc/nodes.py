@@ -12,7 +12,10 @@ from packaging.utils import canonicalize_name
 
 SPARK_HOME = Path(metadata.distribution("pyspark").locate_file("pyspark"))
 # These JVMs live for seconds, so optimizing or verifying their code costs more than it saves.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 # On a busy machine, executors can take more than a minute to start.
 PATIENT = {"spark:spark.scheduler.maxRegisteredResourcesWaitingTime": "500s"}
 
