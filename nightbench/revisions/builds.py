@@ -12,7 +12,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -82,7 +82,8 @@ class Build:
 
     def lay_into(self, tree: Path) -> None:
         for package, root in self.roots.items():
-            for file in filter(Path.is_file, (self.site / package).rglob("*")):
+            top = self.site / package
+            for file in filter(Path.is_file, [top, *top.rglob("*")]):
                 target = tree / root / file.relative_to(self.site)
                 if target.parent.resolve().is_relative_to(tree):
                     target.parent.mkdir(parents=True, exist_ok=True)
@@ -145,12 +146,13 @@ class Builder:
         """The files that the build may read: the project's, and compiled code anywhere."""
         project = self.project
         own = {str(project.folder / name): name for name in project.files}
-        reaches_out = project.compiles and ".." in self._build_files
+        may_compile = project.compiles or project.has_hooks
+        reaches_out = may_compile and re.search(r"(?<!\.)\.\.(?!\.)", self._build_files)
         return [
             name
             for name in project.tracked
-            if not NOT_SHIPPED.match(own.get(name, name))
-            and (name in own or reaches_out or (project.compiles and _is_compiled(name)))
+            if (may_compile and _is_compiled(name))
+            or ((name in own or reaches_out) and not NOT_SHIPPED.match(own.get(name, name)))
         ]
 
     def _key(self) -> str:
@@ -237,8 +239,7 @@ class Builder:
                 str(file.parent.parent.relative_to(copy) / f"{file.name.partition('.')[0]}.py")
                 for file in copy.rglob("__pycache__/*.pyc")
             ]
-        described = asdict(self._describe(entry, files, imported))
-        write_json(entry / "build.json", {key: described[key] for key in ("roots", "inputs")})
+        self._describe(entry, files, imported)
 
     def _copy(self, copy: Path) -> Path:
         """Copy the revision, so that what a build leaves behind is not in the one that runs."""
@@ -296,36 +297,38 @@ class Builder:
                 self.project.revision, self.project.native_sources[0], last_words(log)
             )
 
-    def _describe(self, entry: Path, files: list[str], imported: list[str]) -> Build:
-        """Delete the wheel's files that the revision has too, and find what the rest depend on."""
+    def _describe(self, entry: Path, files: list[str], imported: list[str]) -> None:
+        """Delete the wheel's files that the revision has too, and record what the rest need."""
         project, site = self.project, entry / "site-packages"
         tree, tracked = project.revision.tree, set(project.tracked)
         tops = {name.partition("/")[0] for name in files}
-        located = {top: project.root_of(top.removesuffix(".py")) for top in tops}
+        located = {top: project.root_of(top.partition(".")[0]) or project.folder for top in tops}
+        python = self._hashes([name for name in self._sources if name.endswith(".py")])
         roots, shipped, inputs = {}, set(), set(imported) & tracked
         for name in files:
-            top = name.partition("/")[0]
-            source = str((located[top] or project.folder) / name)
-            if source in tracked and filecmp.cmp(tree / source, site / name, shallow=False):
-                roots[top] = str(located[top] or project.folder)
-                shipped.add(source)
-                (site / name).unlink()
-            elif name.endswith(".so"):
-                is_compiled_python = f"{source.partition('.cpython')[0]}.py" in tracked
-                is_mypyc = "__mypyc" in name
-                inputs.update([_ALL_PYTHON] * (is_compiled_python or is_mypyc))
-            elif name.endswith(".py") and "version" in Path(name).name:
-                inputs.update({source} & tracked)
-            elif name.endswith(".py") and (source in tracked or self._has_file_named(name)):
-                inputs.add(_ALL_PYTHON)  # The build moves or rewrites Python files.
-        for name in self._sources:  # The scripts that a build file names, such as generators.
-            if name.endswith(".py") and Path(name).name in self._build_files:
-                is_script = name not in shipped or "gen" in Path(name).name
-                inputs.update([name] * is_script)
-        return Build(entry, roots, self._hashes(sorted(inputs)))
-
-    def _has_file_named(self, name: str) -> bool:
-        return Path(name).name in {Path(source).name for source in self._sources}
+            top, file = name.partition("/")[0], site / name
+            place = located[top] / name
+            as_python = str(place.with_name(f"{file.name.partition('.')[0]}.py"))
+            if str(place) in tracked and filecmp.cmp(tree / place, file, shallow=False):
+                roots[top] = str(located[top])
+                shipped.add(str(place))
+                file.unlink()
+            elif file.suffix == ".py" and "version" in file.name:
+                inputs.update({as_python} & tracked)
+            elif file.suffix in (".py", ".so") and as_python in tracked:
+                roots[top] = str(located[top])
+                inputs.add(_ALL_PYTHON)  # The build compiles or rewrites Python files.
+            elif (
+                file.suffix == ".py"
+                and file.stat().st_size
+                and file_sha256(file) in python.values()
+            ):
+                inputs.add(_ALL_PYTHON)  # It moves them.
+        for name in python:  # The scripts that a build file names, such as generators.
+            is_script = name not in shipped or re.search(r"(^|_)gen|build", Path(name).name)
+            if is_script and Path(name).name in self._build_files:
+                inputs.add(name)
+        write_json(entry / "build.json", {"roots": roots, "inputs": self._hashes(sorted(inputs))})
 
 
 def _is_compiled(name: str) -> bool:

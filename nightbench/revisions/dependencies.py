@@ -8,6 +8,7 @@ from importlib.metadata import PathDistribution
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from nightbench.errors import NightbenchError
 from nightbench.revisions.installer import Request
 from nightbench.revisions.interpreters import Package
 from nightbench.revisions.requirements import Declared
@@ -22,7 +23,9 @@ def requests_for(sides: Sequence[Files], installed: Mapping[str, Package]) -> li
     A package about which they differ is installed as each declares it, if the user has it or the
     project needs it. Any other keeps its installed version, unless those require another.
     """
-    changed = _changed(sides)
+    _refuse_unreadable(sides)
+    if not (changed := _changed(sides)):
+        return [Request()] * len(sides)
     wanted = [
         {
             name: _entries(side, path, name) or _declared(side, name)
@@ -72,6 +75,18 @@ def undeclared(side: Files, sides: Sequence[Files], packages: Mapping[str, Packa
     while more := (names - kept).intersection(_required_by({n: packages[n] for n in kept})):
         kept |= more
     return names - kept
+
+
+def _refuse_unreadable(sides: Sequence[Files]) -> None:
+    """Raise for a file that cannot be read, unless it is the same in all revisions."""
+    for path, file in (entry for side in sides for entry in side.items()):
+        digests = {side[path].digest if path in side else None for side in sides}
+        if file.problem and len(digests) > 1:
+            raise NightbenchError(
+                f"it has changed, and the dependencies in it cannot be read: {file.problem}",
+                path=path,
+                remedy="Correct the file, or write it anew with its tool.",
+            )
 
 
 def _changed(sides: Sequence[Files]) -> dict[str, str]:

@@ -36,6 +36,8 @@ from nightbench.runtime.git import git
 
 Pins = tuple[tuple[str, str | None], ...]
 """Packages to use in place of the installed ones: each name with a requirement, or None to hide."""
+Outcome = Build | NightbenchError | None
+"""What came of building a project."""
 
 _HIDDEN = 'raise ModuleNotFoundError(f"No module named {__name__!r}", name=__name__)\n'
 _log = logging.getLogger(__name__)
@@ -104,24 +106,9 @@ class Environment:
             if CONDA_FILE.fullmatch(relative)
         }
 
-    def install(
-        self, requests: Sequence[Request], own: Request, trees: Sequence[Path] = ()
-    ) -> Path:
-        """Return a folder with what ``own``, one of the requests, needs beyond the user's packages.
-
-        The requests are installed together, so that what they leave open is settled alike.
-        """
-        keys = {_key(request, trees): request for request in requests}
-        versions = {name: package.version for name, package in self.installed.items()}
-        folder = self.projects[0].path if self.projects else self.revision.tree
-
-        def make(entry: Path) -> None:
-            for key, request in keys.items():
-                target = entry / key / "site-packages"
-                install(request, target, self.interpreter, self.installed, folder)
-
-        entry = self.cache.get("packages", [sorted(keys), versions, self.interpreter.abi], make)
-        return entry / _key(own, trees) / "site-packages"
+    def install(self, request: Request) -> Path:
+        """Return a folder with what a request needs beyond the user's packages."""
+        return _install_together([self], [request])[0]
 
     def hide_unless_imported(self, names: set[str]) -> None:
         """Hide packages, but none that the revision imports for certain without declaring it."""
@@ -136,12 +123,11 @@ class Environment:
 
     def pin(self, pins: Pins) -> None:
         if wanted := tuple(requirement for _, requirement in pins if requirement):
-            request = Request(wanted, with_dependencies=False)
-            self.layers.insert(0, self.install([request], request))
+            self.layers.insert(0, self.install(Request(wanted, with_dependencies=False)))
         self.hidden -= {canonicalize_name(name) for name, _ in pins}
         self.hidden |= {canonicalize_name(name) for name, wanted in pins if not wanted}
 
-    def build(self, known: dict[object, Build | NightbenchError]) -> None:
+    def build(self, known: dict[object, Outcome]) -> None:
         """Build the projects that need it. ``known`` has the outcomes of earlier calls."""
         settings, made = self.benchmark.settings, self._users_build("*version.py")
         variables = os.environ | settings.env
@@ -152,15 +138,10 @@ class Environment:
             if project.needs_build or versions or lacks_module:
                 key = (project.path, self.interpreter, hash_value(variables))
                 if key not in known:
-                    known[key] = self._build(project, variables)
-                if isinstance(outcome := known[key], Build):
-                    self.builds.append(outcome)
-                elif versions and not (project.compiles or project.native_sources):
-                    _log.info("Using the version file of your own build, since %s", outcome)
-                    for name, file in versions.items():
-                        shutil.copy(file, self.revision.tree / name)
-                else:
+                    known[key] = self._build(project, variables, versions)
+                if isinstance(outcome := known[key], NightbenchError):
                     raise outcome
+                self.builds += [outcome] if outcome else []
         has_own_build = settings.setup and not settings.setup_function
         if not has_own_build and not is_opted_out(variables):
             self._require_extensions()
@@ -274,18 +255,24 @@ class Environment:
                 python.with_name(script.name).unlink(missing_ok=True)
                 add_program(python, script, is_script=b"python" in text.partition(b"\n")[0])
 
-    def _build(self, project: Project, variables: Mapping[str, str]) -> Build | NightbenchError:
-        def install_tools(requirements: Sequence[str]) -> Path:
-            request = Request(tuple(requirements))
-            return self.install([request], request)
+    def _build(
+        self, project: Project, variables: Mapping[str, str], versions: Mapping[Path, Path]
+    ) -> Outcome:
+        """Lay a build into the revision. A pure-Python project can do with the user's versions."""
 
+        def install_tools(requirements: Sequence[str]) -> Path:
+            return self.install(Request(tuple(requirements)))
+
+        tools = (self.cache, install_tools, self._make)
         try:
-            builder = Builder(
-                project, self.interpreter, variables, self.cache, install_tools, self._make
-            )
-            build = builder.build()
+            build = Builder(project, self.interpreter, variables, *tools).build()
         except NightbenchError as error:
-            return error
+            if not versions or project.compiles or project.native_sources:
+                return error
+            _log.info("Using the version file of your own build, since %s", error)
+            for name, file in versions.items():
+                shutil.copy(file, self.revision.tree / name)
+            return None
         build.lay_into(self.revision.tree)
         return build
 
@@ -324,17 +311,25 @@ def settle_dependencies(sides: Sequence[Environment], checkout: Files | None) ->
     """Give each revision the packages about which they differ, or differ from ``checkout``."""
     declared = [side.declared(side.revision.tree, side.tracked) for side in sides]
     everyone = declared if checkout is None else [*declared, checkout]
-    trees = [side.revision.tree for side in sides]
     requests = requests_for(everyone, sides[0].installed)[: len(sides)]
-    for side, files, request in zip(sides, declared, requests, strict=True):
-        if request.requirements:
-            side.layers.append(side.install(requests, request, trees))
+    if any(request.requirements for request in requests):
+        for side, layer in zip(sides, _install_together(sides, requests), strict=True):
+            side.layers.append(layer)
+    for side, files in zip(sides, declared, strict=True):
         side.hide_unless_imported(undeclared(files, everyone, side.packages))
 
 
-def _key(request: Request, trees: Sequence[Path]) -> str:
-    """Return a request's hash, in which the temporary folder of a local wheel plays no part."""
-    text = repr(asdict(request))
-    for tree in trees:
-        text = text.replace(tree.as_uri(), "")
-    return hash_value(text)
+def _install_together(sides: Sequence[Environment], requests: Sequence[Request]) -> list[Path]:
+    """Return a folder for each request. One cache entry has all, so they are resolved alike."""
+    keys, first = [hash_value(asdict(request)) for request in requests], sides[0]
+    versions = {name: package.version for name, package in first.installed.items()}
+
+    def make(entry: Path) -> None:
+        for key, request, side in zip(keys, requests, sides, strict=True):
+            target, tree = entry / key / "site-packages", side.revision.tree
+            folder = side.projects[0].path if side.projects else tree
+            if not target.exists():
+                install(request, target, side.interpreter, side.installed, folder, tree)
+
+    entry = first.cache.get("packages", [sorted(set(keys)), versions, first.interpreter.abi], make)
+    return [entry / key / "site-packages" for key in keys]

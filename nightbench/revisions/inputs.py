@@ -89,7 +89,8 @@ class Inputs:
         if path in self._copied or target == path or not path.exists():
             return
         self._copied.add(path)
-        if not target.parent.resolve().is_relative_to(self._revision.tree):
+        tree = self._revision.tree
+        if target != tree and not target.parent.resolve().is_relative_to(tree):
             return  # It lies behind a link that the revision tracks, and that leads outside.
         is_small = _is_small(path)
         # A small input that the checkout only links to is protected as well.
@@ -118,7 +119,8 @@ class Inputs:
         elif source.is_dir():
             target.mkdir(exist_ok=True)  # Git may track some of the folder.
             for child in source.iterdir():
-                if child.name not in ("__pycache__", ".nightbench"):
+                is_ours = child.name == ".git" and (target / ".git").exists()
+                if not is_ours and child.name not in ("__pycache__", ".nightbench"):
                     self._copy(child, target / child.name, is_own, on_environment)
         elif source.is_file() and not target.exists():
             if is_own:

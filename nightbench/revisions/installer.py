@@ -18,6 +18,7 @@ from pathlib import Path
 from nightbench.errors import NightbenchError
 from nightbench.redaction import redact
 from nightbench.revisions.interpreters import Interpreter, Package
+from nightbench.revisions.requirements import TREE_URI
 from nightbench.runtime.processes import supervised
 from nightbench.runtime.staging import scratch_folder
 
@@ -54,10 +55,11 @@ def install(
     interpreter: Interpreter,
     installed: Mapping[str, Package],
     folder: Path,
+    tree: Path,
 ) -> None:
     """Install into ``target`` what the request needs beyond ``installed``.
 
-    ``folder`` is the project's, in which uv looks for its settings.
+    ``folder`` is the project's, in which uv looks for its settings, and ``tree`` its checkout.
     """
     target.mkdir(parents=True, exist_ok=True)
     if not request.requirements:
@@ -66,7 +68,8 @@ def install(
     with scratch_folder() as scratch:
         # In files, since an address may hold a password.
         wanted, constraints = scratch / "requirements.txt", scratch / "constraints.txt"
-        wanted.write_text("\n".join([*request.options, *request.requirements]))
+        lines = "\n".join([*request.options, *request.requirements])
+        wanted.write_text(lines.replace(TREE_URI, tree.as_uri()))
         constraints.write_text("\n".join([*request.constraints, ""]))
         # uv splits the path of a constraints file at spaces.
         arguments = ["pip", "install", "--quiet", "--compile-bytecode", "--target", str(target)]

@@ -15,7 +15,9 @@ from nightbench.model import Revision
 from nightbench.revisions.requirements import read_toml
 
 NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx|rs|f|f90|F90|zig|go|m|mm)(\.in|\.tp)?")
-NOT_SHIPPED = re.compile(r"(tests?|testing|docs?|examples?|bench\w*|asv\w*|\.git\w+)/")
+NOT_SHIPPED = re.compile(
+    r"(tests?|testing|docs?|examples?|bench(es|marks?)?|asv_bench\w*|\.git\w+)/"
+)
 _NOT_OURS = re.compile(r"(^|/)(tests?|docs?|examples?|_?vendor\w*|third.?party|extern\w*)/")
 _BUILD_SCRIPTS = ("setup.py", "hatch_build.py", "pdm_build.py", "build.py")
 _COMPILING_TOOL = re.compile(
@@ -86,18 +88,21 @@ class Project:
         has_tool = _COMPILING_TOOL.search(json.dumps(self.build_system))
         return bool(has_tool or _COMPILING_CALL.search(self.build_scripts))
 
-    @property
-    def needs_build(self) -> bool:
-        """True if its wheel may hold files that git does not track."""
-        hatch = json.dumps(self._tool("hatch").get("build", {}), default=str)
-        has_hooks = (
-            '"hooks"' in hatch
+    @cached_property
+    def has_hooks(self) -> bool:
+        """True if code of its own takes part in its build, and so may compile or generate files."""
+        return (
+            '"hooks"' in json.dumps(self._tool("hatch").get("build", {}), default=str)
             or "backend-path" in self.build_system
             or "build" in self._tool("poetry")
             or "pdm_build.py" in self.files
             or bool("setup.py" in self.files and self.native_sources)
         )
-        return self.compiles or has_hooks or bool(_GENERATING.search(self.build_scripts))
+
+    @property
+    def needs_build(self) -> bool:
+        """True if its wheel may hold files that git does not track."""
+        return self.compiles or self.has_hooks or bool(_GENERATING.search(self.build_scripts))
 
     def root_of(self, module: str) -> Path | None:
         """Return the folder of the revision from which a top-level module is imported."""

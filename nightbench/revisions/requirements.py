@@ -2,19 +2,20 @@
 
 import ast
 import configparser
-import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from nightbench.errors import NightbenchError, describe
+from nightbench.errors import describe
+from nightbench.formats.hashing import file_sha256
 from nightbench.formats.json_files import read_json
 from nightbench.formats.text import read_text
 
@@ -25,7 +26,17 @@ _PROJECT_FILE = r"pyproject\.toml|setup\.(cfg|py)"
 _KINDS = (_LOCK_FILE, _MAIN_LIST, _PROJECT_FILE, _OTHER_LIST)
 """Where files disagree about a package, the earlier kind decides."""
 CONDA_FILE = re.compile(r"environment[^/]*\.ya?ml|conda-lock\.ya?ml|pixi\.(lock|toml)")
+TREE_URI = "file:///the-revision"
+"""Stands for the checkout's root in an address, so that revisions can be compared."""
 
+_UNREADABLE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    configparser.Error,
+)
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
 _SOURCE_OPTIONS = {"-i", "--index-url", "--extra-index-url", "--no-index", "--trusted-host"}
 _ARCHIVE = re.compile(r"#egg=([\w.-]+)|([\w.-]+?)-\d[^/]*\.(?:whl|tar\.gz|zip)(?:#|$)")
@@ -37,6 +48,11 @@ class Declared:
 
     rank: int
     """0 for a lock file. A lower rank has more authority."""
+    tree: Path
+    """The root of its checkout."""
+    digest: str
+    problem: str | None = None
+    """Why it cannot be read."""
     requirements: dict[str, set[str]] = field(default_factory=dict)
     """The requirements for each package, by its canonical name."""
     needed: set[str] = field(default_factory=set)
@@ -48,10 +64,13 @@ class Declared:
         """Add requirements, in one spelling. What is not a requirement is passed over."""
         for text in texts:
             with suppress(InvalidRequirement):
-                requirement = Requirement(str(text))
+                requirement = Requirement(str(text).replace(self.tree.as_uri(), TREE_URI))
                 name = requirement.name = canonicalize_name(requirement.name)
                 self.requirements.setdefault(name, set()).add(str(requirement))
                 self.needed.update([name] * is_needed)
+
+    def add_links(self, folder: Path) -> None:
+        self.options.append(f"-f {folder.resolve().as_uri().replace(self.tree.as_uri(), TREE_URI)}")
 
 
 def read_declared(tree: Path, files: Iterable[str], folders: Iterable[Path]) -> dict[str, Declared]:
@@ -60,22 +79,11 @@ def read_declared(tree: Path, files: Iterable[str], folders: Iterable[Path]) -> 
     for name, relative in files_in_folders(files, folders):
         rank = next((n for n, kind in enumerate(_KINDS) if re.fullmatch(kind, relative)), None)
         if rank is not None and (tree / name).is_file():
-            declared[name] = Declared(rank)
+            file = declared[name] = Declared(rank, tree, file_sha256(tree / name))
             try:
-                _reader(relative)(tree / name, declared[name])
-            except (
-                ValueError,
-                LookupError,
-                TypeError,
-                AttributeError,
-                configparser.Error,
-            ) as error:
-                problem = describe(error).removeprefix(f"{tree}/")
-                raise NightbenchError(
-                    f"the dependencies in it cannot be read: {problem}",
-                    path=name,
-                    remedy="Correct the file, or write it anew with its tool.",
-                ) from None
+                _reader(relative)(tree / name, file)
+            except _UNREADABLE as error:
+                file.problem = describe(error).removeprefix(f"{tree}/{name}").lstrip(",: ")
     return declared
 
 
@@ -89,7 +97,13 @@ def files_in_folders(files: Iterable[str], folders: Iterable[Path]) -> Iterator[
 
 
 def read_toml(file: Path) -> dict[str, Any]:
-    return tomllib.loads(read_text(file))
+    return _parse_toml(read_text(file))
+
+
+@lru_cache(maxsize=16)
+def _parse_toml(text: str) -> dict[str, Any]:
+    """A large lock file takes a while, and most revisions share it."""
+    return tomllib.loads(text)
 
 
 def _reader(name: str) -> Callable[[Path, Declared], None]:
@@ -104,22 +118,27 @@ def _reader(name: str) -> Callable[[Path, Declared], None]:
     return readers.get(name, _read_toml_lock)
 
 
-def _read_list(file: Path, declared: Declared, including: tuple[Path, ...] = ()) -> None:
+def _read_list(
+    file: Path, declared: Declared, including: tuple[Path, ...] = (), only_limits: bool = False
+) -> None:
     """Read pip's format. A local folder is the repository's own code, and no dependency."""
-    is_needed = declared.rank <= 1 and not any(path.name == "-c" for path in including)
+    is_needed = declared.rank <= 1 and not only_limits
     for raw in re.sub(r"\\\r?\n", " ", read_text(file)).splitlines():
         line = re.sub(r"(^|\s)#.*|\s--(hash|config-settings|global-option)\b.*", "", raw).strip()
         option, value = found.groups() if (found := _OPTION.fullmatch(line)) else ("", line)
         if option in ("-r", "--requirement", "-c", "--constraint"):
             other = (file.parent / value).resolve()
             if other.is_file() and other not in including:
-                marks = [Path("-c")] * (option in ("-c", "--constraint"))
-                _read_list(other, declared, (*including, other, *marks))
+                declared.digest += file_sha256(other)
+                limits = only_limits or option in ("-c", "--constraint")
+                _read_list(other, declared, (*including, other), limits)
             elif "://" in value:
                 declared.requirements[value] = {line}
         elif option in ("-f", "--find-links"):
-            is_local = (file.parent / value).exists()
-            declared.options.append(f"-f {(file.parent / value).as_uri() if is_local else value}")
+            if "://" in value:
+                declared.options.append(line)
+            else:
+                declared.add_links(file.parent / value)
         elif option in _SOURCE_OPTIONS:
             declared.options.append(line)
         elif value and option in ("", "-e", "--editable"):
@@ -130,7 +149,7 @@ def _add_line(line: str, folder: Path, declared: Declared, is_needed: bool) -> N
     archive = _ARCHIVE.search(line)
     is_named = re.match(r"[\w.-]+\s*(\[.*\])?\s*($|[@<>=!~;(])", line) and line[0] != "."
     if archive and not re.match(r"[\w.\[\],-]+\s*@", line):
-        address = line if "://" in line else Path(os.path.normpath(folder / line)).as_uri()
+        address = line if "://" in line else _archive_uri(folder / line)
         declared.add([f"{archive[1] or archive[2]} @ {address}"], is_needed=is_needed)
     elif is_named:
         Requirement(line)  # A mistyped pin must not read as no pin.
@@ -138,6 +157,11 @@ def _add_line(line: str, folder: Path, declared: Declared, is_needed: bool) -> N
     elif "://" in line and not line.startswith("file:"):
         declared.requirements[line] = {line}  # Only uv can tell its name.
         declared.needed.update([line] * is_needed)
+
+
+def _archive_uri(file: Path) -> str:
+    """Return a local archive's address, which changes with its content."""
+    return file.resolve().as_uri() + (f"#sha256={file_sha256(file)}" if file.is_file() else "")
 
 
 def _read_pyproject(file: Path, declared: Declared) -> None:
@@ -234,7 +258,7 @@ def _read_toml_lock(file: Path, declared: Declared) -> None:
         index = source.get("registry") or package.get("index")
         index = source["url"] if source.get("type") == "legacy" else index
         if index and "://" not in index:
-            declared.options.append(f"-f {(file.parent / index).resolve().as_uri()}")
+            declared.add_links(file.parent / index)
         elif index and "//pypi.org/" not in index:
             declared.options.append(f"--extra-index-url {index}")
 
@@ -259,5 +283,5 @@ def _locked_pin(package: dict[str, Any], source: dict[str, str], folder: Path) -
         if location := table.get("url") or table.get("path"):
             if "://" in location:
                 return f" @ {location}"
-            return None if (folder / location).is_dir() else f" @ {(folder / location).as_uri()}"
+            return None if (folder / location).is_dir() else f" @ {_archive_uri(folder / location)}"
     return f"=={package['version']}"

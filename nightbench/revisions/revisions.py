@@ -13,10 +13,9 @@ from typing import Self
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark, Commit, Revision
-from nightbench.revisions.builds import Build
 from nightbench.revisions.cache import Cache
 from nightbench.revisions.checkouts import tracked_files
-from nightbench.revisions.environments import Environment, settle_dependencies
+from nightbench.revisions.environments import Environment, Outcome, settle_dependencies
 from nightbench.revisions.environments import Pins as Pins
 from nightbench.revisions.inputs import Inputs, is_environment, named_paths
 from nightbench.revisions.interpreters import Interpreter, is_wrapper, python_of
@@ -37,7 +36,7 @@ class _Checkout:
     """The paths that the revision tracks."""
     inputs: Inputs
     cleanup: ExitStack
-    builds: dict[object, Build | NightbenchError] = field(default_factory=dict)
+    builds: dict[object, Outcome] = field(default_factory=dict)
 
 
 class Checkouts:
@@ -122,7 +121,7 @@ class Checkouts:
             link = partial(self._link_environment, benchmark, checkout, revision, interpreter)
             checkout.inputs.copy(benchmark, link)
             if interpreter and is_environment(interpreter.prefix) and not _makes_venv(benchmark):
-                link(interpreter.prefix)
+                link(interpreter.prefix.parent.resolve() / interpreter.prefix.name)
         if program and interpreter and is_wrapper(program):
             prepared = [replace(revision, python=None) for revision in prepared]
         return [replace(found, variables=_variables(found, benchmark)) for found in prepared]

@@ -88,9 +88,10 @@ def test_poetrys_ranges_and_a_locked_commit_become_requirements(tmp_path):
     "files",
     [{"uv.lock": "<<<<<<< HEAD"}, {"requirements.txt": "lib=2"}, {"pdm.lock": "[[package]]"}],
 )
-def test_a_file_that_cannot_be_read_is_named(tmp_path, files):
-    with pytest.raises(NightbenchError, match=f"^{next(iter(files))}: the dependencies in it"):
-        requests(tmp_path, files)
+def test_a_file_that_cannot_be_read_is_an_error_if_it_changed(tmp_path, files):
+    with pytest.raises(NightbenchError, match=f"^{next(iter(files))}: it has changed, and the"):
+        requests(tmp_path, {}, files)
+    assert requests(tmp_path, files, files)[0].requirements == ()
 
 
 @pytest.fixture
@@ -119,6 +120,16 @@ def test_a_second_run_needs_no_index_and_a_first_one_says_that_it_does(user, bum
     monkeypatch.setenv("PIP_CONFIG_FILE", str(user.wheels / "pip.conf"))
     assert user.outputs(SHOW) == ["1", "2"]
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    assert user.outputs(SHOW) == ["1", "2"]
+
+
+def test_a_wheel_in_the_repository_counts_by_its_content(user, project):
+    for content in "12":
+        user.publish("lib", "1", {"lib.py": f"V = {content}"})
+        (wheel,) = user.wheels.iterdir()
+        wheel.rename(project.root / wheel.name)
+        project.git("add", wheel.name)
+        project.commit("Vendor", {"requirements.txt": f"./{wheel.name}"})
     assert user.outputs(SHOW) == ["1", "2"]
 
 
