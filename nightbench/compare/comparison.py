@@ -11,7 +11,9 @@ from pathlib import Path
 from nightbench.benchmarks.process_runner import ProcessRunner
 from nightbench.benchmarks.runner import Pair, Runner
 from nightbench.compare import plan
+from nightbench.compare.profiles.explain import explain
 from nightbench.compare.rounds import Criteria, Rounds, measure_pairs, unmeasured
+from nightbench.compare.selection import find_unaffected
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.messages import first_few
 from nightbench.history.rules import Rules
@@ -160,8 +162,9 @@ class _Comparer:
         )
         self._name_edited_files(benchmarks)
         pairs = [pair for found in benchmarks for pair in self._pairs(found, base, found, head)]
-        results: dict[Pair, list[Result]] = {}
-        measured = measure_pairs(pairs, self._runner, self._criteria)
+        results = self._unaffected(pairs, at_base)
+        affected = [pair for pair in pairs if pair not in results]
+        measured = measure_pairs(affected, self._runner, self._criteria)
         results |= {rounds.pair: self._finish(rounds) for rounds in measured}
         lacking = [
             (rounds.pair, at_base[rounds.pair.head.label])
@@ -170,7 +173,22 @@ class _Comparer:
         ]
         results |= self._with_the_bases_version(lacking, head)
         self._count_instructions(results)
+        if self._options.explain:
+            results = explain(results, self._runner)
         return [result for pair in pairs for result in results[pair]]
+
+    def _unaffected(
+        self, pairs: list[Pair], at_base: dict[str, Benchmark]
+    ) -> dict[Pair, list[Result]]:
+        """Return the results of the pairs that need no measuring. A new member always does."""
+        if self._options.measure_all or self._options.rounds:
+            return {}
+        known = [
+            pair
+            for pair in pairs
+            if pair.head.label in at_base or not (self._options.at_base and pair.head.adapter)
+        ]
+        return find_unaffected(known, self._runner, self._criteria)
 
     def _with_the_bases_version(
         self, lacking: list[tuple[Pair, Benchmark]], head: Revision

@@ -70,6 +70,7 @@ def outline(tmp_path):
         ("a.cpp", CPP, "{4}", "{9}", ["fill"]),
         ("a.cpp", CPP, "{ 1 }", "{ 9 }", ["<module>"]),
         ("a.cpp", CPP, "// }", "/* Why. */", []),
+        ("a.cpp", "auto twice = [] { if (ready(1)) { go(3); } };", "3", "9", ["<module>"]),
         ("a.go", GO, "return 3", "return 9", ["Sum"]),
     ],
 )
