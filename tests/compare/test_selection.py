@@ -117,7 +117,16 @@ def test_an_edited_function_affects_the_benchmarks_that_can_reach_it(select):
         edited("    size = 18", new="    size = 18\n    def __bool__(self): return True"),
         edited("return 17", new="return ("),
     ],
-    ids="constant import default attribute decorator generator method broken".split(),
+    ids=[
+        "constant",
+        "import",
+        "default",
+        "attribute",
+        "decorator",
+        "generator",
+        "method",
+        "broken",
+    ],
 )
 def test_an_edit_that_counts_at_import_affects_all_that_import_it(select, change):
     assert select(program(work="pass"), change) == set()
