@@ -27,7 +27,7 @@ _MOST_REASONS = 3
 _GENERATED = {".git", "__pycache__", ".pytest_cache"}
 _RUN_AT_START = {"sitecustomize", "usercustomize"}
 _DOCUMENT_SUFFIXES = {".md", ".rst", ".pyi"}
-_DOCUMENT_FOLDERS = {"doc", "docs", ".github"}
+_DOCUMENT_ROOTS = {"doc", "docs", ".github", ".gitignore", "nightbench.toml"}
 _DOCUMENT_NAMES = {"AUTHORS", "CHANGELOG", "CHANGES", "COPYING", "LICENSE", "NEWS", "README"}
 _UNITS = {
     **dict.fromkeys(["wall_time", "cpu_time"], "s"),
@@ -191,7 +191,7 @@ def _is_document(name: str) -> bool:
     """True for a file that no compiled code is likely to read. Python's reads are always seen."""
     path = PurePosixPath(name)
     is_named = path.stem in _DOCUMENT_NAMES and path.suffix in ("", ".txt")
-    return is_named or path.suffix in _DOCUMENT_SUFFIXES or path.parts[0] in _DOCUMENT_FOLDERS
+    return is_named or path.suffix in _DOCUMENT_SUFFIXES or path.parts[0] in _DOCUMENT_ROOTS
 
 
 def _expected(benchmark: Benchmark) -> list[Measurement]:

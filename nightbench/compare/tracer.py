@@ -41,6 +41,9 @@ _PROCESS_EVENTS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn",
 _COMPILED_EVENTS = {"ctypes.dlsym", "sqlite3.connect"}
 # These list a folder only to find modules in it. They then open or look up the ones they want.
 _MODULE_FINDERS = ("<frozen importlib", "/importlib/metadata", "/importlib_metadata/", "/_pytest/")
+_PYTEST_FILES = ("/conftest.py", "/__init__.py", "/setup.py", ".ini", ".toml", ".cfg")
+# These run git and the like to describe the machine, and never as part of a benchmark.
+_HARNESSES = ("/pytest_benchmark/utils.py", "/cpuinfo/")
 _DOCSTRING_METHODS = (
     *("__getattribute__", "__hash__", "__eq__", "__len__", "__iter__", "__getitem__"),
     *("__contains__", "__str__", "__repr__", "__format__", "__add__", "__mod__", "__mul__"),
@@ -108,6 +111,8 @@ class Tracer:
                 path = self._resolve(loader.path)
                 if path in self._edited and (code := self._compile(path, loader.path)):
                     return code
+                if not path.startswith(self._head + os.sep):
+                    self._import_installed(name)
             return get_code(loader, name)
 
         def find_watched_spec(finder: FileFinder, name: str, target: Any = None) -> Any:
@@ -203,7 +208,7 @@ class Tracer:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self.reason:
             return
-        if event in _COMPILED_EVENTS and not _is_called_by_us():
+        if event in _COMPILED_EVENTS and not _caller().startswith(_OUR_FOLDER):
             self._calls_compiled_code = True
         if event in _READING_EVENTS:
             if not getattr(self._busy, "reading", False):
@@ -215,7 +220,13 @@ class Tracer:
             caller = sys._getframe(1).f_code.co_filename
             if not any(part in caller for part in _MODULE_FINDERS):
                 self._list("." if arguments[0] is None else arguments[0])
-        elif event in _PROCESS_EVENTS or (event == "os.fork" and not _is_called_by_us()):
+        elif event in _PROCESS_EVENTS or (
+            event == "os.fork" and not _caller().startswith(_OUR_FOLDER)
+        ):
+            self._start_process()
+
+    def _start_process(self, program: object = None) -> None:
+        if not any(part in _caller() for part in _HARNESSES):
             self.reach("it starts a process")
 
     def _watch_unaudited_calls(self) -> None:
@@ -232,9 +243,7 @@ class Tracer:
             if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
                 setattr(accessor, name, watched)
         # multiprocessing starts its workers with this.
-        _posixsubprocess.fork_exec = _Watched(
-            _posixsubprocess.fork_exec, lambda _: self.reach("it starts a process")
-        )
+        _posixsubprocess.fork_exec = _Watched(_posixsubprocess.fork_exec, self._start_process)
 
     def _read(self, file: object) -> None:
         if (path := self._resolve(file)) in self._differing or path in self._folders:
@@ -248,12 +257,21 @@ class Tracer:
         """Note a question about a file: whether it exists or, unless it is code, its size."""
         if not self.reason and not getattr(self._busy, "resolving", False):
             path = self._resolve(file)
-            if path in self._one_sided or (path in self._edited and not path.endswith(".py")):
+            is_seen = path in self._one_sided or (path in self._edited and path[-3:] != ".py")
+            # pytest asks about every file in the folders that lead to a test.
+            if is_seen and (path.endswith(_PYTEST_FILES) or "/_pytest/" not in _caller()):
                 self.reach(f"it looks for {self._name(path)}")
 
     def _look_for_module(self, stem: str) -> None:
         if self._modules and (path := self._resolve(stem)) in self._modules:
             self.reach(f"it looks for the module {self._name(path)}")
+
+    def _import_installed(self, module: str) -> None:
+        """An installed copy hides an edit. Measuring finds that out, and says what to set."""
+        stem = os.sep + module.replace(".", os.sep)
+        for path in self._edited:
+            if path.endswith((f"{stem}.py", f"{stem}/__init__.py")):
+                self.reach(f"it imports what may be an installed copy of {self._name(path)}")
 
     def _resolve(self, file: Any) -> str:
         """Return a real path. Empty for a file descriptor, whose opening was seen."""
@@ -382,12 +400,15 @@ def _loaded_modules() -> list[dict[str, Any]]:
     ]
 
 
-def _is_called_by_us() -> bool:
-    """True if Nightbench's own code raised the audit event that is being handled."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame and frame.f_code.co_filename.startswith(_STANDARD_LIBRARY + "ctypes"):
-        frame = frame.f_back
-    return bool(frame and frame.f_code.co_filename.startswith(_OUR_FOLDER))
+def _caller() -> str:
+    """Return the file of the nearest caller that is neither the standard library nor the tracer."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        file, frame = frame.f_code.co_filename, frame.f_back
+        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
+        if not is_standard and file != __file__:
+            return file
+    return ""
 
 
 def _has_had_children() -> bool:
