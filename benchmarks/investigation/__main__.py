@@ -48,13 +48,13 @@ def main(
             kind = "a slow commit" if result.expected else "no slow commit"
             answer = "right" if result.is_right else f"WRONG: {result}"
             show(f"Try {number // 2 + 1}, {kind}: {answer}, in {result.seconds:.0f} s")
-    slow = [each for each in results if each.expected]
-    clean = [each for each in results if not each.expected]
-    named = statistics.fmean(each.is_right for each in slow)
+    slow = [found for found in results if found.expected]
+    clean = [found for found in results if not found.expected]
+    named = statistics.fmean(found.is_right for found in slow)
     show_targets(
         [
             Target("share of tries that name the commit and the function", named, at_least=0.9),
-            Target("seconds of the longest try", max(each.seconds for each in slow), at_most=300),
+            Target("seconds of the longest try", max(found.seconds for found in slow), at_most=300),
             Target("clean tries with a finding", sum(not e.is_right for e in clean), at_most=0),
         ]
     )

@@ -75,11 +75,11 @@ def outcome_of(
 def as_samples(value: Any) -> list[float]:
     """Empty for anything but a number or a flat list of numbers."""
     value = _built_in(value)
-    values = [_built_in(each) for each in value] if isinstance(value, list | tuple) else [value]
-    if any(isinstance(each, str | bytes) for each in values):
+    values = [_built_in(item) for item in value] if isinstance(value, list | tuple) else [value]
+    if any(isinstance(value, str | bytes) for value in values):
         return []
     try:
-        return [float(each) for each in values]
+        return [float(value) for value in values]
     except (TypeError, ValueError, OverflowError):
         return []
 

@@ -83,7 +83,7 @@ class Entry(BaseModel, frozen=True, ser_json_inf_nan="constants"):
         return [
             check
             for check in self.outcome.checks
-            if not check.passed and not any(each.message in check.detail for each in failures)
+            if not check.passed and not any(failure.message in check.detail for failure in failures)
         ]
 
     @property

@@ -20,5 +20,5 @@ def run_job(name, settings):
 
 
 def check_of(result, name):
-    (check,) = [each for each in result.get_asset_check_evaluations() if each.check_name == name]
+    (check,) = [check for check in result.get_asset_check_evaluations() if check.check_name == name]
     return check

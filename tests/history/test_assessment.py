@@ -85,12 +85,12 @@ def test_a_failure_is_an_event_of_the_series_that_it_left_without_a_value(home):
     add_run(home, both)
     failure = Failure(benchmark="custom.sort", message="exit code 3")
     add_run(home, Outcome(measurements=[timed(1, "custom.sorted")], failures=[failure]))
-    assert [each.failing for each in review(home).assessments] == [True, False]
+    assert [assessment.failing for assessment in review(home).assessments] == [True, False]
     add_run(home, Outcome(), error="it crashed")
-    assert [each.status for each in review(home).assessments] == ["failed", "failed"]
+    assert [assessment.status for assessment in review(home).assessments] == ["failed", "failed"]
     assert "it crashed" in command("check", expect=1)
     add_run(home, both)
-    after = [(each.failing, len(each.failures)) for each in review(home).assessments]
+    after = [(assessment.failing, len(assessment.failures)) for assessment in review(home).assessments]
     assert after == [(False, 2), (False, 1)]
 
 
@@ -146,7 +146,7 @@ def test_new_parameters_that_fail_beside_working_ones_are_named(home):
     add_nights(home, [1])
     failure = Failure(benchmark="custom.sort", message="sort (size=9): exit code 3")
     add_run(home, Outcome(measurements=[timed(1)], failures=[failure]))
-    assert [each["message"] for each in command("check", "--json", expect=1)["failures"]] == [
+    assert [failure["message"] for failure in command("check", "--json", expect=1)["failures"]] == [
         failure.message
     ]
     add_nights(home, [1])

@@ -28,8 +28,8 @@ from tests.support.git import ScratchRepository
 
 def test_two_steps_are_two_regressions_and_one_acceptance_closes_both(home):
     add_nights(home, [level * value for level in (1, 1.1, 2.2) for value in STEADY])
-    found = [each["regression"] for each in command("check", "--json", expect=1)["regressions"]]
-    assert [(round(each["change"], 1), each["first_bad_commit"][:7]) for each in found] == [
+    found = [regression["regression"] for regression in command("check", "--json", expect=1)["regressions"]]
+    assert [(round(decision["change"], 1), decision["first_bad_commit"][:7]) for decision in found] == [
         (0.1, "0000020"),
         (1.0, "0000040"),
     ]
@@ -142,7 +142,7 @@ def test_a_trailer_is_honoured_after_the_merge_for_its_series_alone():
     for _ in range(4):
         record("parse", {"time": 2})  # This run is the first to see the trailer.
         record("sort", {"time": 2})
-    assert {each["name"]: each["status"] for each in command("list", "--json")} == {
+    assert {row["name"]: row["status"] for row in command("list", "--json")} == {
         "parse": "regression",
         "sort": "ok",
     }
@@ -199,7 +199,7 @@ def test_measuring_part_of_a_suite_or_a_past_commit_retires_nothing(home):
     add_run(home, Outcome(measurements=[timed(1, "a")], facts={"only": "a"}))
     add_run(home, Outcome(measurements=[timed(1, "a")]), job="backfill")
     add_run(home, Outcome(), error="it did not exist yet", job="backfill")
-    assert [(each.retired, each.failing) for each in review(home).assessments] == [
+    assert [(assessment.retired, assessment.failing) for assessment in review(home).assessments] == [
         (False, False)
     ] * 2
 

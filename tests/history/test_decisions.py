@@ -63,7 +63,7 @@ def test_accept_leaves_other_series_alone(home):
     for value in [*STEADY, 2, 2, 2]:
         add_run(home, Outcome(measurements=[timed(value), timed(value, "custom.other")]))
     command("accept", "custom.sort:wall_time", "--reason", "intended")
-    assert [each.series.name for each in review(home).regressions] == ["custom.other"]
+    assert [regression.series.name for regression in review(home).regressions] == ["custom.other"]
 
 
 @pytest.mark.parametrize("scope", [[], ["--series", "custom.*"]])
@@ -110,6 +110,6 @@ def test_a_suites_member_is_known_by_the_end_of_its_name(home):
     names = ["custom.asv.io.Reading.time_csv", "custom.core.tests/test_io.py::test_csv"]
     add_run(home, Outcome(measurements=[timed(1, name) for name in names]))
     chosen = choose_series(review(home), ["asv.time_csv", "core.test_csv:wall_time"])
-    assert [each.series.name for each in chosen] == names
+    assert [assessment.series.name for assessment in chosen] == names
     with pytest.raises(InputError, match="no series"):
         choose_series(review(home), ["asv.csv"])

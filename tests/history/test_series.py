@@ -18,7 +18,7 @@ from tests.support.git import ScratchRepository
 
 def changes(expect=1, **options):
     found = command("check", "--json", expect=expect, **options)["regressions"]
-    return [round(each["regression"]["change"], 1) for each in found]
+    return [round(decision["regression"]["change"], 1) for decision in found]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_another_prefix_continues_the_series_in_its_first_unit(before, after, ch
 def test_two_encodings_of_an_accent_are_one_name():
     import_nights("caf\u00e9", ["1,s"])
     import_nights("cafe\u0301", ["1,s"], first=1)
-    assert [each["count"] for each in command("list", "--json")] == [2]
+    assert [row["count"] for row in command("list", "--json")] == [2]
 
 
 def test_a_corrected_direction_keeps_the_points_the_id_and_the_decisions():
@@ -63,7 +63,7 @@ def test_a_decision_reaches_a_home_that_met_the_series_in_another_unit(tmp_path)
 def test_version_1_is_upgraded_with_its_split_series_joined_and_directions_corrected(home):
     with closing(sqlite3.connect(home / "history.sqlite")) as database:
         database.executescript((Path(__file__).parent / "fixtures/split-v1.sql").read_text())
-    rows = {each["name"]: each for each in command("list", "--json")}
+    rows = {row["name"]: row for row in command("list", "--json")}
     assert {name: (row["count"], row["status"]) for name, row in rows.items()} == {
         "parse": (7, "muted"),
         "accuracy": (7, "regression"),
@@ -71,7 +71,7 @@ def test_version_1_is_upgraded_with_its_split_series_joined_and_directions_corre
     assert (rows["parse"]["latest"], rows["parse"]["unit"]) == (1800, "us")
     assert rows["accuracy"]["id"] == "273814992bd9b613"
     import_nights("accuracy", ["0.925,"] * 6 + ["0.729,"])
-    assert {each["name"]: each for each in command("list", "--json")} == rows
+    assert {row["name"]: row for row in command("list", "--json")} == rows
 
 
 def test_a_password_that_is_a_word_and_a_cache_key_rename_nothing(home, monkeypatch):
@@ -147,4 +147,4 @@ def test_old_commits_checked_out_by_hand_follow_the_commits_but_a_reset_branch_d
 def test_one_comma_decides_how_every_number_of_a_table_is_read():
     Path("x.csv").write_text('name,value,time\na,1.234,2025-01-01\nb,"0,5",2025-01-01\n')
     command("import", "x.csv")
-    assert [each["latest"] for each in command("list", "--json")] == [1234, 0.5]
+    assert [row["latest"] for row in command("list", "--json")] == [1234, 0.5]

@@ -136,7 +136,7 @@ def decide(home, kind, **fields):
 def record_finding(home, night, name="custom.parse", **fields):
     """Blame the commit of this night for doubling a benchmark."""
     with History(home) as history:
-        series = next(each for each in history.series() if each.name == name)
+        series = next(series for series in history.series() if series.name == name)
         runs = {"good_run_id": f"night-{night - 1}", "run_id": f"night-{night}"}
         effect = StoredRegression(
             series_id=series.id, label=series.label, change=1, low=0.9, high=1.1, **runs

@@ -20,7 +20,7 @@ def run_job(home, name, command, instance=None):
     job = build_definitions(settings, home).resolve_job_def(name)
     selection = ["custom_parse", "benchmark_history", "regressions", "benchmark_report"]
     return job.execute_in_process(
-        asset_selection=[dg.AssetKey(each) for each in selection],
+        asset_selection=[dg.AssetKey(found) for found in selection],
         instance=instance,
         raise_on_error=False,
     )
@@ -72,7 +72,7 @@ def test_assets_skipped_for_a_failure_do_not_count_as_more_failures(home):
 
 def test_the_report_is_written_before_the_gate_fails(home):
     result = run_job(home, GATE_JOB, "exit 3")
-    checks = {each.check_name: each.passed for each in result.get_asset_check_evaluations()}
+    checks = {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
     assert checks["ci_gate_passes"] is False
     assert "<h1>The CI gate failed</h1>" in (home / "report/index.html").read_text()
 

@@ -143,7 +143,7 @@ def test_every_kind_of_failure_is_named_and_earlier_results_stay(home):
     assets = {"reward_scores": "No such file.", "graphs_store": checked, "cells_sweep": partly}
     add_run(home, run_of(1), assets)
     report = report_of(home)
-    assert [(each.subject, each.detail) for each in report.overview.cards] == [
+    assert [(card.subject, card.detail) for card in report.overview.cards] == [
         ("reward_scores", "No such file."),
         ("graphs_store", "The check whole failed. Two are missing."),
         ("cells.big", "It timed out."),
@@ -168,7 +168,7 @@ def test_an_excluded_run_leaves_the_first_screen(home):
 def test_a_killed_run_is_not_taken_for_a_good_night(home):
     record_values(home, STEADY)
     add_run(home, run_of(20, status="unfinished"), {})
-    assert [each.subject for each in report_of(home).overview.cards] == [
+    assert [card.subject for card in report_of(home).overview.cards] == [
         "The last run did not finish"
     ]
 
@@ -182,7 +182,7 @@ def test_the_gates_report_shows_what_the_gate_confirmed(home):
         history.record(run, first.model_copy(update={"id": "z", "repeat": True}))
     report = report_of(home)
     assert report.overview.headline == "The CI gate failed"
-    assert [(each.kind, each.size) for each in report.overview.cards] == [
+    assert [(card.kind, card.size) for card in report.overview.cards] == [
         ("regression", "+100% (1 s to 2 s)")
     ]
     assert "<circle" in report.html

@@ -32,14 +32,14 @@ class _Answers(BaseModel, ser_json_inf_nan="constants"):
 
 def watched(series: Series, points: Points, decisions: Iterable[Decision], rules: Rules) -> Watched:
     values, acceptances = points.baseline_values, []
-    for each in decisions:
-        if each.kind != "accept" or not each.until or each.value is None:
+    for decision in decisions:
+        if decision.kind != "accept" or not decision.until or decision.value is None:
             continue
-        index = points.index_after(each.until)
-        if each.ahead or np.isfinite(values[:index]).sum() >= rules.settings.baseline_runs:
-            acceptances.append(Acceptance(index, each.value, each.ahead))
+        index = points.index_after(decision.until)
+        if decision.ahead or np.isfinite(values[:index]).sum() >= rules.settings.baseline_runs:
+            acceptances.append(Acceptance(index, decision.value, decision.ahead))
         else:  # A finding was accepted before there was a baseline, which now starts with it.
-            values[: points.index_of(each.run_id or "") or 0] = np.nan
+            values[: points.index_of(decision.run_id or "") or 0] = np.nan
     return Watched(
         values=values,
         runs=points.positions,
@@ -53,8 +53,8 @@ def watched(series: Series, points: Points, decisions: Iterable[Decision], rules
 def kept_baselines(series: Sequence[Watched], rules: Rules, home: Path) -> list[Baseline | None]:
     """The series of one testbed are judged together, since they share its noise."""
     places = defaultdict(list)
-    for place, each in enumerate(series):
-        places[each.machine].append(place)
+    for place, other in enumerate(series):
+        places[other.machine].append(place)
     found: dict[int, Baseline | None] = {}
     for testbed, group in places.items():
         file = home / "cache" / f"baselines-{hash_value(testbed)}.json"
@@ -64,7 +64,7 @@ def kept_baselines(series: Sequence[Watched], rules: Rules, home: Path) -> list[
 
 
 def _of_testbed(series: list[Watched], baseline_runs: int, file: Path) -> list[Baseline | None]:
-    if sum(np.size(each.values) for each in series) < _FEWEST_POINTS_KEPT:
+    if sum(np.size(found.values) for found in series) < _FEWEST_POINTS_KEPT:
         return find_baselines(series, baseline_runs)
     question = _question(series, baseline_runs)
     with suppress(OSError, ValidationError):
@@ -80,14 +80,14 @@ def _of_testbed(series: list[Watched], baseline_runs: int, file: Path) -> list[B
 def _question(series: list[Watched], baseline_runs: int) -> str:
     digest = xxhash.xxh3_128(f"{_detector()} {baseline_runs}".encode())
     # Runs of other testbeds come and go between these without changing the answer.
-    runs = [np.asarray(each.runs) for each in series]
-    known = np.zeros(max(int(each[-1]) for each in runs) + 1, np.bool_)
+    runs = [np.asarray(found.runs) for found in series]
+    known = np.zeros(max(int(run[-1]) for run in runs) + 1, np.bool_)
     for numbers in runs:
         known[numbers] = True
     ranks = known.cumsum(dtype=np.int32)
-    for each, numbers in zip(series, runs, strict=True):
-        values = np.asarray(each.values)
-        rules = (len(values), each.lower_is_better, each.threshold, each.acceptances)
+    for found, numbers in zip(series, runs, strict=True):
+        values = np.asarray(found.values)
+        rules = (len(values), found.lower_is_better, found.threshold, found.acceptances)
         digest.update(repr(rules).encode() + values.tobytes() + ranks[numbers].tobytes())
     return digest.hexdigest()
 

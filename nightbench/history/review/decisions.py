@@ -24,20 +24,20 @@ def choose_series(review: "Review", patterns: Sequence[str]) -> list["Assessment
     """Return the series that any pattern or id names."""
     chosen: dict[str, Assessment] = {}
     for pattern in patterns:
-        named = [each for each in review.assessments if matches(pattern, each.series)]
+        named = [assessment for assessment in review.assessments if matches(pattern, assessment.series)]
         named = named or [
-            each
-            for each in review.assessments
-            if names_member(pattern, each.series.name, each.series.metric)
+            assessment
+            for assessment in review.assessments
+            if names_member(pattern, assessment.series.name, assessment.series.metric)
         ]
         # sort stands for custom.sort only where nothing else has that name.
         start = re.split("[:*]", pattern)[0]
-        named = [each for each in named if each.series.name.startswith(start)] or named
+        named = [assessment for assessment in named if assessment.series.name.startswith(start)] or named
         if _ID.fullmatch(pattern):
-            named += [each for each in review.assessments if _abbreviates(pattern, each.series.id)]
-        found = {each.series.id: each for each in named}
+            named += [assessment for assessment in review.assessments if _abbreviates(pattern, assessment.series.id)]
+        found = {assessment.series.id: assessment for assessment in named}
         if not found:
-            names = {each.series.name for each in review.assessments}
+            names = {assessment.series.name for assessment in review.assessments}
             remedy = suggest(pattern, names, "See `nightbench history list`.")
             raise InputError(f"there is no series {pattern}", remedy=remedy)
         chosen |= found
@@ -63,11 +63,11 @@ def exclusions(
     run = choose_run(review, run_name)
     if not patterns:
         return [new_decision("exclude", reason, run_id=run.id)]
-    chosen = [each for each in choose_series(review, patterns) if run.id in each.points.run_ids]
+    chosen = [assessment for assessment in choose_series(review, patterns) if run.id in assessment.points.run_ids]
     if not chosen:
         raise InputError(f"the run {run.id} did not measure that", remedy="Choose another run.")
     return [
-        new_decision("exclude", reason, run_id=run.id, series_id=each.series.id) for each in chosen
+        new_decision("exclude", reason, run_id=run.id, series_id=assessment.series.id) for assessment in chosen
     ]
 
 
@@ -77,28 +77,28 @@ def mutes(
     if until <= datetime.now(UTC):
         raise InputError(f"{until:%Y-%m-%d %H:%M} UTC has passed", remedy="Give a later date.")
     chosen = choose_series(review, patterns)
-    return [new_decision("mute", reason, series_id=each.series.id, until=until) for each in chosen]
+    return [new_decision("mute", reason, series_id=assessment.series.id, until=until) for assessment in chosen]
 
 
 def undoings(review: "Review", kind: str, names: Sequence[str]) -> list[Decision]:
     """Undo decisions by their id, series or run. Of a series' acceptances, the latest."""
-    of_kind = [each for each in review.decisions if each.kind == kind]
+    of_kind = [decision for decision in review.decisions if decision.kind == kind]
     undone: dict[str, Decision] = {}
     for name in names:
-        found = [each for each in of_kind if _abbreviates(name, each.id)]
+        found = [decision for decision in of_kind if _abbreviates(name, decision.id)]
         if not found and kind == "exclude":
-            found = [each for each in of_kind if each.run_id == choose_run(review, name).id]
+            found = [decision for decision in of_kind if decision.run_id == choose_run(review, name).id]
         elif not found:
-            chosen = {each.series.id for each in choose_series(review, [name])}
-            found = [each for each in of_kind if each.series_id in chosen]
+            chosen = {assessment.series.id for assessment in choose_series(review, [name])}
+            found = [decision for decision in of_kind if decision.series_id in chosen]
             if kind == "accept":
-                found = list({each.series_id: each for each in found}.values())
+                found = list({decision.series_id: decision for decision in found}.values())
         if not found:
             raise InputError(
                 f"there is nothing to undo for {name}", remedy="See `nightbench history decisions`."
             )
-        undone |= {each.id: each for each in found}
-    return [each.model_copy(update={"undone": datetime.now(UTC)}) for each in undone.values()]
+        undone |= {decision.id: decision for decision in found}
+    return [decision.model_copy(update={"undone": datetime.now(UTC)}) for decision in undone.values()]
 
 
 def new_decision(kind: Any, reason: str, **fields: Any) -> Decision:

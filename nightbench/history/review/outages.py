@@ -51,7 +51,7 @@ class Outages:
                 at for at in reports[reports.searchsorted(last, "right") :] if at not in failed
             )
             if (retired_at := next(later, None)) is not None:
-                return [each for each in failures if self._position(each) < retired_at], False, True
+                return [failure for failure in failures if self._position(failure) < retired_at], False, True
             if self._deleted.get(reporter, -1) > max([last, *failed]):
                 return failures, False, True
         failing = any(

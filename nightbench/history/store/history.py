@@ -106,7 +106,7 @@ class History(series_index.SeriesIndex):
             if entry.workload != IMPORTED_WORKLOAD:
                 whole_at = -math.inf if entry.is_partial else run.time.timestamp()
                 self._rows(_NOTE_ASSET, entry.name, whole_at, entry.title)
-            failures = [(each.benchmark, each.message) for each in entry.outcome.failures]
+            failures = [(failure.benchmark, failure.message) for failure in entry.outcome.failures]
             self._db.executemany(
                 "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
                 [
@@ -170,10 +170,10 @@ class History(series_index.SeriesIndex):
         """By the series' key, for the measurements that name where they ran."""
         entries = self._select("entry", """run_id = ? AND instr(content, '"machine":"')""", run.id)
         return {
-            series_of(each, entry, run).key: each.machine
+            series_of(measurement, entry, run).key: measurement.machine
             for entry in entries
-            for each in entry.outcome.measurements
-            if each.machine
+            for measurement in entry.outcome.measurements
+            if measurement.machine
         }
 
     def findings(self) -> list[Finding]:
@@ -246,7 +246,7 @@ class History(series_index.SeriesIndex):
         self._rows("ALTER TABLE assets ADD COLUMN title TEXT")
 
     def _in_time_order(self, kind: Kind) -> list[Any]:
-        return sorted(self._select(kind, "kind = ?", kind), key=lambda each: (each.time, each.id))
+        return sorted(self._select(kind, "kind = ?", kind), key=lambda record: (record.time, record.id))
 
     def _put(self, kind: Kind, content: dict[str, Any], run_id: str | None = None) -> None:
         self._rows(

@@ -67,9 +67,9 @@ def pack(record: Record, refer: Callable[[Machine], str]) -> dict[str, Any]:
     if isinstance(record, Entry):
         content = record.model_dump(exclude={"outcome": {"measurements"}})
         measurements = record.outcome.measurements
-        machines = {id(each.machine): each.machine for each in measurements}
+        machines = {id(measurement.machine): measurement.machine for measurement in measurements}
         references = {at: refer(machine) for at, machine in machines.items() if machine}
-        content["outcome"]["measurements"] = [_as_row(each, references) for each in measurements]
+        content["outcome"]["measurements"] = [_as_row(measurement, references) for measurement in measurements]
         return content
     content = record.model_dump()
     if isinstance(record, Run) and record.machine:

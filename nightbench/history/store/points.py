@@ -81,8 +81,8 @@ class PointReader:
             own_times=np.array([run.time.timestamp() for run in ordered]),
         )
         self.stored = history.stored_series()
-        self._by_id = {each.series.id: each for each in self.stored}
-        self.decisions = [self._respelled(each) for each in history.decisions() if not each.undone]
+        self._by_id = {stored.series.id: stored for stored in self.stored}
+        self.decisions = [self._respelled(decision) for decision in history.decisions() if not decision.undone]
         self._by_series: dict[str | None, list[Decision]] = defaultdict(list)
         for decision in self.decisions:
             self._by_series[decision.series_id].append(decision)
@@ -122,7 +122,7 @@ class PointReader:
         values = np.frombuffer(b"".join(row.values for row in rows), VALUE_TYPE)
         positions = np.array([position_of[row.run] for row in rows], np.int32)
         positions = positions.repeat([len(row.series) // series.itemsize for row in rows])
-        last_number = max((each.number for each in self.stored), default=0)
+        last_number = max((stored.number for stored in self.stored), default=0)
         # numpy sorts small integers in linear time.
         order = np.argsort(series.astype(np.min_scalar_type(last_number)), kind="stable")
         series, positions = series[order], positions[order]

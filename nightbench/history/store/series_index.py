@@ -99,12 +99,12 @@ class SeriesIndex(Database):
         self, run_number: int, entry: Entry, run: Run, rows: Sequence[PlainRow]
     ) -> None:
         points = []
-        for each in entry.outcome.measurements:
-            series = series_of(each, entry, run)
+        for measurement in entry.outcome.measurements:
+            series = series_of(measurement, entry, run)
             if (spelling := f"{entry.workload} {vars(series)}") not in self._entered:
                 self._entered[spelling] = self._enter(series, entry.name, entry.workload)
             number, unit = self._entered[spelling]
-            points.append((number, convert(each.value, each.unit, unit)))
+            points.append((number, convert(measurement.value, measurement.unit, unit)))
         known = self._of_rows.setdefault((entry.workload, entry.outcome.source, run.testbed), {})
         for row in rows:
             name, metric, spelled, samples, lower_is_better = row
