@@ -146,7 +146,12 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
 def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> AssetEvents:
     """What got worse. One row is one series that is worse than its baseline."""
     from nightbench.history.review.assessment import assess  # It loads numpy.
-    from nightbench.render.regressions import review_headline, review_tables, review_warnings
+    from nightbench.render.regressions import (
+        causes_table,
+        review_headline,
+        review_tables,
+        review_warnings,
+    )
 
     with history.open() as store:
         review = assess(store, history.rules(), context.run.run_id)
@@ -162,7 +167,8 @@ def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> 
         warnings=review_warnings(review),
         tables=[
             table.model_copy(update={"rows": table.rows[:_PREVIEW_ROWS]})
-            for table in review_tables(review)
+            for table in (causes_table(review.causes), *review_tables(review))
+            if table.rows
         ],
     )
     yield _with_warning_check(

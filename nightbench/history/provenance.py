@@ -41,7 +41,7 @@ def describe_run(
     previous: Run | None = None,
     revision: str = "HEAD",
 ) -> Run:
-    """``previous`` is the last run of the baseline branch."""
+    """Return the record of a new run. ``previous`` is the last run of the baseline branch."""
     branch = (
         settings.branch
         or _first_set(_BRANCH_VARIABLES)

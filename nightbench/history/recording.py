@@ -73,7 +73,7 @@ def outcome_of(
 
 
 def as_samples(value: Any) -> list[float]:
-    """Empty for anything but a number or a flat list of numbers."""
+    """Return a number or a flat list of numbers as samples. Anything else gives none."""
     value = _built_in(value)
     values = [_built_in(item) for item in value] if isinstance(value, list | tuple) else [value]
     if any(isinstance(value, str | bytes) for value in values):

@@ -1,8 +1,8 @@
 """What the history holds: runs, their entries, the series that these add to, and decisions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, FiniteFloat
@@ -20,6 +20,10 @@ IMPORTED_WORKLOAD = "imported"
 UNCOMMITTED_TAG = "nightbench/uncommitted"
 REF_TAG = "nightbench/ref"
 """Marks a run that fetched ``schedule.ref``, and measured that."""
+
+# A date without a zone may be a day ahead.
+_CLOCK_TOLERANCE = timedelta(days=1)
+_NIGHTS_APART = timedelta(days=2)
 
 UtcTime = Annotated[datetime, AfterValidator(in_utc)]
 
@@ -69,7 +73,7 @@ class Entry(BaseModel, frozen=True, ser_json_inf_nan="constants"):
 
     @property
     def is_partial(self) -> bool:
-        """Only some of the asset's benchmarks were asked for."""
+        """True if only some of the asset's benchmarks were asked for."""
         return "only" in self.outcome.facts
 
     @property
@@ -78,7 +82,7 @@ class Entry(BaseModel, frozen=True, ser_json_inf_nan="constants"):
 
     @property
     def failed_checks(self) -> list[Check]:
-        """Without one that only repeats the outcome's failures."""
+        """The failed checks, but for one that only repeats the outcome's failures."""
         failures = self.outcome.failures
         return [
             check
@@ -129,14 +133,14 @@ def series_of(measurement: Measurement, entry: Entry, run: Run) -> Series:
 
 
 def corrected_direction(name: str, fields: Mapping[str, Any]) -> bool | None:
-    """Of a series or a measurement of version 1, which took lower for better unless told not to."""
+    """Return the direction of a series of version 1, which assumed that lower is better."""
     if not fields["lower_is_better"]:
         return False
     return known_direction(name, fields["metric"], fields["unit"])
 
 
 def testbed_of(measurement: Measurement, run: Run) -> str:
-    """The run's testbed, unless the work ran on other hardware."""
+    """Return the run's testbed, unless the work ran on other hardware."""
     if measurement.testbed:
         return measurement.testbed
     if measurement.machine is None:
@@ -191,7 +195,7 @@ class Event:
 
     @property
     def name(self) -> str:
-        """As the team knows the benchmark."""
+        """The name by which the team knows the benchmark."""
         return self.benchmark or self.title or self.asset
 
 
@@ -199,3 +203,39 @@ class Event:
 class Point:
     run_id: str
     value: float
+
+
+def in_series_order(runs: Sequence[Run]) -> list[Run]:
+    """Sort runs that are in the order of time by their commits' dates, where those are known.
+
+    A run that took the tip of the baseline branch never moves before an earlier one that did,
+    since the branch may have been reset.
+    """
+    stamps = {run.commit: (run.commit_time, run.commit_depth) for run in runs if run.commit_time}
+    ranks: dict[int, tuple[datetime, int]] = {}
+    tip = None
+    for place, run in enumerate(runs):
+        if run.commit and run.commit in stamps and run.feeds_baseline:
+            ranks[place] = stamps[run.commit]
+            if run.branch and run.job not in (IMPORT_JOB, BACKFILL_JOB):
+                ranks[place] = tip = max(ranks[place], tip or ranks[place])
+    ordered = list(runs)
+    for place, source in zip(ranks, sorted(ranks, key=ranks.__getitem__), strict=True):
+        ordered[place] = runs[source]
+    return ordered
+
+
+def future_runs(runs: Sequence[Run]) -> list[Run]:
+    horizon = datetime.now(UTC) + _CLOCK_TOLERANCE
+    return [run for run in runs if run.time > horizon]
+
+
+def misdated_runs(runs: Sequence[Run]) -> list[Run]:
+    """Return the runs that follow a leap into the future, from runs in the order of time.
+
+    They would pass for the latest, and hide every night to come.
+    """
+    for place in range(max(len(runs) - len(future_runs(runs)), 1), len(runs)):
+        if runs[place].time - runs[place - 1].time > _NIGHTS_APART:
+            return list(runs[place:])
+    return []

@@ -20,7 +20,7 @@ from nightbench.render.changes import (
     describe_size,
     describe_versions,
 )
-from nightbench.render.document import Block, Document, Link
+from nightbench.render.document import Block, Bullets, Document, Link
 from nightbench.render.explanation import explanation_blocks
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ _MOST_NAMED = 3
 
 def review_document(review: Review) -> Document:
     blocks: list[Block] = [*review_tables(review)]
+    for cause, regressions in review.causes:
+        blocks += _cause_blocks(cause, regressions)
     blocks += [f"Warning: {warning}" for warning in review_warnings(review)]
     if any(regression.compared for regression in review.regressions):
         blocks.append(
@@ -82,7 +84,6 @@ def review_tables(review: Review) -> list[Table]:
         if changed := describe_versions(review.versions[regression.id]):
             by_versions[changed].append(regression.series.label)
     tables = [
-        causes_table(review.causes),
         Table(
             title="Regressions",
             columns=["benchmark", "change", "since", "commits", "testbed", "id"],
@@ -156,8 +157,7 @@ def series_table(assessments: list[Assessment]) -> Table:
 def night_document(night: "Night", causes: Causes, report: Path) -> Document:
     blocks: list[Block] = []
     for cause, regressions in causes:
-        blocks.append(cause.summary)
-        blocks += [f"  {found.series.label}: {describe_regression(found)}" for found in regressions]
+        blocks += _cause_blocks(cause, regressions)
         if cause.explanation:
             blocks += explanation_blocks(cause.explanation)
     blocks.append(Link("Report", str(report)))
@@ -261,6 +261,11 @@ def _findings_json(review: Review, causes: Causes) -> list[dict[str, Any]]:
 def _cause_json(cause: Cause) -> dict[str, Any]:
     fields = cause.model_dump(mode="json", exclude={"explanation": {"flame", "edits"}})
     return fields | {"summary": cause.summary}
+
+
+def _cause_blocks(cause: Cause, regressions: list[Regression]) -> list[Block]:
+    sizes = [f"{found.series.label}: {describe_regression(found)}" for found in regressions]
+    return [cause.summary, Bullets(sizes)]
 
 
 def _without_empty_columns(table: Table) -> Table:

@@ -90,7 +90,9 @@ def test_a_failure_is_an_event_of_the_series_that_it_left_without_a_value(home):
     assert [assessment.status for assessment in review(home).assessments] == ["failed", "failed"]
     assert "it crashed" in command("check", expect=1)
     add_run(home, both)
-    after = [(assessment.failing, len(assessment.failures)) for assessment in review(home).assessments]
+    after = [
+        (assessment.failing, len(assessment.failures)) for assessment in review(home).assessments
+    ]
     assert after == [(False, 2), (False, 1)]
 
 

@@ -28,8 +28,13 @@ from tests.support.git import ScratchRepository
 
 def test_two_steps_are_two_regressions_and_one_acceptance_closes_both(home):
     add_nights(home, [level * value for level in (1, 1.1, 2.2) for value in STEADY])
-    found = [regression["regression"] for regression in command("check", "--json", expect=1)["regressions"]]
-    assert [(round(decision["change"], 1), decision["first_bad_commit"][:7]) for decision in found] == [
+    found = [
+        regression["regression"]
+        for regression in command("check", "--json", expect=1)["regressions"]
+    ]
+    assert [
+        (round(regression["change"], 1), regression["first_bad_commit"][:7]) for regression in found
+    ] == [
         (0.1, "0000020"),
         (1.0, "0000040"),
     ]
@@ -199,9 +204,9 @@ def test_measuring_part_of_a_suite_or_a_past_commit_retires_nothing(home):
     add_run(home, Outcome(measurements=[timed(1, "a")], facts={"only": "a"}))
     add_run(home, Outcome(measurements=[timed(1, "a")]), job="backfill")
     add_run(home, Outcome(), error="it did not exist yet", job="backfill")
-    assert [(assessment.retired, assessment.failing) for assessment in review(home).assessments] == [
-        (False, False)
-    ] * 2
+    assert [
+        (assessment.retired, assessment.failing) for assessment in review(home).assessments
+    ] == [(False, False)] * 2
 
 
 def test_a_decision_needs_a_real_reason_and_brings_the_page_up_to_date(home):

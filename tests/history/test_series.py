@@ -18,7 +18,7 @@ from tests.support.git import ScratchRepository
 
 def changes(expect=1, **options):
     found = command("check", "--json", expect=expect, **options)["regressions"]
-    return [round(decision["regression"]["change"], 1) for decision in found]
+    return [round(row["regression"]["change"], 1) for row in found]
 
 
 @pytest.mark.parametrize(

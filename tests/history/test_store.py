@@ -131,7 +131,9 @@ def test_work_on_other_hardware_has_its_own_testbed(home):
     here, node = machine(), machine(cores=64)
     measurements = [timed(1, machine=here), timed(2, machine=node), timed(3, testbed="cloud")]
     add_run(home, Outcome(measurements=measurements), machine=here)
-    testbeds = {assessment.latest: assessment.series.testbed for assessment in review(home).assessments}
+    testbeds = {
+        assessment.latest: assessment.series.testbed for assessment in review(home).assessments
+    }
     assert testbeds == {1: "lab", 2: node.fingerprint, 3: "cloud"}
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nightbench.benchmarks.process_runner import ProcessRunner
 from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME
 from nightbench.compare.night.investigation import Night
 from nightbench.history.review.acceptance import acceptances
@@ -163,6 +164,29 @@ def test_a_whole_suite_takes_one_comparison_and_one_bisection(team):
     assert team.night().steps <= 6
     ((_, regressions),) = team.review().causes
     assert len({regression.series.id for regression in regressions}) == 6
+
+
+@pytest.mark.slow
+def test_what_a_commit_cannot_affect_is_cleared_and_stepped_over_without_timing(team):
+    class Recording(ProcessRunner):
+        def run_round(self, pairs, number):
+            timed.update((pair.head.name, pair.head.revision.commit.id) for pair in pairs)
+            return FakeRunner(cost).run_round(pairs, number)
+
+    def cost(benchmark, _):
+        return float((benchmark.revision.tree / "a.py").read_text().split()[-1])
+
+    table = '[benchmarks.{0}]\nfunction = "{0}:work"\nrepeats = 1\ncalls = 1\n'
+    team.settings(table.format("a") + table.format("b"))
+    team.commit("Start", dict.fromkeys(["a.py", "b.py"], "def work():\n    return 1"))
+    team.night()
+    team.harmless(2)
+    slow = team.commit("Slow down", {"a.py": "def work():\n    return 2"})
+    timed = set()
+    with Recording() as team.runner:
+        team.night()
+    assert (team.blamed(), team.review().suspected) == ({slow: 100}, [])
+    assert timed == {("a", slow)}
 
 
 def test_a_fixed_regression_closes_after_main_was_rewritten(counted):

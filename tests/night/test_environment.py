@@ -21,6 +21,36 @@ metrics = ["wall_time"]
 repeats = 1
 calls = 1
 """
+# Reports the number of loops in the package alpha, which has no noise.
+ROW = "f'a,loops,{alpha.convert.__code__.co_consts[1]},true'"
+REPORT = f"import alpha; print('name,metric,value,lower_is_better'); print({ROW})"
+COMMAND = json.dumps(f'.venv/bin/python -c "{REPORT}" > {{results}}')
+REPORTED = f'[benchmarks.demo]\ncommand = {COMMAND}\nuntracked = [".venv"]\nbudget_s = 0.001'
+PYPROJECT = """
+[project]
+name = "alpha"
+version = "1"
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+BACKEND = """
+import pathlib, zipfile
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    cost = pathlib.Path("cost.c").read_text()
+    with zipfile.ZipFile(f"{folder}/alpha-1-py3-none-any.whl", "w") as wheel:
+        wheel.write("alpha/__init__.py")
+        wheel.writestr("alpha/_built.py", f"def convert():\\n    return {cost}_000")
+        metadata = "Metadata-Version: 2.1\\nName: alpha\\nVersion: 1"
+        wheel.writestr("alpha-1.dist-info/METADATA", metadata)
+        wheel.writestr("alpha-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr("alpha-1.dist-info/RECORD", "")
+    return "alpha-1-py3-none-any.whl"
+
+build_editable = build_wheel
+"""
 WORK = """
 import alpha, beta, gamma
 try:
@@ -92,10 +122,12 @@ def test_of_three_upgraded_packages_the_slow_one_is_named(team, install):
 
 
 def test_a_new_optional_package_is_named(team, install):
-    team.settings(SETTINGS)
-    install("1.0", alpha=200, beta=200, gamma=200)
+    team.settings(
+        REPORTED.replace("import alpha;", "import work; alpha = work.extra or work.alpha;")
+    )
+    install("1.0", alpha=1, beta=1, gamma=1)
     team.night()
-    install("1.0", extra=2000)
+    install("1.0", extra=2)
     team.night()
     assert [str(cause.library) for cause in team.causes()] == ["extra absent → 1.0"]
 
@@ -112,10 +144,7 @@ def test_a_package_that_cannot_be_had_any_more_is_a_warning(team, install):
 
 
 def test_packages_that_cannot_be_had_any_more_are_suspects(team, install):
-    row = "f'a,loops,{alpha.convert.__code__.co_consts[1]},true'"
-    report = f"import alpha; print('name,metric,value,lower_is_better'); print({row})"
-    command = json.dumps(f'.venv/bin/python -c "{report}" > {{results}}')
-    team.settings(f'[benchmarks.demo]\ncommand = {command}\nuntracked = [".venv"]')
+    team.settings(REPORTED)
     (gone,) = install("1.0", alpha=1)
     for _ in range(5):
         team.measure()
@@ -125,6 +154,32 @@ def test_packages_that_cannot_be_had_any_more_are_suspects(team, install):
         team.night()
     (cause,) = team.causes()
     assert (cause.kind, list(map(str, cause.changes))) == ("unknown", ["alpha 1.0 → 2.0"])
+
+
+def test_a_commit_that_bumps_a_pin_is_the_one_cause_and_names_the_package(team, install):
+    team.settings(REPORTED)
+    install("1.0", alpha=1)
+    team.commit("Pin", {"requirements.txt": "alpha==1.0\n"})
+    team.night()
+    install("2.0", alpha=2)
+    slow = team.commit("Bump", {"requirements.txt": "alpha==2.0\n"})
+    team.night()
+    assert team.blamed() == {slow: 100}
+    assert team.causes()[0].summary == f"Commit {slow[:10]} (Bump), with alpha 1.0 → 2.0"
+
+
+def test_a_slower_build_is_named_although_the_checkout_was_not_rebuilt(team, install):
+    team.settings(REPORTED)
+    files = {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "cost.c": "1"}
+    files |= {"alpha/__init__.py": "from alpha._built import convert", ".gitignore": "_built.py"}
+    team.commit("Build", files)
+    team.repository.write({"alpha/_built.py": "def convert():\n    return 1_000"})
+    team.night()
+    slow = team.commit("Do more in C", {"cost.c": "3"})
+    team.harmless()
+    team.night()
+    assert team.review().assessments[0].points.values.tolist() == [1000, 1000]
+    assert team.blamed() == {slow: 200}
 
 
 @pytest.fixture

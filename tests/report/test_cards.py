@@ -75,7 +75,7 @@ def test_each_of_two_steps_has_its_own_commits(home):
 def test_a_step_that_was_undone_or_left_next_to_nothing_is_no_regression(levels, standing):
     steps = tuple(Step(index, *pair) for index, pair in enumerate(pairwise(levels)))
     found = standing_steps(Alarm(0, levels[0], levels[-1], steps), threshold=0.05)
-    assert [(decision.index, decision.baseline, decision.value) for decision in found] == standing
+    assert [(step.index, step.baseline, step.value) for step in found] == standing
 
 
 def test_a_step_past_a_ceiling_names_it_and_offers_no_acceptance(home):

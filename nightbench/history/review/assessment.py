@@ -13,7 +13,7 @@ from nightbench.errors import NightbenchError
 from nightbench.formats.messages import count
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.detection.segments import change_points
-from nightbench.history.records import UNCOMMITTED_TAG, Decision, Event, Run
+from nightbench.history.records import UNCOMMITTED_TAG, Decision, Event, Run, future_runs
 from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.outages import Outages
 from nightbench.history.review.regressions import RegressionFinder
@@ -21,7 +21,6 @@ from nightbench.history.review.versions import RunVersions, Versions
 from nightbench.history.rules import Bound, Rules
 from nightbench.history.store import cache
 from nightbench.history.store.history import History
-from nightbench.history.store.ordering import future_runs
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.store.series_index import StoredSeries
 from nightbench.model import Cause, Regression, RegressionState, Series

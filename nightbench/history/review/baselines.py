@@ -53,8 +53,8 @@ def watched(series: Series, points: Points, decisions: Iterable[Decision], rules
 def kept_baselines(series: Sequence[Watched], rules: Rules, home: Path) -> list[Baseline | None]:
     """The series of one testbed are judged together, since they share its noise."""
     places = defaultdict(list)
-    for place, other in enumerate(series):
-        places[other.machine].append(place)
+    for place, one in enumerate(series):
+        places[one.machine].append(place)
     found: dict[int, Baseline | None] = {}
     for testbed, group in places.items():
         file = home / "cache" / f"baselines-{hash_value(testbed)}.json"
@@ -64,7 +64,7 @@ def kept_baselines(series: Sequence[Watched], rules: Rules, home: Path) -> list[
 
 
 def _of_testbed(series: list[Watched], baseline_runs: int, file: Path) -> list[Baseline | None]:
-    if sum(np.size(found.values) for found in series) < _FEWEST_POINTS_KEPT:
+    if sum(np.size(one.values) for one in series) < _FEWEST_POINTS_KEPT:
         return find_baselines(series, baseline_runs)
     question = _question(series, baseline_runs)
     with suppress(OSError, ValidationError):
@@ -80,14 +80,14 @@ def _of_testbed(series: list[Watched], baseline_runs: int, file: Path) -> list[B
 def _question(series: list[Watched], baseline_runs: int) -> str:
     digest = xxhash.xxh3_128(f"{_detector()} {baseline_runs}".encode())
     # Runs of other testbeds come and go between these without changing the answer.
-    runs = [np.asarray(found.runs) for found in series]
-    known = np.zeros(max(int(run[-1]) for run in runs) + 1, np.bool_)
+    runs = [np.asarray(one.runs) for one in series]
+    known = np.zeros(max(int(numbers[-1]) for numbers in runs) + 1, np.bool_)
     for numbers in runs:
         known[numbers] = True
     ranks = known.cumsum(dtype=np.int32)
-    for found, numbers in zip(series, runs, strict=True):
-        values = np.asarray(found.values)
-        rules = (len(values), found.lower_is_better, found.threshold, found.acceptances)
+    for one, numbers in zip(series, runs, strict=True):
+        values = np.asarray(one.values)
+        rules = (len(values), one.lower_is_better, one.threshold, one.acceptances)
         digest.update(repr(rules).encode() + values.tobytes() + ranks[numbers].tobytes())
     return digest.hexdigest()
 

@@ -24,7 +24,9 @@ def choose_series(review: "Review", patterns: Sequence[str]) -> list["Assessment
     """Return the series that any pattern or id names."""
     chosen: dict[str, Assessment] = {}
     for pattern in patterns:
-        named = [assessment for assessment in review.assessments if matches(pattern, assessment.series)]
+        named = [
+            assessment for assessment in review.assessments if matches(pattern, assessment.series)
+        ]
         named = named or [
             assessment
             for assessment in review.assessments
@@ -32,9 +34,15 @@ def choose_series(review: "Review", patterns: Sequence[str]) -> list["Assessment
         ]
         # sort stands for custom.sort only where nothing else has that name.
         start = re.split("[:*]", pattern)[0]
-        named = [assessment for assessment in named if assessment.series.name.startswith(start)] or named
+        named = [
+            assessment for assessment in named if assessment.series.name.startswith(start)
+        ] or named
         if _ID.fullmatch(pattern):
-            named += [assessment for assessment in review.assessments if _abbreviates(pattern, assessment.series.id)]
+            named += [
+                assessment
+                for assessment in review.assessments
+                if _abbreviates(pattern, assessment.series.id)
+            ]
         found = {assessment.series.id: assessment for assessment in named}
         if not found:
             names = {assessment.series.name for assessment in review.assessments}
@@ -63,11 +71,16 @@ def exclusions(
     run = choose_run(review, run_name)
     if not patterns:
         return [new_decision("exclude", reason, run_id=run.id)]
-    chosen = [assessment for assessment in choose_series(review, patterns) if run.id in assessment.points.run_ids]
+    chosen = [
+        assessment
+        for assessment in choose_series(review, patterns)
+        if run.id in assessment.points.run_ids
+    ]
     if not chosen:
         raise InputError(f"the run {run.id} did not measure that", remedy="Choose another run.")
     return [
-        new_decision("exclude", reason, run_id=run.id, series_id=assessment.series.id) for assessment in chosen
+        new_decision("exclude", reason, run_id=run.id, series_id=assessment.series.id)
+        for assessment in chosen
     ]
 
 
@@ -77,7 +90,10 @@ def mutes(
     if until <= datetime.now(UTC):
         raise InputError(f"{until:%Y-%m-%d %H:%M} UTC has passed", remedy="Give a later date.")
     chosen = choose_series(review, patterns)
-    return [new_decision("mute", reason, series_id=assessment.series.id, until=until) for assessment in chosen]
+    return [
+        new_decision("mute", reason, series_id=assessment.series.id, until=until)
+        for assessment in chosen
+    ]
 
 
 def undoings(review: "Review", kind: str, names: Sequence[str]) -> list[Decision]:
@@ -87,7 +103,9 @@ def undoings(review: "Review", kind: str, names: Sequence[str]) -> list[Decision
     for name in names:
         found = [decision for decision in of_kind if _abbreviates(name, decision.id)]
         if not found and kind == "exclude":
-            found = [decision for decision in of_kind if decision.run_id == choose_run(review, name).id]
+            found = [
+                decision for decision in of_kind if decision.run_id == choose_run(review, name).id
+            ]
         elif not found:
             chosen = {assessment.series.id for assessment in choose_series(review, [name])}
             found = [decision for decision in of_kind if decision.series_id in chosen]
@@ -98,7 +116,9 @@ def undoings(review: "Review", kind: str, names: Sequence[str]) -> list[Decision
                 f"there is nothing to undo for {name}", remedy="See `nightbench history decisions`."
             )
         undone |= {decision.id: decision for decision in found}
-    return [decision.model_copy(update={"undone": datetime.now(UTC)}) for decision in undone.values()]
+    return [
+        decision.model_copy(update={"undone": datetime.now(UTC)}) for decision in undone.values()
+    ]
 
 
 def new_decision(kind: Any, reason: str, **fields: Any) -> Decision:

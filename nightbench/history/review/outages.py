@@ -41,7 +41,7 @@ class Outages:
         self.unmatched = self._still_failing(history, events, loaded)
 
     def of(self, stored: StoredSeries, points: Points) -> tuple[list[Event], bool, bool]:
-        """The series' failures, whether its latest run failed, and whether it is retired."""
+        """Return the series' failures, whether its latest run failed, and whether it is retired."""
         failures, last = self._failures(stored, points), int(points.positions[-1])
         if stored.workload != IMPORTED_WORKLOAD:  # One imported file says nothing of another.
             reporter = self._reporter(stored, points)
@@ -51,7 +51,11 @@ class Outages:
                 at for at in reports[reports.searchsorted(last, "right") :] if at not in failed
             )
             if (retired_at := next(later, None)) is not None:
-                return [failure for failure in failures if self._position(failure) < retired_at], False, True
+                return (
+                    [failure for failure in failures if self._position(failure) < retired_at],
+                    False,
+                    True,
+                )
             if self._deleted.get(reporter, -1) > max([last, *failed]):
                 return failures, False, True
         failing = any(
@@ -61,7 +65,7 @@ class Outages:
         return failures, failing, False
 
     def _failures(self, stored: StoredSeries, points: Points) -> list[Event]:
-        """Since its first point, in the runs that gave it no value."""
+        """Return the failures since the series' first point, in runs that gave it no value."""
         reporter = self._reporter(stored, points)
         events = [
             event
@@ -78,7 +82,7 @@ class Outages:
     def _whole_reports(
         self, loaded: Sequence[tuple[StoredSeries, Points]], partial_runs: set[str]
     ) -> dict[Reporter, NDArray[np.intp]]:
-        """The positions of the runs in which each reporter gave all the series that it had."""
+        """Return the positions of the runs in which each reporter gave all of its series."""
         reported: dict[Reporter, NDArray[np.bool_]] = defaultdict(
             lambda: np.zeros(len(self._runs), bool)
         )
@@ -97,7 +101,7 @@ class Outages:
     def _still_failing(
         self, history: History, events: list[Event], loaded: Sequence[tuple[StoredSeries, Points]]
     ) -> list[Event]:
-        """The failures that no series shows, such as that of a new set of parameters."""
+        """Return the failures that no series shows, such as that of a new set of parameters."""
         if not events:
             return []
         shown = {event for stored, points in loaded for event in self.of(stored, points)[0]}
@@ -134,7 +138,7 @@ class Outages:
 def _last_values(
     loaded: Sequence[tuple[StoredSeries, Points]],
 ) -> dict[tuple[str | None, str | None], int]:
-    """The position of each benchmark's last point, by what imported it, or None for an asset."""
+    """Return the position of each benchmark's last point, by its importer (None for an asset)."""
     return {
         (stored.asset if stored.workload == IMPORTED_WORKLOAD else None, benchmark): last
         for last, stored in sorted(

@@ -16,10 +16,10 @@ from nightbench.history.records import (
     Event,
     Point,
     Run,
+    in_series_order,
     series_of,
 )
 from nightbench.history.store import series_index
-from nightbench.history.store.ordering import in_series_order
 from nightbench.history.store.packing import (
     UNPACKING_ERRORS,
     Kind,
@@ -62,7 +62,7 @@ class Change(NamedTuple):
 
 
 class History(series_index.SeriesIndex):
-    """Open with ``with History(home) as history``. Secrets are masked before they are stored."""
+    """The history of one home, as a context manager. It masks secrets before storing them."""
 
     def __init__(self, home: Path) -> None:
         super().__init__(home / "history.sqlite", _APPLICATION_ID, FORMAT_VERSION, _SCHEMA)
@@ -126,7 +126,7 @@ class History(series_index.SeriesIndex):
         return bool(self._rows("SELECT 1 FROM records WHERE kind = ? AND id = ?", kind, record_id))
 
     def find(self, kind: Kind, record_id: str) -> Any:
-        """The record, or None."""
+        """Return the record, or None."""
         found = self._select(kind, "kind = ? AND id = ?", kind, record_id)
         return found[0] if found else None
 
@@ -135,11 +135,11 @@ class History(series_index.SeriesIndex):
         return run
 
     def runs(self) -> list[Run]:
-        """Oldest first."""
+        """Return them oldest first."""
         return self._in_time_order("run")
 
     def last_baseline_run(self) -> Run | None:
-        """The latest with a commit, of those that measured the baseline branch as it then was."""
+        """Return the latest run with a commit that measured the baseline branch as it then was."""
         now = datetime.now(UTC)
         runs = (run for run in reversed(self.runs()) if run.time <= now and run.job != BACKFILL_JOB)
         return next((run for run in runs if run.feeds_baseline and run.commit), None)
@@ -149,12 +149,12 @@ class History(series_index.SeriesIndex):
         return bool(self._rows(f"{query} LIMIT 1"))
 
     def entries(self, run_id: str) -> list[Entry]:
-        """Oldest first."""
+        """Return them oldest first."""
         entries = self._select("entry", "run_id = ?", run_id)
         return sorted(entries, key=lambda entry: (entry.time, entry.repeat, entry.id))
 
     def entry_heads(self, run_id: str) -> list[tuple[str, str, bool]]:
-        """Each entry's id and name, and whether it is an error. Oldest first, and quick."""
+        """Return each entry's id, name and whether it is an error, without reading its results."""
         rows = self._rows("SELECT content FROM records WHERE run_id = ?", run_id)
         try:
             heads = [json.loads(content) for (content,) in rows]
@@ -167,7 +167,7 @@ class History(series_index.SeriesIndex):
         return bool(self._rows("SELECT 1 FROM records WHERE run_id = ? LIMIT 1", run_id))
 
     def measuring_machines(self, run: Run) -> dict[str, Machine]:
-        """By the series' key, for the measurements that name where they ran."""
+        """Return where each series was measured, by its key, if its measurement says."""
         entries = self._select("entry", """run_id = ? AND instr(content, '"machine":"')""", run.id)
         return {
             series_of(measurement, entry, run).key: measurement.machine
@@ -177,18 +177,18 @@ class History(series_index.SeriesIndex):
         }
 
     def findings(self) -> list[Finding]:
-        """Oldest first, the closed ones included."""
+        """Return the stored causes, oldest first, with their regressions in every state."""
         return self._in_time_order("finding")
 
     def references(self) -> list[Reference]:
         return self._in_time_order("reference")
 
     def decisions(self) -> list[Decision]:
-        """Oldest first, the undone ones included."""
+        """Return every decision, oldest first, the undone ones included."""
         return self._in_time_order("decision")
 
     def events(self) -> list[Event]:
-        """Oldest first."""
+        """Return them oldest first."""
         rows = self._rows(
             """SELECT events.*, title FROM events LEFT JOIN assets ON asset = name
                ORDER BY time, run_id, asset, benchmark"""
@@ -196,16 +196,16 @@ class History(series_index.SeriesIndex):
         return [Event(run, datetime.fromtimestamp(time, UTC), *rest) for run, time, *rest in rows]
 
     def ran_again(self, event: Event) -> bool:
-        """Whether the event's asset reported as a whole in a later run."""
+        """True if the event's asset reported as a whole in a later run."""
         query = "SELECT 1 FROM assets WHERE name = ? AND last_run_time > ?"
         return bool(self._rows(query, event.asset, event.time.timestamp()))
 
     def assets(self) -> list[str]:
-        """The names of all that ever reported."""
+        """Return the names of the assets that ever reported."""
         return [name for (name,) in self._rows("SELECT name FROM assets")]
 
     def points(self, series: Series) -> list[Point]:
-        """One for each run, in the order of their commits, and in the stored series' unit."""
+        """Return a point for each run, in the order of commits, in the stored series' unit."""
         stored, numbers = self.find_series(series), self.run_numbers()
         values = self.numbered_points(stored.number) if stored else {}
         runs = [run for run in in_series_order(self.runs()) if numbers[run.id] in values]
@@ -215,7 +215,7 @@ class History(series_index.SeriesIndex):
         return dict(self._rows("SELECT id, number FROM runs"))
 
     def changes(self, after: int = 0) -> list[Change]:
-        """The records that were added or changed after the one with this number."""
+        """Return the records that were added or changed after the one with this number."""
         query = "SELECT number, kind, id FROM records WHERE number > ? ORDER BY number"
         return [Change(*row) for row in self._rows(query, after)]
 
@@ -224,7 +224,7 @@ class History(series_index.SeriesIndex):
         return int(self._rows("SELECT coalesce(max(number), 0) FROM records")[0][0])
 
     def size_of_changes(self, after: int, at_most: int) -> int:
-        """In characters. Counting stops at ``at_most``."""
+        """Return the length of the changed records in characters, counting up to ``at_most``."""
         size = 0
         with self._explained():
             query = "SELECT length(content) FROM records WHERE number > ?"
@@ -234,7 +234,7 @@ class History(series_index.SeriesIndex):
         return size
 
     def packed(self, change: Change) -> str:
-        """The record as it is stored."""
+        """Return the record as it is stored."""
         query = "SELECT content FROM records WHERE kind = ? AND id = ?"
         return str(self._rows(query, change.kind, change.id)[0][0])
 
@@ -246,7 +246,9 @@ class History(series_index.SeriesIndex):
         self._rows("ALTER TABLE assets ADD COLUMN title TEXT")
 
     def _in_time_order(self, kind: Kind) -> list[Any]:
-        return sorted(self._select(kind, "kind = ?", kind), key=lambda record: (record.time, record.id))
+        return sorted(
+            self._select(kind, "kind = ?", kind), key=lambda record: (record.time, record.id)
+        )
 
     def _put(self, kind: Kind, content: dict[str, Any], run_id: str | None = None) -> None:
         self._rows(

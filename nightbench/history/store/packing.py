@@ -50,7 +50,7 @@ def kind_of(record: Record) -> Kind:
 
 
 def revision(record: Record) -> int:
-    """Records change in one direction only, so of two copies the higher revision is the newer."""
+    """Return a number that is higher for the newer of two copies of a record."""
     if isinstance(record, Run):
         return _RUN_STATUSES.index(record.status)
     if isinstance(record, Finding | Reference):
@@ -69,7 +69,9 @@ def pack(record: Record, refer: Callable[[Machine], str]) -> dict[str, Any]:
         measurements = record.outcome.measurements
         machines = {id(measurement.machine): measurement.machine for measurement in measurements}
         references = {at: refer(machine) for at, machine in machines.items() if machine}
-        content["outcome"]["measurements"] = [_as_row(measurement, references) for measurement in measurements]
+        content["outcome"]["measurements"] = [
+            _as_row(measurement, references) for measurement in measurements
+        ]
         return content
     content = record.model_dump()
     if isinstance(record, Run) and record.machine:
@@ -97,7 +99,7 @@ def measurement_fields(packed: list[Any] | dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_row(measurement: Measurement, references: dict[int, str]) -> list[Any]:
-    """A fifth of the size of an object with every field, and measurements are most of a history."""
+    """Return a measurement as a list, which takes a fifth of the space of an object."""
     fields = vars(measurement)
     row = [fields[name] for name in _USUAL_FIELDS]
     rare = {name: fields[name] for name in _RARE_FIELDS if fields[name] not in (None, {})}
@@ -117,5 +119,5 @@ UNPACKING_ERRORS = (
 
 
 def to_json(content: object) -> str:
-    """Unlike pydantic's own, this keeps the NaN that a table or a chart may hold."""
+    """Return JSON that, unlike pydantic's, keeps the NaN that a table or a chart may hold."""
     return json.dumps(content, separators=(",", ":"), default=datetime.isoformat)

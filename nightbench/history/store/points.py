@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.formats.units import convert
-from nightbench.history.records import Decision
+from nightbench.history.records import Decision, in_series_order, misdated_runs
 from nightbench.history.store.history import History
-from nightbench.history.store.ordering import in_series_order, misdated_runs
 from nightbench.history.store.series_index import SERIES_TYPE, VALUE_TYPE, StoredSeries
 
 
@@ -21,13 +20,13 @@ class RunAxis:
 
     ids: NDArray[np.object_]
     times: NDArray[np.float64]
-    """POSIX seconds, rising: runs that change places to follow their commits leave these behind."""
+    """The runs' times as POSIX seconds, sorted. ``own_times`` has them in the order of ``ids``."""
     own_times: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Points:
-    """One for each run, in the order of commits and of time."""
+    """The values of one series, one for each run, in the order of commits and of time."""
 
     axis: RunAxis
     positions: NDArray[np.int32]
@@ -51,7 +50,7 @@ class Points:
 
     @property
     def baseline_values(self) -> NDArray[np.float64]:
-        """NaN for the points that feed no baseline."""
+        """The values, with NaN for the points that feed no baseline."""
         return np.where(self.in_baseline, self.values, np.nan)
 
     def index_of(self, run_id: str) -> int | None:
@@ -59,13 +58,13 @@ class Points:
         return int(found[0]) if found.size else None
 
     def index_after(self, time: datetime) -> int:
-        """Of the point that follows all those measured until then."""
+        """Return the index after the last point that was measured by this time."""
         seen = np.flatnonzero(self.axis.own_times[self.positions] <= time.timestamp())
         return int(seen[-1]) + 1 if seen.size else 0
 
 
 class PointReader:
-    """Make it within one transaction."""
+    """Reads every run, series and point. Create it within one transaction."""
 
     def __init__(self, history: History) -> None:
         runs = history.runs()
@@ -82,7 +81,9 @@ class PointReader:
         )
         self.stored = history.stored_series()
         self._by_id = {stored.series.id: stored for stored in self.stored}
-        self.decisions = [self._respelled(decision) for decision in history.decisions() if not decision.undone]
+        self.decisions = [
+            self._respelled(decision) for decision in history.decisions() if not decision.undone
+        ]
         self._by_series: dict[str | None, list[Decision]] = defaultdict(list)
         for decision in self.decisions:
             self._by_series[decision.series_id].append(decision)
@@ -95,7 +96,7 @@ class PointReader:
         return self._by_series.get(series_id, [])
 
     def local_id(self, series_id: str) -> str:
-        """What this home calls a series that another may have first seen in another unit."""
+        """Return this home's id for a series that another home first saw in another unit."""
         if series_id in self._by_id or series_id not in self._spellings:
             return series_id
         return self._spellings[series_id][0].series.id
@@ -114,7 +115,7 @@ class PointReader:
         )
 
     def _read_points(self, history: History) -> None:
-        """Into arrays that are sorted by series, and within one by position."""
+        """Read the points into arrays that are sorted by series, and within one by position."""
         position_of = {number: self.positions[run] for run, number in history.run_numbers().items()}
         rows = sorted(history.point_rows(), key=lambda row: position_of[row.run])
         self.partial_runs = {self.axis.ids[position_of[row.run]] for row in rows if row.partial}

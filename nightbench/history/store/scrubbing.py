@@ -64,7 +64,7 @@ class Scrubber:
         return self._name if field in _NAME_FIELDS else self._text
 
     def _scrub(self, value: Any, clean: Clean) -> Any:
-        """The same object, if nothing in it changes."""
+        """Return the value masked, or the same object if nothing in it changes."""
         if isinstance(value, BaseModel):
             return self(value)
         if isinstance(value, Acceptance):

@@ -23,7 +23,7 @@ SCHEMA = [
        series BLOB NOT NULL, quantities BLOB NOT NULL)""",
 ]
 SERIES_TYPE, VALUE_TYPE = "<i4", "<f8"
-"""Of the two arrays in a row of points, as numpy names them."""
+"""The numpy types of the two arrays in a row of points."""
 
 
 class StoredSeries(NamedTuple):
@@ -74,18 +74,18 @@ class SeriesIndex(Database):
         return self._select_series("ORDER BY content")
 
     def find_series(self, series: Series) -> StoredSeries | None:
-        """Whatever its direction, and however its unit is spelled."""
+        """Return the stored series, whatever its direction and its unit's prefix."""
         return next(iter(self._select_series("WHERE key = ?", series.key)), None)
 
     def point_rows(self) -> list[PointRow]:
-        """Of two values of a series in one run, the one in the later row counts."""
+        """Return all rows. Of two values of a series in one run, the later row's counts."""
         rows = self._rows("SELECT run, measured, partial, series, quantities FROM points")
         if any(2 * len(series) != len(values) or len(series) % 4 for *_, series, values in rows):
             raise self.damaged("its points cannot be read")
         return sorted(map(PointRow._make, rows), key=itemgetter(0, 1))
 
     def numbered_points(self, series_number: int) -> dict[int, float]:
-        """The value in each run, by the run's number."""
+        """Return the value in each run, by the run's number."""
         found = {}
         for row in self.point_rows():
             count = len(row.series) // 4
@@ -126,7 +126,7 @@ class SeriesIndex(Database):
             self._rows("INSERT INTO points VALUES (?, ?, ?, ?, ?)", *row)
 
     def _enter(self, series: Series, asset: str, workload: str) -> tuple[int, str]:
-        """The number of the series that takes this one's points, and the unit that it keeps."""
+        """Return the number of the series that takes this one's points, and its unit."""
         known = self.find_series(series)
         if known is None:
             return self._put_series(None, series, asset, workload, [series.unit]), series.unit
@@ -161,7 +161,7 @@ class SeriesIndex(Database):
             raise self.damaged("a series cannot be read") from None
 
     def _upgrade_series(self) -> None:
-        """From version 1, where another direction or another spelling of a unit split a series."""
+        """Upgrade from version 1, where another direction or unit prefix split a series."""
         for table in ("series", "points"):
             self._rows(f"ALTER TABLE {table} RENAME TO old_{table}")
         for statement in SCHEMA:

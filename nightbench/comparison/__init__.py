@@ -1,1 +1,0 @@
-"""Compares two revisions on a noisy machine. The commands are the public interface."""
