@@ -42,6 +42,7 @@ _MOSTLY = 0.5
 _MEMORY_SHARE = 0.8
 _CGROUP_MEMORY_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 _ROUNDS_TO_JUDGE = 3
+_USUAL_ROUNDS = 4
 _MOST_INFLATION = 1.6
 _MOST_ADDED_WAIT = 0.15
 _UNCERTAINTY_S = 0.005
@@ -198,7 +199,8 @@ class Sliced(Together):
         return readings
 
     def _plans(self) -> list[list[int]]:
-        return plan_slices(self._surveys, CALLS_FOR_A_MEAN if self._is_long else 0)
+        least_calls = CALLS_FOR_A_MEAN if self._is_long else 0
+        return plan_slices(self._surveys, least_calls, len(self._log_ratios) >= _USUAL_ROUNDS)
 
 
 class Simultaneous(Together):

@@ -25,6 +25,8 @@ _SURVEY_S = 0.01
 _SIDE_S = 0.04
 """A round has fewer slices if those of one side would take longer than this."""
 _FEWEST_SLICES, _MOST_SLICES = 2, 16
+_MORE_SLICES = 3
+_LEAST_TIMED_SHARE = 0.25
 _MEAN_S = 1.0
 _LONGEST_FOR_A_MEAN_S = 0.015
 _OUTLIER = 2.0
@@ -86,14 +88,20 @@ def survey(case: Case, *, seeks_slow_calls: bool) -> Survey:
     )
 
 
-def plan_slices(surveys: Sequence[Survey], least_calls: int = 0) -> list[list[int]]:
-    """Return the calls in each slice of each side. Both get the same number of slices."""
+def plan_slices(surveys: Sequence[Survey], least_calls: int, is_late: bool) -> list[list[int]]:
+    """Return the calls in each slice of each side. Both get the same number of slices.
+
+    A pair gets more slices in a late round, whose cost is mostly that of starting the servers,
+    and if most of a slice goes to the set-up before each call.
+    """
     if any(found.fixed_calls for found in surveys):
         totals = [found.fixed_calls or 1 for found in surveys]
         return [_split(total, min(totals)) for total in totals]
     sizes = share_calls([_calls_in_a_slice(found.spent_s) for found in surveys])
     slice_s = max(size * found.spent_s for size, found in zip(sizes, surveys, strict=True))
     count = min(max(_FEWEST_SLICES, 2 * round(_SIDE_S / slice_s / 2)), _MOST_SLICES)
+    if is_late or surveys[1].reading.sample.wall_s < _LEAST_TIMED_SHARE * surveys[1].spent_s:
+        count *= _MORE_SLICES if slice_s < _SIDE_S else 1
     count = max(count, min(math.ceil(least_calls / min(sizes)), math.ceil(2 * _MEAN_S / slice_s)))
     return [[size] * count for size in sizes]
 

@@ -19,6 +19,7 @@ from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from .loading import name_cleaner
@@ -44,6 +45,7 @@ def answer(options: dict[str, Any]) -> dict[str, Any]:
     """Given a member, fill its cache. Otherwise, describe the suite."""
     clean = name_cleaner(options["revision"])
     root = _open(options)
+    _import_runner_quickly()
     os.chdir(options["scratch"])
     if member := options.get("member"):
         _fill_cache(_find(root, member["name"]), root, options["caches"])
@@ -60,6 +62,8 @@ def answer(options: dict[str, Any]) -> dict[str, Any]:
 def serve(options: dict[str, Any], server: Server) -> None:
     clean = name_cleaner(server.options["revision"])
     root = _open(options)
+    if server.options["may_fork"]:  # A process whose memory is measured imports what asv does.
+        _import_runner_quickly()
     # A plugin must see setup_cache run. So must a worker that outlives the shared caches.
     is_shared = Path(options["caches"]).is_dir() and not server.plugin
     caches = options["caches"] if is_shared else server.scratch
@@ -105,6 +109,32 @@ def _open(options: dict[str, Any]) -> Path:
     search = [*sys.path[:2], *filter(None, os.environ["ASV_PYTHONPATH"].split(os.pathsep))]
     os.environ["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in search)
     return root
+
+
+def _import_runner_quickly() -> None:
+    """Import asv_runner without what takes most of that time, which every round would pay.
+
+    It reads each installed package's metadata to find plugins, and imports numpy for ``mem_``.
+    """
+    import importlib.metadata
+
+    def plugins() -> Iterator[Any]:
+        for found in every():
+            if getattr(found, "_path", Path("asv_bench")).name.startswith("asv_bench"):
+                yield found
+
+    def size_of(*objects: object) -> Any:
+        return importlib.import_module("pympler.asizeof").asizeof(*objects)
+
+    metadata: Any = importlib.metadata
+    stand_in: Any = SimpleNamespace(asizeof=size_of)
+    every, metadata.distributions = metadata.distributions, plugins
+    sys.modules["pympler.asizeof"] = stand_in
+    try:
+        importlib.import_module("asv_runner.benchmarks")
+    finally:
+        metadata.distributions = every
+        del sys.modules["pympler.asizeof"]
 
 
 def _spellings(benchmark: Any, clean: Callable[[str], str]) -> list[list[str]]:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _SHORTEST_SAMPLE_S = 0.05
 _ROOMY_FRAME_WORDS = 2**15
+_FEWEST_BRIEF_CALLS = 4
+_SHORTEST_WAIT_S = 1e-5
 
 # A plain call with local variables: a wrapper would cost more than some functions do.
 _LOOP = """
@@ -43,6 +45,7 @@ _wait_files: dict[int, int] = {}
 
 # Tests freeze time.perf_counter, and freezegun also replaces the copies that modules hold.
 now = partial(time.clock_gettime, getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC))
+_QUICK_CLOCK = (time.perf_counter,)
 thread_cpu_s = partial(time.clock_gettime, time.CLOCK_THREAD_CPUTIME_ID)
 _process_cpu_s = partial(time.clock_gettime, time.CLOCK_PROCESS_CPUTIME_ID)
 
@@ -62,6 +65,7 @@ class Stopwatch:
         self.wall_s = self.cpu_s = 0.0
         self.own_s = 0.0
         """With ``tracks_waits``, the wall time less the wait for a core. A sleep counts."""
+        self.has_blocked = False
         self.result: Any = None
         self._synchronize, self._tracks_waits = synchronize, tracks_waits
 
@@ -83,7 +87,8 @@ class Stopwatch:
         if self._tracks_waits:
             (sleeps_before, waited_before_s), (sleeps, waited_s) = self._waits_before, _waits()
             # For work that never blocks, CPU time also leaves out what a virtual machine loses.
-            blocked_s = wall_s - (waited_s - waited_before_s) if sleeps != sleeps_before else 0.0
+            self.has_blocked = sleeps != sleeps_before
+            blocked_s = wall_s - (waited_s - waited_before_s) if self.has_blocked else 0.0
             self.own_s += max(min(wall_s, used_s), blocked_s)
 
     def add(self, other: Stopwatch) -> None:
@@ -117,6 +122,7 @@ class Caller:
         """With ``keeps_result``, what the last call returned."""
         self._function, self._arguments, self._keywords = function, arguments, keywords
         self._synchronize, self._keeps_result = synchronize, keeps_result
+        self._has_blocked = False
         self._loops: dict[object, Any] = {}
 
     @_with_room_for_calls
@@ -136,6 +142,33 @@ class Caller:
             self.result, stopwatch.result = stopwatch.result, None
             calls -= batch
         return stopwatch
+
+    @_with_room_for_calls
+    def run_slice(self, calls: int) -> tuple[float, float, float]:
+        """Return the calls' own time and CPU time, and the own time with their preparation."""
+        whole = Stopwatch(None, tracks_waits=True)
+        is_brief = calls >= _FEWEST_BRIEF_CALLS and not (self._synchronize or self._has_blocked)
+        whole.start()
+        if not (is_brief and self.before_each and self.first and self.kind == "plain"):
+            timed = self.run(calls, tracks_waits=True)
+            whole.stop()
+            return timed.own_s, timed.cpu_s, whole.own_s
+        # Asking the system about waits around each call would take longer than the call.
+        times, clock, function = [], _QUICK_CLOCK[0], self._function
+        for _ in repeat(None, calls):
+            self.result = None
+            self.prepare()
+            arguments, keywords = self._arguments, self._keywords
+            started = clock()
+            self.result = function(*arguments, **keywords)
+            times.append(clock() - started)
+        whole.stop()
+        self._has_blocked = whole.has_blocked
+        # Time without a core fell into the calls that stand out, or into a preparation.
+        usual_s = sorted(times)[calls // 2]
+        excess_s = sum(taken - usual_s for taken in times if taken > usual_s + _SHORTEST_WAIT_S)
+        own_s = sum(times) - min(excess_s, whole.wall_s - whole.own_s)
+        return own_s, min(own_s, whole.cpu_s), whole.own_s
 
     def fill_sample(self) -> tuple[int, Stopwatch]:
         """Return the first run that is long enough to be timed well, and its number of calls."""

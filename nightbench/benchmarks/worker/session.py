@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from . import probes, process
-from .calling import Caller, Stopwatch, cpu_s, thread_cpu_s
+from .calling import Caller, cpu_s, thread_cpu_s
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Session:
         if order["core"] is not None:
             os.sched_setaffinity(0, {order["core"]})
         inbox, outbox = [os.open(path, os.O_RDWR) for path in order["pipes"]] or (0, 0)
-        slices: list[tuple[float, float, float]] = []
+        slices: list[list[float]] = []
         before = cpu_s() - thread_cpu_s()
         for step in order["steps"]:
             if step == "wait":
@@ -119,11 +119,7 @@ class Session:
             elif step == "pass":
                 os.write(outbox, b".")
             else:
-                whole = Stopwatch(None, tracks_waits=True)
-                whole.start()
-                timed = self._caller.run(step, tracks_waits=True)
-                whole.stop()
-                slices.append((timed.own_s / step, timed.cpu_s / step, whole.own_s / step))
+                slices.append([time_s / step for time_s in self._caller.run_slice(step)])
         return {"slices": slices, "other_threads_s": cpu_s() - thread_cpu_s() - before}
 
     def _count(self, order: dict[str, Any]) -> dict[str, Any]:
