@@ -25,6 +25,7 @@ _PASS_S = 0.02
 _PASSES_S = 0.4
 _SAMPLING_S = 0.6
 _SAMPLE_INTERVAL_S = 0.0002
+_ENTRY_BYTES = 6
 _CALLS_FOR_A_MEAN = 100
 _MEAN_S = 3.0
 _STACK_DEPTH = 16
@@ -134,7 +135,13 @@ class _Samples:
     def _sample(self, number: int, frame: FrameType | None) -> None:
         elapsed_s = time.perf_counter() - _waited_for_core_s() - self._since
         self._count += 1
-        self._add(frame, elapsed_s - self._sample_other_threads())
+        own_s = elapsed_s - self._sample_other_threads()
+        if frame and frame.f_lasti < _ENTRY_BYTES:
+            # Python holds a signal back until a call or a loop. One that is handled on entry came
+            # in the caller, or at the end of the previous call.
+            own_s /= 2
+            self._add(frame.f_back, own_s)
+        self._add(frame, own_s)
         self._wait()
 
     def _sample_other_threads(self) -> float:

@@ -9,7 +9,7 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from nightbench.compare.profiles.profile import Function, Profile, Sources, flame_graph
@@ -28,7 +28,6 @@ _TIME_NOISE = 0.03
 _LEAST_SEEN = 0.1
 """A profile that shows less than this part of the measured slowdown explains nothing."""
 _FEWEST_ANCHORS = 3
-_NEARLY_ALL = 0.8
 _WEIGHT_OF_A_MENTION = 0.3
 """An edit that mentions a name says less than one that defines it."""
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$)|_test\.\w+$")
@@ -71,31 +70,34 @@ class Attribution:
         """Return the share that was added in a function and in what it calls."""
         before = self.cheap.inclusive(function)
         added = self._beyond_noise(before, self.costly.inclusive(function))
-        if added and not before and (callers := self._callers_at_both_sides(function)):
-            # Work that was only moved into a new function makes no caller more costly.
-            growth = [self.costly.inclusive(one) - self.cheap.inclusive(one) for one in callers]
-            added = min(added, sum(max(0.0, amount) for amount in growth))
+        if added and not before:
+            # Work that was only moved into a new function makes no older caller more costly.
+            callers = self.callers(function, through=lambda one: not self.cheap.inclusive(one))
+            older = list(filter(self.cheap.inclusive, callers))
+            growth = [
+                max(0, self.costly.inclusive(one) - self.cheap.inclusive(one)) for one in older
+            ]
+            added = min(added, sum(growth)) if older else added
         share = min(1.0, added / self._added)
         return share if share >= _LEAST_SHARE else 0.0
 
     def is_explained_by(self, edited: Iterable[Function]) -> bool:
         return sum(map(self.share_below, edited)) >= 0.5
 
-    def is_below(self, callee: Function, caller: Function) -> bool:
-        found, queue = {callee}, [callee]
-        while queue:
-            callers = self._callers[queue.pop()] - found
-            found |= callers
-            queue += callers
-        return caller in found
+    def share_of_more_calls(self, function: Function) -> float:
+        """Return the share that a function added only by being called more often."""
+        before, after = (side.calls.get(function, 0) for side in (self.cheap, self.costly))
+        more = after / before - 1 if after > before > 0 else 0
+        return min(self.share_below(function), more * self.cheap.inclusive(function) / self._added)
 
-    def _callers_at_both_sides(self, function: Function) -> set[Function]:
+    def callers(self, function: Function, through: Callable[[Function], bool]) -> set[Function]:
+        """Return the callers of a function, and in turn theirs where ``through`` is true."""
         found, queue = {function}, [function]
         while queue:
             callers = self._callers[queue.pop()] - found
             found |= callers
-            queue += [caller for caller in callers if not self.cheap.inclusive(caller)]
-        return {caller for caller in found if self.cheap.inclusive(caller)}
+            queue += filter(through, callers)
+        return found - {function}
 
     @cached_property
     def _callers(self) -> dict[Function, set[Function]]:
@@ -165,7 +167,7 @@ def explanation_of(
 ) -> Explanation:
     """Rank the edits. ``has_other_cause`` is true if packages or data files differ too."""
     shares = {one: share for one in edits.functions if (share := attribution.share_below(one))}
-    ranked = _callees_first(shares, attribution)
+    ranked = _by_own_share(shares, attribution)
     changed = [_cost(function, shares[function], attribution, edits) for function in ranked]
     of, verb = attribution.cheap.of, "saved" if attribution.is_saved else "added"
     note = None
@@ -186,7 +188,7 @@ def explanation_of(
         ]
         linked = {(cost.file, cost.function) for cost in indirect}
         changed = [cost for cost in changed if (cost.file, cost.function) not in linked]
-        changed = sorted([*indirect, *changed], key=lambda cost: -cost.share)
+        changed = sorted([*indirect, *changed], key=lambda cost: -cost.share) if links else changed
         if suspects and not links:
             listed = first_few([f"{one.name} ({one.file})" for one in suspects], _MOST_EDITS)
             note = f"No edit holds most of the {verb} {of}. These ran: {listed}."
@@ -203,20 +205,16 @@ def explanation_of(
     )
 
 
-def _callees_first(shares: dict[Function, float], attribution: Attribution) -> list[Function]:
-    """Order by share. Of a caller and a callee with nearly the same share, the callee says more."""
-    left = sorted(shares, key=lambda one: (-shares[one], attribution.costly.inclusive(one)))
-    ranked: list[Function] = []
-    while left and len(ranked) < _MOST_LISTED:
-        best = left[0]
-        for function in left[1:]:
-            is_close = shares[function] >= _NEARLY_ALL * shares[left[0]]
-            is_smaller = attribution.costly.inclusive(function) < attribution.costly.inclusive(best)
-            if is_close and is_smaller and attribution.is_below(function, best):
-                best = function
-        ranked.append(best)
-        left.remove(best)
-    return ranked
+def _by_own_share(shares: dict[Function, float], attribution: Attribution) -> list[Function]:
+    """Order edits by the part of their share that no edit below them accounts for."""
+    own, cost = dict(shares), attribution.costly.inclusive
+    for function in sorted(shares, key=cost):
+        callers = attribution.callers(function, through=lambda _: True)
+        if above := [one for one in callers & shares.keys() if cost(one) > cost(function)]:
+            own[function] = max(0, own[function] - attribution.share_of_more_calls(function))
+            for caller in above:
+                own[caller] -= own[function]
+    return sorted(shares, key=lambda function: (-own[function], cost(function)))
 
 
 def _links(
@@ -236,6 +234,7 @@ def _links(
             outline = edits.head.outline(function.file)
             text = " ".join([function.name, *map(outline.text, outline.own_lines(function.name))])
             own = words(text) if function.name != MODULE else set()
+            own |= _parts(function.name)
             for word in (own | names.get(function, set())) - _COMMON_WORDS:
                 used[word] = max(used[word], share)
     by_line = {function: _words_by_line(function, edits) for function in suspects}
@@ -263,9 +262,15 @@ def _words_by_line(function: Function, edits: Edits) -> dict[int, dict[str, floa
             is_python = function.file.endswith(".py")
             defined = outline.bound_names.get(line.number, set()) if is_python else words(line.text)
         mentioned = {word for word in words(line.text) if len(word) > 2 and edits.has_run(function)}
+        mentioned |= _parts(function.name) if edits.has_run(function) else set()
         found = dict.fromkeys(mentioned, _WEIGHT_OF_A_MENTION) | dict.fromkeys(defined, 1.0)
         by_line.setdefault(line.number, found)
     return by_line
+
+
+def _parts(name: str) -> set[str]:
+    """Return the parts of a function's name, which link ``make_eq`` to the ``__eq__`` it makes."""
+    return words(name.rpartition(".")[2].replace("_", " ")) if name != MODULE else set()
 
 
 def _moved(base: Profile, head: Profile) -> dict[Function, Function]:
