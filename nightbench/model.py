@@ -34,7 +34,8 @@ from nightbench.formats.units import base_unit
 from nightbench.metrics import known_direction
 from nightbench.runtime.machine import Machine
 from nightbench.runtime.plugin import Plugin
-from nightbench.settings.benchmarks import BenchmarkSettings, as_text
+from nightbench.runtime.shell import as_text
+from nightbench.settings.benchmarks import BenchmarkSettings
 
 Parameters = dict[str, str | bool | int | float]
 

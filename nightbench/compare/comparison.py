@@ -26,12 +26,14 @@ from nightbench.model import (
     Revision,
     VersionChange,
 )
+from nightbench.revisions.interpreters import python_of
 from nightbench.revisions.revisions import Checkouts, Pins
 from nightbench.runtime.locks import measurement_lock
 from nightbench.settings.benchmarks import Method
 
 _MOST_NAMED = 3
 _MOST_COUNTED = 3
+_CLEARED = ("faster", "no difference shown")
 _log = logging.getLogger(__name__)
 
 
@@ -142,7 +144,7 @@ class _Comparer:
         for table in declared:
             other = self._head if revision is self._base else self._base
             try:
-                _, prepared = self._prepare(table, other, revision)
+                _, prepared = self._prepare(table.expand()[0], other, revision)
             except InputError:
                 raise
             except (NightbenchError, OSError) as error:
@@ -234,9 +236,7 @@ class _Comparer:
     def _prepare(self, benchmark: Benchmark, first: Revision, second: Revision) -> list[Revision]:
         """Return both revisions, ready for the benchmark. A suite's members share the answer."""
         needs = benchmark.settings.model_dump_json(exclude={"metrics", "method", "suite"})
-        if "{" in (benchmark.settings.python or ""):
-            needs += repr(benchmark.parameters)
-        key = (needs, first.tree, second.tree)
+        key = (f"{needs} {python_of(benchmark)}", first.tree, second.tree)
         if key not in self._prepared:
             pins = self._options.pins[:: -1 if second is self._base else 1]
             self._prepared[key] = self._checkouts.prepare(benchmark, first, second, pins=pins)
@@ -251,7 +251,20 @@ class _Comparer:
             for name in sorted(base.packages | head.packages)
             if base.packages.get(name) != head.packages.get(name)
         ]
-        return [result.model_copy(update={"packages": packages}) for result in rounds.results]
+        # A script that does less work would read as no slowdown, or as a gain.
+        edited = [
+            f"{name} differs between the two. If it is the benchmark itself, list it under suite."
+            for name in plan.edited_scripts(rounds.pair.head, base)
+        ]
+        return [
+            result.model_copy(
+                update={
+                    "packages": packages,
+                    "notes": [*result.notes, *(edited if result.verdict in _CLEARED else [])],
+                }
+            )
+            for result in rounds.results
+        ]
 
     def _count_instructions(self, results: dict[Pair, list[Result]]) -> None:
         """Add the ratio of instructions as evidence where timing left a few benchmarks open."""

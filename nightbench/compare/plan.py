@@ -5,6 +5,7 @@ It also matches the base's benchmarks with the head's, to tell a rename from a r
 
 import ast
 import filecmp
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from nightbench.benchmarks.declared import declared_benchmarks, split_selection
 from nightbench.errors import InputError
 from nightbench.formats.messages import first_few
 from nightbench.model import OWN_PREFIX, Benchmark, Measurement, Result, Revision
+from nightbench.runtime.git import git_or_none
 from nightbench.settings.benchmarks import PROCESS_METRICS, Method
 from nightbench.settings.loading import Settings
 
@@ -133,6 +135,26 @@ def edited_files(benchmarks: Sequence[Benchmark], base: Revision, head: Revision
             if (base.tree / name).is_file() and not filecmp.cmp(base.tree / name, file, False):
                 edited.add(str(name))
     return sorted(edited)
+
+
+def edited_scripts(benchmark: Benchmark, base: Revision) -> list[str]:
+    """Return the files that a benchmark's command or function names, and that differ at the base."""
+    settings, head = benchmark.settings, benchmark.revision
+    assert head
+    names = re.findall(r"[\w./-]{1,200}", settings.command or "")
+    for reference in filter(None, (settings.function, settings.setup_function)):
+        module = reference.rpartition(":")[0]
+        stem = module.replace(".", "/")
+        names += [module, f"{stem}.py", f"src/{stem}.py", f"{stem}/__init__.py"]
+    folder = benchmark.folder.resolve()
+    versions = {name: [side.path(folder / name) for side in (base, head)] for name in names}
+    return [
+        name
+        for name, (old, new) in versions.items()
+        # What a set-up has built is in no revision's index, and is meant to differ.
+        if old.is_file() and new.is_file() and not filecmp.cmp(old, new, shallow=False)
+        if git_or_none(new.parent, "ls-files", "--", new.name)
+    ]
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,11 @@ def test_a_dropped_parameter_is_a_removal(project):
     assert [result.label for result in gate().having("removed")] == ["work (size=1000)"]
 
 
+def test_an_edit_of_the_script_that_is_measured_is_pointed_out(change):
+    change.write({"cost": "1"})
+    assert "work: cost differs between the two. If it is the benchmark itself" in summary(gate())
+
+
 def test_a_rename_is_no_removal(change):
     change.write({"nightbench.toml": WORK.replace("work", "labour") + OTHER})
     found = gate()

@@ -34,30 +34,31 @@ def observe(request: dict[str, Any], caller: Caller) -> list[tuple[str, str, flo
 
 
 def synchronize() -> None:
-    """Wait for the GPU. A library that the benchmark did not import has no work there."""
-    if devices := _torch_devices():
-        for device in devices:
-            sys.modules["torch"].cuda.synchronize(device)
-    elif "jax" in sys.modules:
-        # JAX cannot wait for a device, but a device does its work in order.
-        jax = sys.modules["jax"]
-        for device in jax.local_devices():
-            (jax.device_put(0.0, device) + 0).block_until_ready()
-    elif driver := _driver():
+    """Wait for the GPU work of every library, and start none that is only imported."""
+    for device in _jax_devices():
+        # JAX queues work in threads of its own, and a device does that work in order.
+        (sys.modules["jax"].device_put(0.0, device) + 0).block_until_ready()
+    for device in _torch_devices():  # It may run on another maker's driver.
+        sys.modules["torch"].cuda.synchronize(device)
+    if driver := _driver():
         driver.cuCtxSynchronize()  # Returns an error, harmlessly, until there is a context.
 
 
 def _gpu_peak() -> int | None:
-    if devices := _torch_devices():
-        peak = sum(map(sys.modules["torch"].cuda.max_memory_allocated, devices))
-    elif "jax" in sys.modules:
-        statistics = [device.memory_stats() or {} for device in sys.modules["jax"].local_devices()]
-        peak = sum(found.get("peak_bytes_in_use", 0) for found in statistics)
-    elif "cupy" in sys.modules:
-        peak = sys.modules["cupy"].get_default_memory_pool().total_bytes()
-    else:
-        return None
-    return int(peak)
+    """Return the sum over the libraries in use, since each has a pool of its own."""
+    peaks = [sys.modules["torch"].cuda.max_memory_allocated(device) for device in _torch_devices()]
+    peaks += [(found.memory_stats() or {}).get("peak_bytes_in_use", 0) for found in _jax_devices()]
+    if "cupy" in sys.modules:
+        peaks.append(sys.modules["cupy"].get_default_memory_pool().total_bytes())
+    return int(sum(peaks)) if peaks else None
+
+
+def _jax_devices() -> list[Any]:
+    """Return none until JAX has started, since asking would make it take most of the memory."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if "jax" not in sys.modules or not getattr(bridge, "backends_are_initialized", lambda: True)():
+        return []
+    return list(sys.modules["jax"].local_devices())
 
 
 def _torch_devices() -> list[int]:
