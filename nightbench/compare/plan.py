@@ -138,7 +138,7 @@ def edited_files(benchmarks: Sequence[Benchmark], base: Revision, head: Revision
 
 
 def edited_scripts(benchmark: Benchmark, base: Revision) -> list[str]:
-    """Return the files that a benchmark's command or function names, and that differ at the base."""
+    """Return the files that a benchmark's command or function names, and that were edited."""
     settings, head = benchmark.settings, benchmark.revision
     assert head
     names = re.findall(r"[\w./-]{1,200}", settings.command or "")
