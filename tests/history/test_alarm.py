@@ -193,6 +193,7 @@ def test_the_usual_noise_gives_few_false_alarms_and_quick_true_ones():
     assert nights <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOISES)
 def test_other_noise_is_rarely_in_alarm(name):
     alarms = [raises_alarm(steady(NOISES[name], seed, 150 + seed)) for seed in range(150)]

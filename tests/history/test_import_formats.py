@@ -244,7 +244,7 @@ def test_a_load_that_failed_stays_a_failure_and_leaves_other_loads_alone():
     for day, (rate, completed) in enumerate([(1, 3), (9, 0), (5, 3)], 1):
         load = {"date": f"2025010{day}-000000", "request_rate": rate, "completed": completed}
         command("import", written(DOCUMENTS["vllm"] | load))
-    (failure,) = command("check", "--json")["failures"]
+    (failure,) = command("check", "--json", expect=1)["failures"]
     assert "request_rate=9" in failure["message"]
     assert not any(row["failing"] for row in command("list", "--json"))
 
@@ -279,7 +279,7 @@ def test_go_loses_nothing_to_prints_panics_and_packages_that_do_not_build(as_eve
         ("BenchmarkSum", [2e-9]),
     ]
     command("import", path)
-    assert {failure["message"] for failure in command("check", "--json")["failures"]} == {
+    assert {failure["message"] for failure in command("check", "--json", expect=1)["failures"]} == {
         "--- FAIL: BenchmarkSum/n=1",
         "BenchmarkPanic-2 ended before its first iteration",
     }

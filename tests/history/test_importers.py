@@ -78,7 +78,7 @@ def test_the_real_files_give_the_right_values_once(home, real_data):
     assert latest["join", "wall_time"] == pytest.approx(132.997e-6, rel=1e-4)
     assert latest["trials.throughput", "trials_per_second"] == pytest.approx(0.134, rel=0.01)
     assert len(review(home).assessments) == 16 + 3 + 1 + 16
-    assert {failure["name"] for failure in command("check", "--json")["failures"]} == {
+    assert {failure["name"] for failure in command("check", "--json", expect=1)["failures"]} == {
         "errored",
         "false",
     }

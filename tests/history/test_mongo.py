@@ -6,8 +6,9 @@ import dagster as dg
 import pytest
 
 from jobs.mongo_sensors import mongo_outbox
+from nightbench.cli.checkup.machine import check_mongo
 from nightbench.errors import InputError, NightbenchError
-from nightbench.history.mongo.endpoint import check_mongo, configured_endpoint
+from nightbench.history.mongo.endpoint import configured_endpoint
 from nightbench.history.mongo.outbox import SHARED, Outbox
 from nightbench.history.mongo.shared_copy import SharedCopy
 from nightbench.history.records import Entry

@@ -11,6 +11,7 @@ import pytest
 from tests.support.docs import code_blocks
 from tests.support.running import nightbench_process
 
+pytestmark = pytest.mark.slow
 BUILD_SYSTEM = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
 LINEAGE = """
 import json
@@ -39,7 +40,6 @@ def on_the_path(installed, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(installed))
 
 
-@pytest.mark.slow
 def test_it_is_in_the_lineage_and_the_nightly_job():
     parents, nightly, jobs = json.loads(subprocess.check_output([sys.executable, "-c", LINEAGE]))
     assert parents["sorting_timings"] == ["shuffled_numbers"]

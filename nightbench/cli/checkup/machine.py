@@ -1,4 +1,4 @@
-"""Checks of this machine: the home folder, the history and Dagster."""
+"""Checks of this machine: the home folder, the history, Dagster and MongoDB."""
 
 import os
 import shutil
@@ -8,8 +8,10 @@ from pathlib import Path
 
 from nightbench.errors import NightbenchError
 from nightbench.formats.units import format_quantity
+from nightbench.history.mongo.endpoint import configured_endpoint, why_off
 from nightbench.history.store.history import History
 from nightbench.settings.loading import Settings
+from nightbench.settings.tables import URI_VARIABLE, MongoSettings
 from nightbench.workloads.checks import NotFatalError
 
 LOW_DISK_BYTES = 2**30
@@ -63,3 +65,30 @@ def check_dagster(settings: Settings) -> str:
             remedy="Fix the setting that this names, or else install Nightbench again.",
         )
     return "the assets, jobs and schedule load"
+
+
+def check_mongo(settings: MongoSettings, home: Path) -> str:
+    """Return one line about the server and the outbox, or raise an error with a remedy."""
+    endpoint = configured_endpoint(settings)
+    if endpoint is None:
+        if settings.enabled:
+            raise NightbenchError(
+                "the settings have a [mongo] table, but there is no connection string",
+                remedy=f"Set {URI_VARIABLE}.",
+            )
+        return why_off(settings)
+
+    from nightbench.history.mongo.connection import connected
+    from nightbench.history.mongo.outbox import SHARED, Outbox
+
+    with connected(endpoint, settings.timeout_s) as database:
+        database[endpoint.collection].find_one({}, {"_id": True})
+        version = database.client.server_info()["version"]
+    with Outbox(home) as outbox:
+        waiting, rejections = outbox.count(SHARED), outbox.rejections(SHARED)
+    if rejections:
+        raise NightbenchError(
+            f"MongoDB at {endpoint} rejected {len(rejections)} documents: {rejections[0]}",
+            remedy="Fix the cause, and run `nightbench history push`.",
+        )
+    return f"MongoDB {version} at {endpoint}; documents in the outbox: {waiting}"

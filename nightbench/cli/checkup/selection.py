@@ -7,7 +7,6 @@ from pkgutil import resolve_name
 
 from nightbench.cli.checkup import machine
 from nightbench.clusters.slurm import check_slurm
-from nightbench.history.mongo.endpoint import check_mongo
 from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
 from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import Diagnosis, NotFatalError, examine
@@ -29,7 +28,7 @@ def examine_all(settings: Settings, home: Path) -> Iterator[Diagnosis]:
                 yield examine(topic, check)
     yield examine("SLURM", partial(_check_slurm, settings))
     yield examine("Dataproc", partial(_check_dataproc, settings))
-    yield examine("MongoDB", partial(check_mongo, settings.mongo, home))
+    yield examine("MongoDB", partial(machine.check_mongo, settings.mongo, home))
     yield examine("alerts", partial(_check_alerts, settings))
 
 

@@ -1,4 +1,4 @@
-"""Parses MongoDB addresses, and checks the configured server for ``nightbench doctor``.
+"""Parses MongoDB addresses: a connection string, or ``mongodb://HOST:DATABASE:COLLECTION``.
 
 Importing this module does not import pymongo, which is slow to load.
 """
@@ -6,11 +6,10 @@ Importing this module does not import pymongo, which is slow to load.
 import os
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
-from nightbench.errors import InputError, NightbenchError
+from nightbench.errors import InputError
 from nightbench.redaction import MASK, redact
 from nightbench.settings.tables import URI_VARIABLE, MongoSettings
 
@@ -128,30 +127,3 @@ def _parse(place: str) -> dict[str, Any] | None:
         return parse_uri(f"mongodb://{location}")
     except (PyMongoError, ValueError):
         return None
-
-
-def check_mongo(settings: MongoSettings, home: Path) -> str:
-    """Return one line about the server and the outbox, or raise an error with a remedy."""
-    endpoint = configured_endpoint(settings)
-    if endpoint is None:
-        if settings.enabled:
-            raise NightbenchError(
-                "the settings have a [mongo] table, but there is no connection string",
-                remedy=f"Set {URI_VARIABLE}.",
-            )
-        return why_off(settings)
-
-    from nightbench.history.mongo.connection import connected
-    from nightbench.history.mongo.outbox import SHARED, Outbox
-
-    with connected(endpoint, settings.timeout_s) as database:
-        database[endpoint.collection].find_one({}, {"_id": True})
-        version = database.client.server_info()["version"]
-    with Outbox(home) as outbox:
-        waiting, rejections = outbox.count(SHARED), outbox.rejections(SHARED)
-    if rejections:
-        raise NightbenchError(
-            f"MongoDB at {endpoint} rejected {len(rejections)} documents: {rejections[0]}",
-            remedy="Fix the cause, and run `nightbench history push`.",
-        )
-    return f"MongoDB {version} at {endpoint}; documents in the outbox: {waiting}"
