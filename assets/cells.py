@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.tags import TIMED
+from assets.tags import TIMED, blocking_checks
 from nightbench.cells.scaling.steps import model_scaling, sweep_counts
 from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import load_counts, preprocess_cells
@@ -21,14 +21,9 @@ _CLEAN_UP_S = 180.0
 @dg.asset(
     group_name="cells",
     kinds={"zarr"},
-    check_specs=[
-        dg.AssetCheckSpec(
-            "values_are_counts",
-            asset="count_matrices",
-            blocking=True,
-            description="No value in the first cells is negative or not finite.",
-        )
-    ],
+    check_specs=blocking_checks(
+        "count_matrices", values_are_counts="No value in the first cells is negative or not finite."
+    ),
 )
 def count_matrices(
     context: dg.AssetExecutionContext, steps: StepsResource, cells: SparkResource
@@ -42,20 +37,11 @@ def count_matrices(
     kinds={"pyspark", "zarr"},
     deps=[count_matrices],
     tags=TIMED,
-    check_specs=[
-        dg.AssetCheckSpec(
-            "every_cell_is_kept",
-            asset="preprocessed_cells",
-            blocking=True,
-            description="The output has a row for each cell of the input.",
-        ),
-        dg.AssetCheckSpec(
-            "genes_are_standardized",
-            asset="preprocessed_cells",
-            blocking=True,
-            description="Read back, each gene has mean 0 and, unless constant, deviation 1.",
-        ),
-    ],
+    check_specs=blocking_checks(
+        "preprocessed_cells",
+        every_cell_is_kept="The output has a row for each cell of the input.",
+        genes_are_standardized="Read back, each gene has mean 0 and, unless constant, deviation 1.",
+    ),
 )
 def preprocessed_cells(
     context: dg.AssetExecutionContext, steps: StepsResource, cells: SparkResource
@@ -72,26 +58,12 @@ def preprocessed_cells(
     kinds={"spark", "gcp"},
     deps=[count_matrices],
     tags=TIMED,
-    check_specs=[
-        dg.AssetCheckSpec(
-            "a_job_succeeded",
-            asset="spark_scaling_table",
-            blocking=True,
-            description="At least one job ran to its end.",
-        ),
-        dg.AssetCheckSpec(
-            "clusters_agree",
-            asset="spark_scaling_table",
-            blocking=True,
-            description="On each input, clusters of every size chose the same genes.",
-        ),
-        dg.AssetCheckSpec(
-            "no_job_failed",
-            asset="spark_scaling_table",
-            blocking=True,
-            description="No job failed, and no time limit stopped a cluster earlier than before.",
-        ),
-    ],
+    check_specs=blocking_checks(
+        "spark_scaling_table",
+        a_job_succeeded="At least one job ran to its end.",
+        clusters_agree="On each input, clusters of every size chose the same genes.",
+        no_job_failed="No job failed, and no time limit stopped a cluster earlier than before.",
+    ),
 )
 def spark_scaling_table(
     context: dg.AssetExecutionContext,

@@ -4,7 +4,7 @@ from functools import partial
 
 import dagster as dg
 
-from assets.tags import TIMED
+from assets.tags import TIMED, blocking_checks
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.graphs.steps import build_compact_dataset, list_systems, report_on_dataset
 from nightbench.settings.loading import Settings
@@ -16,14 +16,10 @@ from resources.steps import AssetEvents, StepsResource
 @dg.asset(
     group_name="graphs",
     kinds={"python", "rdkit"},
-    check_specs=[
-        dg.AssetCheckSpec(
-            "systems_are_complete",
-            asset="docking_systems",
-            blocking=True,
-            description="Each system has the files that a build needs, or may be skipped.",
-        )
-    ],
+    check_specs=blocking_checks(
+        "docking_systems",
+        systems_are_complete="Each system has the files that a build needs, or may be skipped.",
+    ),
 )
 def docking_systems(
     context: dg.AssetExecutionContext, steps: StepsResource, graphs: Resource
@@ -36,14 +32,10 @@ def docking_systems(
     group_name="graphs",
     kinds={"rdkit", "numpy"},
     deps=[docking_systems],
-    check_specs=[
-        dg.AssetCheckSpec(
-            "dataset_is_intact",
-            asset="compact_dataset",
-            blocking=True,
-            description="Every pose is there, and matches its checksum and its invariants.",
-        )
-    ],
+    check_specs=blocking_checks(
+        "compact_dataset",
+        dataset_is_intact="Every pose is there, and matches its checksum and its invariants.",
+    ),
 )
 def compact_dataset(
     context: dg.AssetExecutionContext, steps: StepsResource, graphs: Resource
@@ -59,14 +51,10 @@ def compact_dataset(
     kinds={"pytorch", "slurm"},
     deps=[compact_dataset],
     tags=TIMED,
-    check_specs=[
-        dg.AssetCheckSpec(
-            "smoke_test_passes",
-            asset="compact_dataset_report",
-            blocking=True,
-            description="Every graph and batch that was read is as the manifest records it.",
-        )
-    ],
+    check_specs=blocking_checks(
+        "compact_dataset_report",
+        smoke_test_passes="Every graph and batch that was read is as the manifest records it.",
+    ),
 )
 def compact_dataset_report(
     context: dg.AssetExecutionContext,
