@@ -80,6 +80,7 @@ def test_a_choice_is_never_ignored(store, counts, tmp_path):
             run(source, raw=True)
 
 
+@pytest.mark.slow
 def test_loom(counts, reference):
     with h5py.File("a.loom", "w") as file:
         file["matrix"], file["layers/spliced"] = np.log1p(counts.T), counts.T

@@ -85,6 +85,7 @@ def test_a_constant_gene_becomes_zeros():
     np.testing.assert_allclose(output.X[:, 0], 0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_ties_at_the_cut_off_are_all_kept(counts):
     tripled = np.tile(counts, 3)
     result, output = run_on(tripled, n_top_genes=10, chunk_rows=7)
@@ -120,6 +121,7 @@ def test_repeated_gene_symbols_are_kept_apart(counts, reference):
     assert output.var["gene_ids"].tolist() == [f"gene{column}" for column in reference.columns]
 
 
+@pytest.mark.slow
 def test_a_gene_whose_fractions_sum_below_one_leaves_the_cells_totals(counts):
     counts = counts * 1.5
     counts[:, :30] = 0
@@ -131,6 +133,7 @@ def test_a_gene_whose_fractions_sum_below_one_leaves_the_cells_totals(counts):
     assert_matches(output, dense_recipe(counts, 20))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("largest", [2**16 - 1, 2**16, 2**31 - 1, 2**40])
 def test_large_counts_do_not_overflow(counts, largest):
     counts = counts.astype(np.int32 if largest < 2**31 else np.int64)
@@ -139,11 +142,13 @@ def test_large_counts_do_not_overflow(counts, largest):
     assert_matches(output, dense_recipe(counts, 1000))
 
 
+@pytest.mark.slow
 def test_logarithms_get_a_warning(counts):
     result, _ = run_on(np.log1p(counts))
     assert "log-transformed" in result.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "problem"),
     [(-1, "-1 is negative"), (np.nan, "nan is not finite"), (np.inf, "inf is not finite")],
