@@ -7,8 +7,8 @@ probe that contains it, and the search starts again on the rest. So merges need 
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Protocol
 
 from nightbench.compare.comparer import Comparer, Snapshot, signed
@@ -42,26 +42,21 @@ class Graph(Protocol):
         """True if ``other`` is the point itself or one of its ancestors."""
 
 
-@dataclass(frozen=True)
 class CommitGraph:
     """A graph whose points are the ids of commits."""
 
-    repository: Repository
-    _contains: dict[tuple[str, str], bool] = field(default_factory=dict)
+    def __init__(self, repository: Repository) -> None:
+        self._git = cache(repository.git)
 
     def suspects(self, slow: str, fast: Sequence[str]) -> list[str]:
-        return [line.split()[0] for line in self._list("--bisect-all", slow, "--not", *fast)]
+        listed = self._git("rev-list", "--bisect-all", slow, "--not", *fast, "--")
+        return [line.split()[0] for line in listed.splitlines()]
 
     def parent(self, point: str) -> str | None:
-        return next(iter(self.repository.git("rev-parse", f"{point}^@").split()), None)
+        return next(iter(self._git("rev-parse", f"{point}^@").split()), None)
 
     def contains(self, point: str, other: str) -> bool:
-        if (point, other) not in self._contains:
-            self._contains[point, other] = not self._list("-1", other, "--not", point)
-        return self._contains[point, other]
-
-    def _list(self, *arguments: str) -> list[str]:
-        return self.repository.git("rev-list", *arguments, "--").splitlines()
+        return not self._git("rev-list", "-1", other, "--not", point, "--")
 
 
 class UpgradeGraph:

@@ -238,7 +238,7 @@ def _result_of(series: Series, results: list[Result]) -> Result:
         cleared = {"series": series, "verdict": "no difference shown", **_UNCHANGED}
         return timed.model_copy(update=cleared)
     messages = [result.message for result in results if result.message]
-    message = messages[0] if messages else f"the comparison did not report {series.label}"
+    message = redact(messages[0]) if messages else f"the comparison did not report {series.label}"
     return Result(benchmark=series.name, series=series, verdict="failed", message=message)
 
 

@@ -206,6 +206,16 @@ def test_a_fixed_regression_closes_after_main_was_rewritten(counted):
     assert counted.blamed() == {slower: 50}
 
 
+def test_values_that_never_showed_a_slowdown_do_not_close_it(counted):
+    slow = counted.cost("base", 200)
+    counted.repository.write({"costs/base": "100\n"})  # As with a build that is out of date.
+    counted.night()
+    counted.commit("Break the build", {"costs/base": "broken\n"})
+    counted.repository.write({"costs/base": "100\n"})
+    counted.night()
+    assert counted.states() == [("confirmed", slow)]
+
+
 @pytest.mark.parametrize("part", [FIRST_CALL_TIME, MEAN_TIME])
 def test_a_slower_first_or_mean_call_is_a_regression_of_the_wall_time(team, part):
     def times(benchmark, _):

@@ -1,10 +1,10 @@
-"""Finds what made a series worse: a commit, a package or the machine. Stores what it learns."""
+"""Finds the commits or the packages that made series slower, and stores the regressions."""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 
 from nightbench.compare.bisect import (
     FIRST_CONFIRMATION,
@@ -16,21 +16,16 @@ from nightbench.compare.bisect import (
     UpgradeGraph,
     is_sized,
 )
-from nightbench.compare.comparer import Comparer, Snapshot, signed, table_of
-from nightbench.compare.night.backfill import measure_commit
+from nightbench.compare.comparer import Comparer, Snapshot, signed
 from nightbench.compare.night.queue import Task
-from nightbench.errors import NightbenchError, describe
-from nightbench.formats.units import convert
 from nightbench.history.findings import new_cause, save_regressions, update_cause, withdraw
 from nightbench.history.review.acceptance import accepted_commits
-from nightbench.history.review.assessment import Assessment, Review
-from nightbench.history.review.versions import changed_packages, machine_changes, version_changes
+from nightbench.history.review.assessment import Assessment
+from nightbench.history.review.versions import version_changes
 from nightbench.history.store.history import History
 from nightbench.model import (
     Cause,
-    CauseKind,
     Interval,
-    Measurement,
     Regression,
     Result,
     Series,
@@ -102,6 +97,10 @@ class CauseFinder:
         self._likely: list[str] = []
         self._unfinished: set[str] = set()
         self._profiled: set[tuple[str, str]] = set()
+        # One commit may slow down thousands of series. They share git's answers, and one write.
+        self._git, self._commit = cache(comparer.repository.git), cache(comparer.repository.commit)
+        self._to_save: list[Regression] = []
+        self._to_withdraw: list[Regression] = []
 
     def open(self) -> None:
         """Store each slower series as a regression, however far the search for its cause gets."""
@@ -118,15 +117,24 @@ class CauseFinder:
     def bisect(self) -> set[str]:
         """Store the causes. Return the ids of the series that are confirmed to be slower."""
         confirmed = set()
-        for index, (assessment, whole) in enumerate(self._slower):
-            known = len(self._likely)
-            if self._bisect(assessment, whole):
-                confirmed.add(assessment.series.id)
-            for point in self._likely[known:]:
-                self._confirm_together([result for _, result in self._slower[index + 1 :]], point)
+        try:
+            for done, (assessment, whole) in enumerate(self._slower, 1):
+                known = len(self._likely)
+                if self._bisect(assessment, whole):
+                    confirmed.add(assessment.series.id)
+                for point in self._likely[known:]:
+                    self._confirm_together([result for _, result in self._slower[done:]], point)
+        finally:
+            self._write()
         for cause_id in self._unfinished:
             update_cause(self._history, cause_id, unfinished=False)
         return confirmed
+
+    def _write(self) -> None:
+        with self._history.transaction():
+            save_regressions(self._history, self._to_save)
+            withdraw(self._history, self._to_withdraw)
+        self._to_save, self._to_withdraw = [], []
 
     def _confirm_together(self, slower: list[Result], point: str) -> None:
         """Compare a slow point with its parent for many series at once, which fills the cache."""
@@ -142,7 +150,7 @@ class CauseFinder:
             self._comparer.compare(series, *ends, is_enough, FIRST_CONFIRMATION)
 
     def _bisect(self, assessment: Assessment, whole: Result) -> bool:
-        span, history = self._range, self._history
+        span = self._range
         results: dict[tuple[str | None, str], Result] = {}
 
         def measure(before: str, after: str, is_enough: IsEnough, label: str) -> Interval | None:
@@ -162,7 +170,7 @@ class CauseFinder:
                 cause = self._cause(assessment, step, results[step.before, step.after])
                 found.append((cause, step))
                 self._save(assessment, whole, found)
-                withdraw(history, [pending])
+                self._to_withdraw.append(pending)
                 self._explain(cause, whole, step.before, step.after, step.size)
                 if len(step.suspects) == 1 and step.after not in self._likely:
                     self._likely.append(step.after)
@@ -170,18 +178,18 @@ class CauseFinder:
             if left := search.remainder():
                 note = f"More is slower than the named {span.noun} explain: it may have added up"
                 rest = new_cause("unknown", pending.cause.testbed, [pending.cause.id], note=note)
-                save_regressions(history, [self._regression(assessment, whole, left, rest)])
+                self._to_save.append(self._regression(assessment, whole, left, rest))
             return True
         (again,) = self._comparer.compare([whole.series], *span.ends, is_decided, "again")
         if again.change and again.verdict not in ("slower", "inconclusive"):
             _log.info("%s was not slower when it was measured again", whole.label)
-            withdraw(history, [pending])
+            self._to_withdraw.append(pending)
             return False
         note = f"None of the {span.noun} alone was shown to be slower: it may have added up"
         if is_a_step_back:
             note = "An older commit was measured than before, and it is slower"
-        save_regressions(history, [pending])
-        update_cause(history, pending.cause.id, note=note)
+        save_regressions(self._history, [pending])
+        update_cause(self._history, pending.cause.id, note=note)
         self._explain(pending.cause, whole, span.fast, span.slow, whole.slowdown)
         return True
 
@@ -190,23 +198,23 @@ class CauseFinder:
         reasons, task = {}, self._task
         if not self._range.upgrades:
             sizes = {step.after: step.size for _, step in found}
-            git = self._comparer.repository.git
-            reasons = accepted_commits(git, assessment, task.good, task.bad, sizes)
-        regressions = [
+            reasons = accepted_commits(self._git, assessment, task.good, task.bad, sizes)
+        self._to_save += [
             self._regression(assessment, whole, step.size, cause, reasons.get(step.after))
             for cause, step in found
         ]
-        save_regressions(self._history, regressions)
         self._unfinished |= {cause.id for cause, _ in found}
 
     def _explain(
         self, cause: Cause, whole: Result, before: str, after: str, size: Interval
     ) -> None:
-        known = self._history.find("finding", cause.id).explanation
         # Where one series gives no profile, another of the same metric will not either.
-        attempt = (cause.id, whole.series.metric)
-        if not (known and known.spent) and attempt not in self._profiled:
-            self._profiled.add(attempt)
+        if (cause.id, whole.series.metric) in self._profiled:
+            return
+        self._profiled.add((cause.id, whole.series.metric))
+        self._write()
+        known = self._history.find("finding", cause.id).explanation
+        if not (known and known.spent):
             ends = self._range.snapshot(before), self._range.snapshot(after)
             explanation = self._comparer.explain(whole, *ends, size)
             update_cause(self._history, cause.id, explanation=explanation or known)
@@ -220,7 +228,7 @@ class CauseFinder:
             if len(changes) == 1:
                 return new("library", identity=identity, library=changes[0])
             return new("unknown", identity=identity, changes=changes, note=note)
-        commits = list(map(self._comparer.repository.commit, step.suspects[:_MOST_SUSPECTS]))
+        commits = list(map(self._commit, step.suspects[:_MOST_SUSPECTS]))
         if len(commits) == 1:
             return new("commit", identity=step.after, commit=commits[0], changes=result.packages)
         return new("unknown", identity=sorted(step.suspects), suspect_commits=commits, note=note)
@@ -263,95 +271,3 @@ class CauseFinder:
             cause=cause,
             reason=reason,
         )
-
-
-def explain_step_by_measuring(
-    history: History, review: Review, comparer: Comparer, task: Task, pins: Pins, series: Series
-) -> None:
-    """Measure the old commit and packages again. If they are as slow now, it is the machine."""
-    regression = review.of(series).regression
-    assert regression
-    untried = [found for found in version_changes(task.packages) if found.name not in dict(pins)]
-    save = partial(_save_step, history, review, regression)
-    try:
-        values = _measure_again(
-            comparer, series, Snapshot(str(task.good.commit), pins), task.bad.id
-        )
-    except (NightbenchError, OSError) as error:
-        save("unknown", untried, f"The old state does not run: {describe(error)}")
-        return
-    halfway = (regression.baseline + regression.value) / 2
-    if not any((value - halfway) * (regression.value - halfway) > 0 for value in values):
-        note = (
-            "The old commit is still fast, and the new one was not shown to be slower: look for "
-            "uncommitted changes, a stale build, or a load on the machine during the runs"
-        )
-        save("unknown", untried, note)
-    elif untried:
-        note = "The old commit is as slow now, so it is the packages or the machine"
-        save("unknown", untried, note)
-    else:
-        save("machine", [], "The old state is as slow now")
-
-
-def explain_step_by_changes(history: History, review: Review, regression: Regression) -> None:
-    """List what changed, for a series whose old state cannot be measured on this machine."""
-    changes = version_changes(changed_packages(review.versions[regression.id]))
-    good, bad = review.span(regression)
-    if not changes and (good.commit == bad.commit or _slow_machine(history, regression.series)):
-        _save_step(history, review, regression, "machine", [], "No package changed")
-    else:
-        note = "Only the team's own benchmarks on this machine are bisected"
-        _save_step(history, review, regression, "unknown", changes, note)
-
-
-def _measure_again(comparer: Comparer, series: Series, old: Snapshot, label: str) -> list[float]:
-    """Measure as a night does, so that the values can be compared with the history's."""
-    table, checkouts = table_of(series, comparer.benchmarks), comparer.checkouts
-    suite, cache = comparer.options.suite_from, comparer.cache
-    assert table
-    assert suite
-    assert cache
-    # A slow machine affects every series of a table, so they share one measurement.
-    key = comparer.key(Series.named(table.series_name), [old], label)
-    if (stored := cache.get(key)) is None:
-        comparer.budget.take_step()
-        commit = comparer.repository.commit(old.commit)
-        measured = measure_commit(checkouts, table, commit, suite, old.pins)
-        stored = [found.model_dump(exclude={"machine"}) for found in measured.measurements]
-        if not stored:
-            raise NightbenchError("; ".join(failure.message for failure in measured.failures))
-        cache.put({key: stored})
-    own = (series.name, series.metric, series.parameters)
-    measurements = (Measurement(**fields) for fields in stored)
-    return [
-        convert(found.value, found.unit, series.unit)
-        for found in measurements
-        if (found.benchmark, found.metric, found.parameters) == own
-    ]
-
-
-def _save_step(
-    history: History,
-    review: Review,
-    regression: Regression,
-    kind: CauseKind,
-    changes: list[VersionChange],
-    note: str,
-) -> None:
-    series, (good, bad) = regression.series, review.span(regression)
-    if series.testbed.startswith(good.testbed):
-        changes = [*changes, *machine_changes(good, bad)]
-    identity = [bad.id, [change.model_dump() for change in changes], note]
-    known = _slow_machine(history, series) if kind == "machine" else None
-    cause = known or new_cause(kind, series.testbed, identity, changes=changes, note=note)
-    save_regressions(history, [replace(regression, cause=cause)])
-
-
-def _slow_machine(history: History, series: Series) -> Cause | None:
-    """A slow machine shows in its series on different nights, and is still one cause."""
-    for finding in history.findings():
-        is_open = any(not stored.ended for stored in finding.effects)
-        if (finding.kind, finding.testbed) == ("machine", series.testbed) and is_open:
-            return finding
-    return None

@@ -67,12 +67,17 @@ def _slowdown(assessment: Assessment, task: Task, result: Result | None) -> Inte
     if result is None or result.change:
         return result.slowdown if result else Interval(0.0, 0.0, 0.0)
     # The old commit is gone, as after main was rewritten, or no longer runs. Its values remain.
-    points = assessment.points
+    series, points = assessment.series, assessment.points
     end = (points.index_of(task.good.id) or 0) + 1
-    values = points.values[:end][points.in_baseline[:end]][-_RUNS_BEFORE:].tolist()
-    latest = assessment.value_in(task.bad)
-    left = math.log(assessment.series.severity(statistics.median(values or [latest]), latest) or 1)
-    return Interval(left, left, left) if values else Interval(math.inf, math.inf, math.inf)
+    before = points.values[:end][points.in_baseline[:end]][-_RUNS_BEFORE:].tolist()
+    since = points.values[end:][points.in_baseline[end:]].tolist()
+    # Values that never showed the slowdown, as with a stale build, cannot show that it is gone.
+    left = math.inf
+    if before and since:
+        level = statistics.median(before)
+        if max(series.severity(level, value) for value in since) > 1 + assessment.threshold:
+            left = math.log(series.severity(level, assessment.value_in(task.bad)) or 1)
+    return Interval(left, left, left)
 
 
 def _partly_fixed(

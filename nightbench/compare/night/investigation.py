@@ -11,7 +11,7 @@ from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.runner import Runner
 from nightbench.compare.comparer import Budget, Comparer, OutOfTime, table_of
 from nightbench.compare.comparison import Options
-from nightbench.compare.night import causes
+from nightbench.compare.night import machine
 from nightbench.compare.night.backfill import with_inputs_as_suite
 from nightbench.compare.night.causes import CauseFinder, Range, is_decided
 from nightbench.compare.night.fixes import close_fixed
@@ -224,7 +224,7 @@ class _Investigation:
             pins = self._old_packages(task, comparer)
             for series in task.series:
                 review = self._queue.review
-                causes.explain_step_by_measuring(
+                machine.explain_step_by_measuring(
                     self._history, review, comparer, task, pins, series
                 )
 
@@ -235,7 +235,7 @@ class _Investigation:
         self._do(tasks, measure_old_state)
         for assessment in unexplained:
             if assessment.series.id not in measurable and assessment.regression:
-                causes.explain_step_by_changes(self._history, review, assessment.regression)
+                machine.explain_step_by_changes(self._history, review, assessment.regression)
 
     @contextmanager
     def _comparer(self, task: Task) -> Iterator[Comparer]:
