@@ -11,6 +11,8 @@ from nightbench.render.markdown import to_markdown
 from tests.support.nights import COUNTED, CountingRunner
 from tests.support.running import nightbench
 
+pytestmark = pytest.mark.slow
+
 
 def bisection_summary(bisection):
     return to_markdown(with_bisection(Document("", ""), bisection))
@@ -65,7 +67,6 @@ def test_bisecting_backwards_is_refused(team):
         team.bisect(newer, older)
 
 
-@pytest.mark.slow
 def test_the_command_names_the_commit_in_text_and_in_json(team):
     team.settings(COUNTED)
     first, *_ = team.cost("base", 100), *team.harmless()

@@ -10,6 +10,8 @@ from nightbench.history.store.history import History
 from tests.support.fake_runner import FakeRunner
 from tests.support.nights import COUNTED, CountingRunner
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_slow_commit_opens_a_regression_in_its_own_night(counted):
     counted.harmless(3)
@@ -166,7 +168,6 @@ def test_a_whole_suite_takes_one_comparison_and_one_bisection(team):
     assert len({regression.series.id for regression in regressions}) == 6
 
 
-@pytest.mark.slow
 def test_what_a_commit_cannot_affect_is_cleared_and_stepped_over_without_timing(team):
     class Recording(ProcessRunner):
         def run_round(self, pairs, number):
