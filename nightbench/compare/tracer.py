@@ -67,7 +67,8 @@ def profile(
     while not tracer.reason and made != calls:
         spent_s = time.monotonic() - started
         is_enough = made >= _ENOUGH_CALLS and spent_s > _SHORTEST_TRACE_S
-        if is_enough or spent_s > options["seconds"]:
+        # However slow the first call was, the second may take another path, as behind a cache.
+        if is_enough or (made > 1 and spent_s > options["seconds"]):
             break
         batch = min(made // 4 + 1, (calls or sys.maxsize) - made)
         run(batch)

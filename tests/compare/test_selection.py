@@ -62,19 +62,20 @@ def select(tmp_path):
 
     def select(base, changes, names=("work",), rules=None, at_head=None, **settings):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
-        revisions = []
+        checkout, revisions = folder / "checkout", []
         for side, files in {"base": base, "head": base | changes}.items():
             for name, text in files.items():
                 if text is not None:
                     (folder / side / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder / side / name).write_text(text)
-            revisions.append(Revision(Commit(side, side), folder / "checkout", folder / side))
+            revisions.append(Revision(Commit(side, side), checkout, folder / side))
         revisions[1] = replace(revisions[1], **at_head or {})
-        pairs = []
-        for name in names:
-            declared = BenchmarkSettings(**{"function": f"bench:{name}"} | settings)
-            pairs.append(Pair(*map(Benchmark(name, declared, folder / "checkout").at, revisions)))
         with ProcessRunner() as runner:
+            heads = []
+            for name in names:
+                declared = BenchmarkSettings(**{"function": f"bench:{name}"} | settings)
+                heads += runner.discover(Benchmark(name, declared, checkout).at(revisions[1]))
+            pairs = [Pair(head.at(revisions[0]), head) for head in heads]
             found = find_unaffected(pairs, runner, Criteria(rules or Rules(), len(pairs)))
         return {pair.head.name for pair in found}
 
@@ -208,6 +209,14 @@ def test_what_a_trace_cannot_vouch_for_is_measured(select, options):
     assert select(program(work="pass"), {"README.md": "New"}, **options) == set()
 
 
+def test_an_installed_copy_of_an_edited_module_is_in_doubt(select, tmp_path):
+    (tmp_path / "lib.py").write_text(LIBRARY)
+    base = {"bench.py": program(work="pass")["bench.py"], "python/lib.py": LIBRARY}
+    changes = {"python/lib.py": edited("17")["lib.py"]}
+    assert select(base, {"README.md": ""}, env={"PYTHONPATH": str(tmp_path)}) == {"work"}
+    assert select(base, changes, env={"PYTHONPATH": str(tmp_path)}) == set()
+
+
 def test_only_a_commit_against_itself_is_taken_for_a_check_of_noise(select):
     assert select(program(work="pass"), {}) == {"work"}
     assert select(program(work="pass"), {}, at_head={"commit": Commit("base", "")}) == set()
@@ -215,39 +224,53 @@ def test_only_a_commit_against_itself_is_taken_for_a_check_of_noise(select):
 
 ASV = """
 import lib
-class Cached:
+class A:
+    def time_it(self): lib.plain()
+class B:
     def setup_cache(self): return len(lib.Table())
     def time_it(self, cached): pass
-def time_plain(): lib.plain()
 """
 PYTEST = """
 import lib, pytest
 @pytest.fixture(scope="session")
 def table(): return len(lib.Table())
-def test_fixture(benchmark, table): benchmark(int)
 def test_plain(benchmark): benchmark(lib.plain)
+def test_fixture(benchmark, table): benchmark(int)
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "file", "text", "settings_file"),
-    [("asv", "suite/a.py", ASV, None), ("pytest", "suite/test_a.py", PYTEST, "pytest.ini")],
-    ids=["asv", "pytest"],
-)
-def test_the_gate_measures_only_the_affected_members_of_a_suite(
-    team, kind, file, text, settings_file
-):
-    team.settings(f'[benchmarks.s]\n{kind} = "suite"\nbudget_s = 0.01')
-    team.commit("Start", {"lib.py": LIBRARY, file: text})
+def test_an_edit_that_only_setup_cache_runs_affects_its_members(select):
+    base = {"lib.py": LIBRARY, "suite/a.py": ASV}
+    assert select(base, edited("19"), function=None, asv="suite") == {"work.a.A.time_it"}
+
+
+@pytest.mark.slow
+def test_fixtures_and_pytests_settings_count_but_not_what_pytest_only_looks_at(select):
+    base = {"lib.py": LIBRARY, "test_a.py": PYTEST, "README.md": "Old", "pytest.ini": "[pytest]"}
+    plugins = {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": "-p pytest_benchmark.plugin",
+    }
+    suite = {"function": None, "pytest": "test_a.py", "env": plugins}
+    changes = edited("19") | {"README.md": "New", "NEWS.md": ""}
+    assert select(base, changes, **suite) == {"work.test_a.py::test_plain"}
+    assert select(base, {"pytest.ini": None}, **suite) == set()
+
+
+@pytest.mark.slow
+def test_the_gate_measures_only_what_is_affected_unless_it_is_told_to(team):
+    table = '[benchmarks.{0}]\nfunction = "lib:{0}"\nbudget_s = 0.01\n'
+    team.settings(table.format("plain") + table.format("generator"))
+    team.commit("Start", {"lib.py": LIBRARY})
     team.commit("Document", {"README.md": "New"})
     comparison = gated(rounds=None)
     assert headline(comparison) == "The gate passed: 2 benchmarks unaffected."
     assert {(found.series.metric, *found.head) for found in comparison.results} == {("wall_time",)}
-    team.commit("Edit", edited("19") | ({settings_file: "[pytest]"} if settings_file else {}))
-    results = compared(rounds=None, measure_all=False).results
-    measured = {result.benchmark.rpartition("_")[2] for result in results if result.head}
-    assert measured >= ({"fixture", "plain"} if settings_file else {"it"})
+    team.commit("Edit", edited("14"))
+    results = compared(rounds=None, measure_all=False, is_enough=bool).results
+    assert {result.benchmark for result in results if result.head} == {"generator"}
+    assert compared(names=["plain"], measure_all=False, rounds=3).results[0].head
 
 
 _STATEMENTS = [
