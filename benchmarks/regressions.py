@@ -39,7 +39,9 @@ class Score:
     detail: str = ""
 
 
-def make_repository(root: Path, clone: Path, case: dict[str, Any], cases: Path) -> None:
+def make_repository(
+    root: Path, clone: Path, case: dict[str, Any], cases: Path, as_functions: bool = False
+) -> None:
     """Put the two commits on the branches main and change, each with the suite and settings."""
     workload = case.get("workload") or case["workloads"][0]
     source = (cases / workload.partition(":")[0]).read_text()
@@ -50,6 +52,10 @@ def make_repository(root: Path, clone: Path, case: dict[str, Any], cases: Path) 
         f"{_SUITE}/workloads.py": source + timed,
         "nightbench.toml": f'[benchmarks.suite]\nasv = "{_SUITE}"\n',
     }
+    if as_functions:
+        files["nightbench.toml"] = "".join(
+            f'[benchmarks.time_{name}]\nfunction = "{_SUITE}.workloads:{name}"\n' for name in names
+        )
     root.mkdir()
     git(root, "init", "--initial-branch=main")
     objects = clone / ".git" / "objects" if (clone / ".git").exists() else clone / "objects"
@@ -95,7 +101,7 @@ def score_asv(root: Path, case: dict[str, Any]) -> Score:
 
 
 def _timed(case: dict[str, Any]) -> str:
-    return f".time_{case['workload'].partition(':')[2]}"
+    return f"time_{case['workload'].partition(':')[2]}"
 
 
 def _is_cause(cost: dict[str, Any], case: dict[str, Any]) -> bool:
@@ -128,6 +134,11 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="the starts of some cases' ids")
     parser.add_argument("--quiet-machine", action="store_true", help="start no busy processes")
     parser.add_argument("--no-asv", action="store_true")
+    parser.add_argument(
+        "--as-functions",
+        action="store_true",
+        help="give the gate plain functions, for which garbage collection stays on",
+    )
     options = parser.parse_args()
     cases = [
         case
@@ -141,7 +152,7 @@ def main() -> None:
         for case in cases:
             with tempfile.TemporaryDirectory() as folder:
                 root, clone = Path(folder) / "project", options.clones / Path(case["repo"]).name
-                make_repository(root, clone, case, options.cases)
+                make_repository(root, clone, case, options.cases, options.as_functions)
                 for tool, score_with in tools.items():
                     scores[tool].append(score := score_with(root, case))
                     is_right = not score.failed if score.is_harmless else score.caught

@@ -181,8 +181,10 @@ def _entries(folder: Path, root: Path) -> Iterator[tuple[str, str]]:
             target = str(Path(entry).readlink()).removeprefix(str(root))
             yield entry.path[start:], f"link to {target}"
         elif entry.is_dir():
-            yield entry.path[start:], "folder"
-            yield from _entries(Path(entry), root)
+            # Git keeps no empty folder, so one is left by a tool, as pytest-benchmark's is.
+            if inside := list(_entries(Path(entry), root)):
+                yield entry.path[start:], "folder"
+                yield from inside
         elif entry.is_file():
             yield entry.path[start:], "file"
 

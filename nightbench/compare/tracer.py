@@ -143,7 +143,7 @@ class Tracer:
             sys.settrace(None)
             threading.settrace(None)
         functions = [code for code in list(executed.values()) if code.co_flags & _CO_OPTIMIZED]
-        files = {code.co_filename for code in functions if code.co_filename[:1] != "<"}
+        files = {code.co_filename for code in functions}
         own = {file for file in files if self._resolve(file).startswith(self._head + os.sep)}
         return [code for code in functions if code.co_filename in own]
 
@@ -227,8 +227,17 @@ class Tracer:
             self._start_process()
 
     def _start_process(self, program: object = None) -> None:
-        if not any(part in _caller() for part in _HARNESSES):
+        if not any(part in _caller() for part in _HARNESSES) and not self._is_importing_library():
             self.reach("it starts a process")
+
+    def _is_importing_library(self) -> bool:
+        """True within the import of an installed package, which knows nothing of the change."""
+        frame: FrameType | None = sys._getframe()
+        while frame and not self._resolve(frame.f_code.co_filename).startswith(self._head + os.sep):
+            if frame.f_code.co_name == "<module>" and "-packages/" in frame.f_code.co_filename:
+                return bool(frame.f_back and "<frozen importlib" in frame.f_back.f_code.co_filename)
+            frame = frame.f_back
+        return False
 
     def _watch_unaudited_calls(self) -> None:
         import _posixsubprocess
@@ -275,10 +284,11 @@ class Tracer:
                 self.reach(f"it imports what may be an installed copy of {self._name(path)}")
 
     def _resolve(self, file: Any) -> str:
-        """Return a real path. Empty for a file descriptor, whose opening was seen."""
+        """Return a real path. Empty for generated code, and for a descriptor that was opened."""
         self._busy.resolving = True
         try:
-            return os.path.realpath(os.fsdecode(file))
+            path = os.fsdecode(file)
+            return "" if path.startswith("<") else os.path.realpath(path)
         except (TypeError, ValueError, OSError):
             return ""
         finally:

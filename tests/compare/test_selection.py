@@ -209,6 +209,14 @@ def test_what_a_trace_cannot_vouch_for_is_measured(select, options):
     assert select(program(work="pass"), {"README.md": "New"}, **options) == set()
 
 
+def test_a_process_that_an_installed_package_starts_at_import_does_not_count(select, tmp_path):
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "tool.py").write_text("import os\ndef ask(): os.system('true')\nask()")
+    for line, unaffected in [("", {"work"}), ("tool.ask()", set())]:
+        base = {"bench.py": f"import tool\n{line}\ndef work(): pass"}
+        assert select(base, {"README.md": ""}, env={"PYTHONPATH": str(packages)}) == unaffected
+
+
 def test_an_installed_copy_of_an_edited_module_is_in_doubt(select, tmp_path):
     (tmp_path / "lib.py").write_text(LIBRARY)
     base = {"bench.py": program(work="pass")["bench.py"], "python/lib.py": LIBRARY}
