@@ -141,12 +141,12 @@ def run(command: Sequence[str], folder: Path, failure: str, environment: Mapping
 
 
 def last_words(output: str) -> str:
-    """Return a compiler's first error with what follows it, or else the end of the output."""
+    """Return a compiler's first error with the line after it, or else the end of the output."""
     lines = redact(output).splitlines()
     errors = (n for n, line in enumerate(lines) if ": error" in line or line.startswith("error["))
-    first = next(errors, None)
-    text = " ".join(" ".join(lines[first:]).split())
-    return text[-_LAST_CHARACTERS:] if first is None else text[:_LAST_CHARACTERS]
+    if (first := next(errors, None)) is not None:
+        lines = lines[first : first + 2]
+    return " ".join(" ".join(lines).split())[-_LAST_CHARACTERS:]
 
 
 def _uv_program() -> str:

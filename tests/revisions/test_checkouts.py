@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from nightbench.errors import InputError, NightbenchError
+from nightbench.revisions.checkouts import tracked_files
+from nightbench.revisions.repository import Repository
 from tests.support.comparisons import compared, medians, reporting
 from tests.support.git import ScratchRepository
 from tests.support.services import require_program
@@ -73,3 +75,15 @@ def test_a_function_never_runs_the_code_of_the_users_checkout(project):
     files = {"bench.py": reaching, "python/lib.py": "def work(): pass"}
     project.commit("Start", files | {"nightbench.toml": 'benchmarks.b.function = "bench:work"'})
     assert "lib came from your checkout" in compared("HEAD").results[0].message
+
+
+def test_the_working_tree_has_the_edits_in_a_submodule(project):
+    inner = ScratchRepository(project.root / "inner")
+    inner.commit("Start", {"cost": "1"})
+    project.git("add", "inner")
+    project.commit("Start")
+    inner.write({"cost": "2", "new": ""})
+    repository = Repository(project.root)
+    with repository.work_tree(repository.working_tree()) as tree:
+        assert (tree / "inner/cost").read_text() == "2"
+        assert tracked_files(tree) == ["inner/cost", "inner/new"]
