@@ -128,7 +128,8 @@ def test_a_table_that_grows_adds_only_its_new_rows_in_their_order(home):
         command("import", "t.csv")
     assessment = only_series(home)
     assert assessment.points.values.tolist() == [1.5] * 6 + [3.0] * 3
-    assert (assessment.series.unit, assessment.regression.commits) == ("ms", "c5..c6")
+    assert assessment.series.unit == "ms"
+    assert "c5..c6" in command("check", expect=1)
 
 
 def test_a_rate_is_better_when_higher_and_a_missing_value_is_a_failure(home):
