@@ -60,17 +60,20 @@ def start(options: dict[str, Any]) -> None:
 def profile(
     run: Callable[[int], object], calls: int | None, options: dict[str, Any]
 ) -> dict[str, Any]:
-    """Call the benchmark until it reaches a difference, or often enough to show a rare branch."""
+    """Call the benchmark until it reaches a difference, or often enough to show a rare branch.
+
+    Timing may make more than ``calls``, so this does too. A benchmark that then fails is measured.
+    """
     tracer = _tracers[0]
     started, made = time.monotonic(), 1
     executed = tracer.executed_by(run)
-    while not tracer.reason and made != calls:
+    while not tracer.reason:
         spent_s = time.monotonic() - started
         is_enough = made >= _ENOUGH_CALLS and spent_s > _SHORTEST_TRACE_S
         # However slow the first call was, the second may take another path, as behind a cache.
         if is_enough or (made > 1 and spent_s > options["seconds"]):
             break
-        batch = min(made // 4 + 1, (calls or sys.maxsize) - made)
+        batch = made // 4 + 1
         run(batch)
         made += batch
     tracer.check_names(executed)

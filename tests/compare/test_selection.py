@@ -103,7 +103,7 @@ def test_an_edited_function_affects_the_benchmarks_that_can_reach_it(select):
         "by_chance": "os.urandom(8) == bytes(8) and lib.with_lambda()",
         "other": "lib.plain()",
     }
-    assert select(program(**bodies), edited("14", "15", "19"), bodies) == {"other"}
+    assert select(program(**bodies), edited("14", "15", "19"), bodies, calls=1) == {"other"}
 
 
 @pytest.mark.parametrize(
