@@ -13,6 +13,7 @@ from __future__ import annotations
 import ast
 import builtins
 import os
+import resource
 import sys
 import threading
 import time
@@ -57,6 +58,10 @@ def start(options: dict[str, Any]) -> None:
     _tracers[0].install()
 
 
+def before_setup(options: dict[str, Any]) -> None:
+    _tracers[0].children_before = _work_of_children()
+
+
 def profile(
     run: Callable[[int], object], calls: int | None, options: dict[str, Any]
 ) -> dict[str, Any]:
@@ -85,6 +90,7 @@ class Tracer:
     def __init__(self, options: dict[str, Any]) -> None:
         self.reason: str | None = None
         """The first difference that was reached, or the first cause for doubt."""
+        self.children_before: int | None = 0
         self._base, self._head = options["base"], options["head"]
         self._edited, self._one_sided, self._data = (
             {os.path.join(self._head, name) for name in options[key]}
@@ -162,7 +168,7 @@ class Tracer:
 
     def check_process(self) -> None:
         """Look for what no event shows: processes and reads that compiled code may have made."""
-        if _has_had_children():
+        if (work := _work_of_children()) is None or work != self.children_before:
             self.reach("it starts a process")
         for entry in sys.path:
             self._look_for_module(entry)
@@ -425,11 +431,10 @@ def _caller() -> str:
     return ""
 
 
-def _has_had_children() -> bool:
-    import resource
-
+def _work_of_children() -> int | None:
+    """Return a number that grows with each child process that ends. None while one is left."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except (ChildProcessError, AttributeError):  # macOS has no waitid before Python 3.13.
-        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
-    return True
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    return None

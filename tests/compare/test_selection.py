@@ -186,6 +186,7 @@ def test_a_benchmark_that_starts_a_process_or_fails_is_measured(select):
         "shell": "os.system('true')",
         "child": "import subprocess; subprocess.run(['true'])",
         "fork": "os.waitpid(os.fork() or os._exit(0), 0)",
+        "compiled": "import ctypes; ctypes.CDLL(None).system(b'true')",
         "fails": "1 / 0",
         "other": "pass",
     }
