@@ -7,8 +7,8 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME
 from nightbench.benchmarks.servers import ForkServer, Program, Worker
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.measure import Sample, Timing
-from nightbench.model import Benchmark, Measurement, Parameters, label
+from nightbench.model import Benchmark, Measurement, Parameters
 from nightbench.runtime.plugin import Plugin
 from nightbench.runtime.shell import fill_command, fill_text, strict_shell, variables
 from nightbench.runtime.staging import scratch_folder
@@ -35,10 +35,7 @@ class Case:
     """A benchmark as its processes see it: with its revision's folder, variables and Python."""
 
     benchmark: Benchmark
-    parameters: Parameters
-    folder: Path
-    environment: Mapping[str, str] = field(default_factory=dict)
-    stands_in: tuple[Path, Path] | None = None
+    hash_seed: str | None = None
     server: ForkServer | None = None
     """Forks a function's workers. Without one, each is a fresh process."""
     files: Sequence[str] = ()
@@ -48,12 +45,17 @@ class Case:
 
     @classmethod
     def of(cls, benchmark: Benchmark) -> Self:
-        revision = benchmark.revision
-        if revision is None:
-            return cls(benchmark, benchmark.parameters, benchmark.folder)
-        folder = revision.path(benchmark.folder.resolve())
-        stands_in = (revision.checkout, revision.tree)
-        return cls(benchmark, benchmark.parameters, folder, revision.variables, stands_in)
+        return cls(benchmark)
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.benchmark.parameters
+
+    @cached_property
+    def folder(self) -> Path:
+        """Where it runs: the settings file's folder, or that folder in the revision."""
+        folder, revision = self.benchmark.folder, self.benchmark.revision
+        return revision.path(folder.resolve()) if revision else folder
 
     @property
     def is_function(self) -> bool:
@@ -128,7 +130,7 @@ class Case:
         """Return the count of one run of the command, or of one call."""
         counting.require_valgrind()
         calls = calls or self.steady_calls()
-        seed = {"PYTHONHASHSEED": self.environment.get("PYTHONHASHSEED", "0")}
+        seed = {"PYTHONHASHSEED": self.hash_seed or "0"}
         environment = counting.CALM_POOLS | seed
         run = partial(self.run_wrapped, environment=environment, calls=calls, order="count")
         count = counting.count(run, is_function=self.is_function) / calls
@@ -171,7 +173,7 @@ class Case:
             return launch.finish()
 
     def failure(self, error: BaseException) -> Failure:
-        message = f"{label(self.benchmark.name, self.parameters)}: {describe(error)}"
+        message = f"{self.benchmark.label}: {describe(error)}"
         return Failure(benchmark=self.benchmark.series_name, message=message)
 
     @contextmanager
@@ -237,7 +239,7 @@ class Case:
                 for name, value in self.parameters.items()
                 if name not in hidden
             },
-            "warmup": settings.warmup_count,
+            "warmup": request.get("warmup", settings.warmup_count),
             "calls": settings.calls,
             "gpu": settings.gpu,
             "allocations": "allocated_memory" in settings.metrics,
@@ -258,11 +260,12 @@ class Case:
         environment = self._environment(added) | variables(
             {name: value for name, value in self._values().items() if name in names}
         )
-        if self.benchmark.revision and settings.asv:
-            environment["ASV_COMMIT"] = self.benchmark.revision.commit.id
+        revision = self.benchmark.revision
+        if revision and settings.asv:
+            environment["ASV_COMMIT"] = revision.commit.id
         usual = {
-            "revision": [str(folder) for folder in self.stands_in or ()],
-            "bytecode": self.stands_in and str(self.bytecode or self.stands_in[1] / ".bytecode"),
+            "revision": [str(revision.checkout), str(revision.tree)] if revision else [],
+            "bytecode": revision and str(self.bytecode or revision.tree / ".bytecode"),
             "plugin": None,
             "asks": False,
         }
@@ -291,8 +294,10 @@ class Case:
             name: fill_text(self._redirected(text), values)
             for name, text in self.benchmark.settings.env.items()
         }
-        environment = {**os.environ, **self.environment, **added, **declared}
-        layers = (added, declared, self.environment)
+        of_revision = self.benchmark.revision.variables if self.benchmark.revision else {}
+        seed = {"PYTHONHASHSEED": self.hash_seed} if self.hash_seed else {}
+        environment = {**os.environ, **of_revision, **seed, **added, **declared}
+        layers = (added, declared, of_revision)
         if paths := [layer["PYTHONPATH"] for layer in layers if layer.get("PYTHONPATH")]:
             inherited = os.environ.get("PYTHONPATH") if "PYTHONPATH" in added else None
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, inherited]))
@@ -307,26 +312,11 @@ class Case:
 
     def _redirected(self, text: Any) -> Any:
         """Return the text with the revision's folder wherever it names the user's checkout."""
-        if not (self.stands_in and isinstance(text, str) and "/" in text):
+        revision = self.benchmark.revision
+        if not (revision and isinstance(text, str) and "/" in text):
             return text
-        tree = str(self.stands_in[1])
-        return self._checkout_pattern.sub(lambda _: tree, text)
-
-    @cached_property
-    def _checkout_pattern(self) -> re.Pattern[str]:
-        assert self.stands_in
-        checkout = self.stands_in[0]
-        spellings = [str(checkout)]
-        for folder in (self.benchmark.folder, Path(os.environ.get("PWD", "/"))):
-            spellings += [
-                str(way) for way in (folder, *folder.parents) if way.resolve() == checkout
-            ]
-        if checkout.is_relative_to(home := Path.home().resolve()) and checkout != home:
-            spellings += [
-                f"{way}/{checkout.relative_to(home)}" for way in ("~", "$HOME", "${HOME}")
-            ]
-        choices = "|".join(re.escape(way) for way in spellings if "/" in way)
-        return re.compile(rf"(?:(?<![\w./-])|(?<=-[A-Za-z])|(?<=://))(?:{choices})(?![\w.+@-])")
+        pattern = _pattern_of(revision.checkout, self.benchmark.folder)
+        return pattern.sub(lambda _: str(revision.tree), text)
 
     def _results_file(self, scratch: Path) -> Path:
         settings = self.benchmark.settings
@@ -362,3 +352,16 @@ class Case:
             except InputError as error:
                 return Measured(failures=failures or [self.failure(error)])
         return Measured([*read.measurements, *own], [*failures, *read.failures])
+
+
+@lru_cache
+def _pattern_of(checkout: Path, folder: Path) -> re.Pattern[str]:
+    """Return a pattern for the checkout's absolute path, also through a link or the home folder."""
+    spellings = [str(checkout)]
+    for inside in (folder, Path(os.environ.get("PWD", "/"))):
+        spellings += [str(way) for way in (inside, *inside.parents) if way.resolve() == checkout]
+    if checkout.is_relative_to(home := Path.home().resolve()) and checkout != home:
+        spellings += [f"{way}/{checkout.relative_to(home)}" for way in ("~", "$HOME", "${HOME}")]
+    choices = "|".join(re.escape(way) for way in spellings if way[0] in "/~$")
+    # It may follow a flag, as in -I/path, or a scheme, as in file:///path.
+    return re.compile(rf"(?:(?<![\w./-])|(?<=-[A-Za-z])|(?<=://))(?:{choices})(?![\w.+@-])")

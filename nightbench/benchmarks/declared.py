@@ -17,15 +17,15 @@ def declared_benchmarks(settings: Settings) -> list[Benchmark]:
 
 
 def split_selection(settings: Settings, names: Sequence[str]) -> list[Benchmark]:
-    """The declared benchmarks that ``names`` choose. ``SUITE.MEMBER`` chooses part of a suite."""
-    declared = {each.name: each for each in declared_benchmarks(settings)}
+    """Return the declared benchmarks that ``names`` choose. ``SUITE.MEMBER`` chooses a member."""
+    declared = {table.name: table for table in declared_benchmarks(settings)}
     chosen: dict[str, list[str]] = {}
     for given in names:
         name = given if given in declared else given.removeprefix(OWN_PREFIX)
         owners = [
             key
-            for key, each in declared.items()
-            if key == name or (each.settings.suite_path and name.startswith(f"{key}."))
+            for key, table in declared.items()
+            if key == name or (table.settings.suite_path and name.startswith(f"{key}."))
         ]
         if not owners:
             listed = f"Choose from {', '.join(declared)}, or a suite's member as SUITE.MEMBER."

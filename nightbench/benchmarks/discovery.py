@@ -1,20 +1,17 @@
 """Finds the members of a suite. Each is a benchmark of its own."""
 
-import atexit
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from nightbench.benchmarks.case import Case
-from nightbench.benchmarks.declared import declared_benchmarks, split_selection
 from nightbench.benchmarks.setups import SetUps
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.messages import count, first_few, suggest
 from nightbench.history.patterns import names_member, names_series
 from nightbench.model import OWN_PREFIX, Benchmark
 from nightbench.runtime.staging import scratch_folder
-from nightbench.settings.loading import Settings
 from nightbench.workloads.checks import NotFatalError
 
 _MOST_LISTED = 10
@@ -25,13 +22,6 @@ _HOW_TO_WRITE = {
 }
 
 
-def find_benchmarks(settings: Settings, names: Sequence[str] = ()) -> list[Benchmark]:
-    declared = split_selection(settings, names) if names else declared_benchmarks(settings)
-    stack = ExitStack()
-    atexit.register(stack.close)
-    return [member for table in declared for member in stack.enter_context(discovered(table))]
-
-
 def members_of(case: Case, caches: Path, set_ups: SetUps | None) -> list[Benchmark]:
     """Return a suite's chosen members, or the benchmark itself.
 
@@ -40,7 +30,9 @@ def members_of(case: Case, caches: Path, set_ups: SetUps | None) -> list[Benchma
     benchmark = case.benchmark
     if not benchmark.settings.suite_path or benchmark.adapter or benchmark.problem:
         return [benchmark]
-    members = _members(replace(case, parameters=benchmark.parameter_sets[0]), caches, set_ups)
+    parameters = benchmark.parameter_sets[0] | benchmark.parameters
+    first = replace(case, benchmark=replace(benchmark, parameters=parameters))
+    members = _members(first, caches, set_ups)
     chosen: dict[str, Benchmark] = {}
     for member in (member for name in benchmark.only for member in _chosen(members, name)):
         earlier = chosen.get(member.name, member).variants
@@ -53,12 +45,12 @@ def members_of(case: Case, caches: Path, set_ups: SetUps | None) -> list[Benchma
 def discovered(benchmark: Benchmark, set_ups: SetUps | None = None) -> Iterator[list[Benchmark]]:
     """Yield the members, whose caches last as long as the block."""
     with scratch_folder() as caches:
-        yield members_of(Case.of(benchmark), caches, set_ups or SetUps())
+        yield members_of(Case(benchmark), caches, set_ups or SetUps())
 
 
 def check_suite(suite: Benchmark) -> str:
     with scratch_folder() as caches:
-        members = members_of(Case.of(suite), caches, set_ups=None)
+        members = members_of(Case(suite), caches, set_ups=None)
         if broken := next((member for member in members if member.problem), None):
             problem = f"{broken.name}: {broken.problem}"
             if suite.settings.setup:

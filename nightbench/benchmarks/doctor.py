@@ -28,8 +28,8 @@ def checks(settings: Settings) -> Checks:
 
 def check_benchmark(benchmark: Benchmark, slurm: SlurmSettings) -> str:
     settings, parameter_sets = benchmark.settings, benchmark.parameter_sets
-    case = Case(benchmark, parameter_sets[0], benchmark.folder)
-    setup = None if settings.setup_function else settings.setup
+    case = Case(benchmark.expand()[0])
+    setup = case.setup_command
     commands = {"setup": setup, "prepare": settings.prepare, "command": settings.command}
     benchmark.input_paths()
     for key, command in commands.items():
@@ -53,7 +53,7 @@ def check_benchmark(benchmark: Benchmark, slurm: SlurmSettings) -> str:
             _import_function(case)
     except NightbenchError as error:
         if setup or settings.prepare:
-            raise NotFatalError(str(error), remedy="That is fine if the set-up mends it.") from None
+            raise NotFatalError(str(error), remedy="That is fine if the set-up fixes it.") from None
         raise
     return finding
 
@@ -63,7 +63,7 @@ def _check_syntax(key: str, command: str) -> None:
     if done.returncode:
         raise InputError(
             f"the shell cannot read its {key} ({done.stderr.strip()})",
-            remedy="Mend it. For bash's syntax, put the command in a script.",
+            remedy="Fix it. For bash's syntax, put the command in a script.",
         )
 
 

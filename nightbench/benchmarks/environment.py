@@ -22,13 +22,13 @@ _SHEBANG_BYTES = 512
 
 
 def interpreter_of(benchmark: Benchmark, parameters: Parameters | None = None) -> str | None:
-    """The Python that runs it, links not followed. None for a command that starts no Python."""
+    """Return the Python that runs it, links not followed. None if a command starts no Python."""
     chosen = benchmark.parameter_sets[0] if parameters is None else parameters
-    return _interpreter(Case(benchmark, chosen, benchmark.folder))
+    return _interpreter(Case(replace(benchmark, parameters=chosen)))
 
 
 def machine_of(case: Case, known: dict[object, Machine]) -> Machine:
-    """With the versions that can explain a change: its own interpreter's, not Nightbench's."""
+    """Return the machine with the package versions of the benchmark's own interpreter."""
     python, settings = _interpreter(case), case.benchmark.settings
     # A set-up may install something else for each parameter set.
     varying = [
@@ -42,7 +42,7 @@ def machine_of(case: Case, known: dict[object, Machine]) -> Machine:
 
 
 def gpu_testbed(benchmark: Benchmark) -> str | None:
-    """None leaves a series where it is: on the run's testbed."""
+    """Return a testbed that names the GPU, or None to leave a series on the run's testbed."""
     if not benchmark.settings.gpu:
         return None
     machine = bare_machine()

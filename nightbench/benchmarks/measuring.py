@@ -38,14 +38,14 @@ def measure_parameter_sets(benchmark: Benchmark) -> Iterator[Measured]:
         # A hash seed and a memory layout last for a server's life, so samples get different ones.
         servers = [stack.enter_context(ForkServer()) for _ in range(_MOST_SERVERS)]
         cases = [
-            Case.of(expanded)
+            Case(expanded)
             for member in members
             for expanded in member.expand()
             if member.problem or chosen <= expanded.parameters.items()
         ]
         if not cases:
             error = NightbenchError("it does not have these parameters here")
-            yield Measured(failures=[Case.of(benchmark).failure(error)])
+            yield Measured(failures=[Case(benchmark).failure(error)])
         for group in set_ups.group(cases, lambda case: case):
             for case in group:
                 yield _attempt(case, set_ups, servers, machines)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 
@@ -148,7 +148,7 @@ class Together:
         """
         margin = math.log1p(max(cases[1].benchmark.settings.threshold or 0, _LEAST_HIDDEN))
         seen = statistics.fmean(self._log_ratios)
-        if seen > margin:
+        if min(self._log_ratios) > 2 * margin:  # It is slower either way.
             return
         alone: Sequence[Reading] = self._alone
         for number in range(1, _CONTRADICTIONS + 1):
@@ -168,6 +168,9 @@ class Sliced(Together):
         self._surveys = surveys
         self._is_long = surveys[1].is_uneven
         self._mean_excess = 0.0
+        is_fixed = any(found.fixed_calls for found in surveys)
+        is_cold = not (is_fixed or any(found.needs_warm_up for found in surveys))
+        self._options: dict[str, Any] = {"has_fixed_calls": is_fixed, "is_cold": is_cold}
         self._at_once = all(
             found.reading.sample.cpu_s > _LONG_CALL_S
             and not (found.takes_locks or found.reading.prepares_each_call)
@@ -177,19 +180,19 @@ class Sliced(Together):
 
     def alone(self, case: Case, side: int, core: int) -> Reading:
         plan = self._plans()[side]
-        return time_slices([case], [plan], core, warms_up=not self._surveys[side].fixed_calls)[0]
+        return time_slices([case], [plan], core, **self._options)[0]
 
     def _both(self, cases: Sequence[Case], number: int, core: int) -> Sequence[Reading]:
         plans = self._plans()
-        if self._at_once and not any(found.fixed_calls for found in self._surveys):
+        if self._at_once and not self._options["has_fixed_calls"]:
             plans = [plan[:1] for plan in plans]
         readings = time_slices(
             in_turn(cases, number),
             in_turn(plans, number),
             core,
             at_once=self._at_once,
-            warms_up=not any(found.fixed_calls for found in self._surveys),
             patience_s=self._patience_s,
+            **self._options,
         )
         if self._is_long:
             # Long rounds go on only while the head's slow calls cost more than the base's.

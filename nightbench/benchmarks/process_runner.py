@@ -109,7 +109,7 @@ class ProcessRunner:
                     yield case.benchmark, run(replace(case, files=()), [server])
 
     def _case(self, benchmark: Benchmark) -> Case:
-        return replace(Case.of(benchmark), bytecode=self._scratch / "bytecode")
+        return Case(benchmark, bytecode=self._scratch / "bytecode")
 
 
 _FINAL = (Skipped, TimeLimitError)
@@ -145,10 +145,7 @@ class _PairRunner:
 
     def begin_round(self, number: int, seed: str, files: Sequence[str]) -> None:
         self._number = number
-        self.cases = [
-            replace(case, environment={**case.environment, "PYTHONHASHSEED": seed}, files=files)
-            for case in self.cases
-        ]
+        self.cases = [replace(case, hash_seed=seed, files=files) for case in self.cases]
         self._set_up()
 
     def take_round_in_lane(self, servers: Sequence[ForkServer], core: int) -> Round | None:

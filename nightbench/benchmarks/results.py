@@ -22,17 +22,17 @@ class Measured:
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
-        """The samples of one series are pooled, and a failure that recurs is named once."""
+        """Pool the samples of each series, and name a failure that recurs once."""
         pooled: dict[SeriesKey, Measurement] = {}
         failures: list[Failure] = []
         skipped: list[str] = []
         for part in parts:
             skipped += part.skipped
             failures += part.failures
-            for each in part.measurements:
-                key = series_key(each)
-                samples = pooled[key].samples + each.samples if key in pooled else each.samples
-                pooled[key] = each.model_copy(update={"samples": samples})
+            for found in part.measurements:
+                key = series_key(found)
+                samples = pooled[key].samples + found.samples if key in pooled else found.samples
+                pooled[key] = found.model_copy(update={"samples": samples})
         return cls(list(pooled.values()), list(dict.fromkeys(failures)), skipped)
 
 
@@ -42,9 +42,9 @@ def series_key(measurement: Measurement) -> SeriesKey:
 
 
 def stamp(file: Path) -> Stamp:
-    """Changes whenever the file, or a file in the folder, is written or replaced."""
+    """Return what changes whenever the file, or a file in the folder, is written or replaced."""
     try:
-        status = max(map(Path.stat, [file, *file.rglob("*")]), key=lambda each: each.st_ctime_ns)
+        status = max(map(Path.stat, [file, *file.rglob("*")]), key=lambda found: found.st_ctime_ns)
     except OSError:
         return None
     return status.st_ino, status.st_ctime_ns
@@ -63,23 +63,23 @@ def read_new_results(file: Path, before: Stamp, prefix: str, parameters: Paramet
     if not outcome.measurements and not outcome.failures:
         raise InputError(f"{file.name} holds no results", remedy="Check what the command selects.")
     measurements = [
-        each.model_copy(
+        found.model_copy(
             update={
-                "benchmark": _joined(prefix, each.benchmark),
-                "parameters": _merge(parameters, each.parameters),
+                "benchmark": _joined(prefix, found.benchmark),
+                "parameters": _merge(parameters, found.parameters),
                 # The testbed is the machine that ran the command, whatever the file says.
                 "machine": None,
                 "testbed": None,
             }
         )
-        for each in outcome.measurements
+        for found in outcome.measurements
     ]
     failures = [
         Failure(
-            benchmark=_joined(prefix, each.benchmark),
-            message=f"{each.benchmark or file.name}: {each.message}",
+            benchmark=_joined(prefix, found.benchmark),
+            message=f"{found.benchmark or file.name}: {found.message}",
         )
-        for each in outcome.failures
+        for found in outcome.failures
     ]
     return Measured(measurements, failures)
 
@@ -89,5 +89,7 @@ def _joined(prefix: str, name: str) -> str:
 
 
 def _merge(declared: Parameters, from_file: Parameters) -> Parameters:
-    renamed = {f"result.{key}" if key in declared else key: each for key, each in from_file.items()}
+    renamed = {
+        f"result.{key}" if key in declared else key: found for key, found in from_file.items()
+    }
     return declared | renamed

@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.reading import Reading
@@ -27,6 +28,8 @@ _SIDE_S = 0.04
 _FEWEST_SLICES, _MOST_SLICES = 2, 16
 _MORE_SLICES = 3
 _LEAST_TIMED_SHARE = 0.25
+_VERY_LONG_CALL_S = 1.0
+_SAME_TIME = 0.05
 _MEAN_S = 1.0
 _LONGEST_FOR_A_MEAN_S = 0.015
 _OUTLIER = 2.0
@@ -53,6 +56,12 @@ class Survey:
     uses_gpu: bool
     takes_locks: bool
     written: frozenset[str]
+
+    @property
+    def needs_warm_up(self) -> bool:
+        """False for a very long call that takes as long the first time as later."""
+        first_s, later_s = self.reading.first_call_s or 0.0, self.reading.sample.wall_s
+        return later_s < _VERY_LONG_CALL_S or abs(first_s / later_s - 1) > _SAME_TIME
 
 
 def survey(case: Case, *, seeks_slow_calls: bool) -> Survey:
@@ -102,6 +111,7 @@ def plan_slices(surveys: Sequence[Survey], least_calls: int, is_late: bool) -> l
     count = min(max(_FEWEST_SLICES, 2 * round(_SIDE_S / slice_s / 2)), _MOST_SLICES)
     if is_late or surveys[1].reading.sample.wall_s < _LEAST_TIMED_SHARE * surveys[1].spent_s:
         count *= _MORE_SLICES if slice_s < _SIDE_S else 1
+    count = 1 if slice_s > _VERY_LONG_CALL_S else count
     count = max(count, min(math.ceil(least_calls / min(sizes)), math.ceil(2 * _MEAN_S / slice_s)))
     return [[size] * count for size in sizes]
 
@@ -117,19 +127,22 @@ def time_slices(
     core: int,
     *,
     at_once: bool = False,
-    warms_up: bool = True,
+    has_fixed_calls: bool = False,
+    is_cold: bool = False,
     patience_s: float | None = None,
 ) -> list[Reading]:
     """Return each case's reading. The second's times are the first's times the median ratio.
 
     ``at_once`` leaves the taking of turns to the system, which can interrupt a long call.
+    ``is_cold`` leaves the warm-up out.
     """
     for case in cases:
         case.prepare()
     # The first slice also copies the pages that a child shares with its server.
-    extra = int(warms_up and len(plans[0]) >= _MOST_SLICES // 2)
+    extra = int(not has_fixed_calls and len(plans[0]) >= _MOST_SLICES // 2)
     with ExitStack() as stack:
-        workers = [stack.enter_context(case.worker(patience_s=patience_s)) for case in cases]
+        request: dict[str, Any] = {"patience_s": patience_s, **({"warmup": 0} if is_cold else {})}
+        workers = [stack.enter_context(case.worker(**request)) for case in cases]
         pipes = []
         if len(workers) > 1 and not at_once:
             pipes = [str(worker.server.scratch / "turns") for worker in workers]

@@ -38,7 +38,7 @@ def run_benchmark(
         return _without_results(benchmark, error, [])
     outcome = outcome_of(benchmark, measured, source)
     # The history has the machine, once for all of them.
-    samples = [each.model_dump() | {"machine": None} for each in measured.measurements]
+    samples = [found.model_dump() | {"machine": None} for found in measured.measurements]
     write_json(
         step.output / "samples.json", {"format_version": FORMAT_VERSION, "measurements": samples}
     )
@@ -68,7 +68,7 @@ def outcome_of(benchmark: Benchmark, measured: Measured, source: Source | None =
     every = measured.measurements
     sets = len(benchmark.parameter_sets)
     if benchmark.settings.suite_path:
-        sets = len({each.label for each in every}) + len(measured.failures)
+        sets = len({found.label for found in every}) + len(measured.failures)
     detail = _describe_failures(measured) or f"{sets} of {sets} gave a result."
     facts = {
         "benchmark": benchmark.name,
@@ -80,18 +80,18 @@ def outcome_of(benchmark: Benchmark, measured: Measured, source: Source | None =
         numbers={
             "parameter sets": sets,
             "failures": len(measured.failures),
-            **{_number_name(benchmark, each): each.value for each in every[:_MOST_SHOWN]},
+            **{_number_name(benchmark, found): found.value for found in every[:_MOST_SHOWN]},
         },
         facts={name: text for name, text in facts.items() if text},
         tables=[_table(every)],
         charts=_charts(benchmark, every),
         checks=[Check(name=COMPLETE_CHECK, passed=not measured.failures, detail=detail)],
-        measurements=[each for each in every if benchmark.keeps(each)],
+        measurements=[found for found in every if benchmark.keeps(found)],
         failures=measured.failures,
         warnings=[
-            f"{each.label}: {each.warning}"
-            for each in every
-            if each.warning and each.metric != "cpu_time"
+            f"{found.label}: {found.warning}"
+            for found in every
+            if found.warning and found.metric != "cpu_time"
         ],
     )
 
@@ -163,13 +163,13 @@ def _table(measurements: Sequence[Measurement]) -> Table:
         columns=["benchmark", "metric", "median", "spread", "samples"],
         rows=[
             [
-                each.label,
-                each.metric,
-                format_quantity(each.value, each.unit),
-                format_quantity(each.spread, each.unit),
-                len(each.samples),
+                found.label,
+                found.metric,
+                format_quantity(found.value, found.unit),
+                format_quantity(found.spread, found.unit),
+                len(found.samples),
             ]
-            for each in shown
+            for found in shown
         ],
     )
 
@@ -178,12 +178,12 @@ def _charts(benchmark: Benchmark, measurements: Sequence[Measurement]) -> list[C
     """Every sample of the first metric, which shows both the differences and the noise."""
     first = measurements[0]
     alike = [
-        each for each in measurements if (each.metric, each.unit) == (first.metric, first.unit)
+        found for found in measurements if (found.metric, found.unit) == (first.metric, first.unit)
     ]
     shown = alike[:_MOST_TRACES]
     if len(first.samples) == 1:
         return []
-    values = [sample for each in shown for sample in each.samples]
+    values = [sample for found in shown for sample in found.samples]
     factor, unit = unit_scale(max(values), first.unit)
     chart = Chart(
         title=f"Samples of {benchmark.name}",
@@ -192,11 +192,11 @@ def _charts(benchmark: Benchmark, measurements: Sequence[Measurement]) -> list[C
         log_y=0 < 20 * min(values) < max(values),
         traces=[
             Trace(
-                label=each.label,
-                x=[float(number) for number in range(1, len(each.samples) + 1)],
-                y=[sample / factor for sample in each.samples],
+                label=found.label,
+                x=[float(number) for number in range(1, len(found.samples) + 1)],
+                y=[sample / factor for sample in found.samples],
             )
-            for each in shown
+            for found in shown
         ],
     )
     return [chart]

@@ -115,7 +115,9 @@ def suite_path(case: Case) -> Path:
 def unusable(suite: Benchmark, name: str, problem: str) -> Benchmark:
     """Return a member that fails with this message, so that nothing goes missing in silence."""
     full_name = f"{suite.name}.{name}" if name else suite.name
-    return replace(suite.with_settings(parameters={}), name=full_name, problem=problem, only=())
+    return replace(
+        suite.with_settings(parameters={}), name=full_name, problem=problem, only=(), parameters={}
+    )
 
 
 def _broken(suite: Benchmark, causes: dict[str, str]) -> Iterator[Benchmark]:
@@ -143,6 +145,7 @@ def _member(
         adapter=adapter,
         variants=tuple(variants),
         only=(),
+        parameters={},
     )
 
 

@@ -21,7 +21,7 @@ class Plugin:
       with a function that imports the member, and after ``server.fork()`` hands it to
       ``server.measure``. ``options["member"]`` comes with each request instead.
     - A profiler has ``profile(run, calls, options)``. That is called after the set-up, ``run(n)``
-      makes n calls, and ``calls`` is the number that the benchmark fixes, or None. It may have
+      makes n calls, and ``calls`` is the most that one process may make, or None. It may have
       ``start(options)``, called before the user's code is imported, ``before_setup(options)``,
       called after the fork, and ``finish(answer, options)``, called after the teardown.
     - A question has ``answer(options)``.

@@ -8,8 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nightbench.formats.messages import nearest, suggest
-from nightbench.runtime.shell import PLACEHOLDER
-from nightbench.runtime.shell import as_text as as_text
+from nightbench.runtime.shell import PLACEHOLDER, as_text
 from nightbench.settings.section import Section
 
 MAX_PARAMETER_SETS = 1000
@@ -34,7 +33,7 @@ class BenchmarkSettings(Section):
     asv: str | None = None
     """The folder of an asv suite."""
     pytest: str | None = None
-    """A file or folder of tests that use the ``benchmark`` fixture."""
+    """A file or folder of tests that use the ``benchmark`` fixture or marker."""
     results: str | None = None
     """A file of results that the command writes. They are recorded, and not the command's time."""
     description: str | None = None
@@ -68,7 +67,7 @@ class BenchmarkSettings(Section):
     inputs: list[str] = []
     """Data files and folders. When their content changes, a new baseline starts."""
     untracked: list[str] = []
-    """Files and folders that ``compare`` lends to a revision that lacks them, such as .venv."""
+    """Files and folders that git ignores, and that a comparison gives to both revisions."""
     env: dict[str, str] = {}
     """Environment variables to add."""
     python: str | None = None

@@ -1,9 +1,11 @@
 import pytest
 
 from nightbench.benchmarks.measuring import measure_parameter_sets
+from nightbench.benchmarks.process_runner import ProcessRunner
 from nightbench.benchmarks.results import Measured
 from nightbench.model import Benchmark
 from nightbench.settings.benchmarks import BenchmarkSettings
+from tests.support.pairs import Pairs
 
 
 @pytest.fixture
@@ -21,3 +23,9 @@ def measure(tmp_path):
 def undisturbed(monkeypatch):
     """On a busy machine a sample is taken again, which would upset a count of runs."""
     monkeypatch.setattr("nightbench.measure.Sample.disturbed", False)
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    with ProcessRunner() as runner:
+        yield Pairs(tmp_path, runner)

@@ -47,19 +47,6 @@ def test_the_named_keys_of_a_returned_dict_are_results(measure, tmp_path):
         assert message in failure.message
 
 
-@pytest.mark.parametrize(
-    ("metrics", "compared"),
-    [
-        (["wall_time", "accuracy"], None),
-        (["allocated_memory"], "allocated_memory"),
-        (["peak_memory"], "wall_time"),
-    ],
-)
-def test_a_comparison_judges_the_quality_that_was_asked_for(metrics, compared):
-    settings = BenchmarkSettings(function="a:b", metrics=metrics)
-    assert Benchmark("b", settings, Path()).compared_metric == compared
-
-
 def test_a_command_that_writes_results_keeps_its_own_time_when_asked(measure):
     command = """echo '{"accuracy": 0.9}' > {results}"""
     (only,) = measure(command=command).measurements

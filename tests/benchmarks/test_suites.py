@@ -219,7 +219,7 @@ def test_a_member_is_chosen_by_its_name_its_class_or_its_last_part():
     names = ["s.a.mem_list", "custom.s.a.Cached", "s.time_once"]
     (chosen,) = split_selection(load_settings(), names)
     members = benchmarks_in(chosen)
-    assert [(each.name, each.compared_metric, each.settings.suite) for each in members] == [
+    assert [(each.name, *each.settings.metrics, each.settings.suite) for each in members] == [
         ("s.a.mem_list", "object_size", ["b"]),
         ("s.a.Cached.track_sum", "value", ["b"]),
         ("s.a.Sorting.time_once", "wall_time", ["b"]),

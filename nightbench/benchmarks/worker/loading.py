@@ -89,7 +89,7 @@ def accepted(function: Any, parameters: dict[str, Any]) -> dict[str, Any]:
     import inspect
 
     declared = inspect.signature(function).parameters
-    if any(each.kind is each.VAR_KEYWORD for each in declared.values()):
+    if any(found.kind is found.VAR_KEYWORD for found in declared.values()):
         return parameters
     return {name: value for name, value in parameters.items() if name in declared}
 

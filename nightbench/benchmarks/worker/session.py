@@ -55,10 +55,12 @@ class Session:
             caller.kind = "plain"
         warmup = request["warmup"] if warmup is None else warmup
         is_fixed = bool(calls or request["calls"]) and not (may_repeat and warmup)
-        self._calls, self._caller = calls or request["calls"], caller
+        self._calls: int = calls or request["calls"]
+        self._caller = caller
         self._has_own_calls = bool(calls)
         if self._server.plugin:
-            self._answer = self._call_plugin("profile", caller.run, self._calls)
+            most_calls = warmup + self._calls if is_fixed else None
+            self._answer = self._call_plugin("profile", caller.run, most_calls)
         else:
             if self._footprint:
                 self._footprint.starts_processes = False  # Those of the set-up do not count.
