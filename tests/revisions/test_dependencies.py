@@ -12,6 +12,8 @@ from nightbench.revisions.interpreters import Package
 from nightbench.revisions.requirements import read_declared
 from tests.support.comparisons import compared, reporting
 
+pytestmark = pytest.mark.slow
+
 PYPROJECT = "[project]\nname = 'shop'\nversion = '1'\ndependencies = ['lib%s']"
 LOCK = "[[package]]\nname = 'Lib'\nversion = '%s'\n"
 SHOW = "import lib; print(lib.V)"

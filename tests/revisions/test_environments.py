@@ -6,6 +6,8 @@ import pytest
 
 from nightbench.errors import NightbenchError
 
+pytestmark = pytest.mark.slow
+
 LIBRARY = "import sys\n\n\ndef work():\n    sys.stdout.write('%s')\n"
 WORK = "from shop.core import work; work()"
 # As meson-python's does, it comes before every folder on the search path.
