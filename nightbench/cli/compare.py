@@ -3,21 +3,16 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from nightbench.errors import InputError
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.terminal import show, show_document, show_json
+from nightbench.render.formats import FormatOption, show_as
 from nightbench.settings.benchmarks import Method
 
-if TYPE_CHECKING:
-    from nightbench.render.document import Document
-
 app = typer.Typer()
-
-Format = Literal["text", "markdown", "json"]
 
 
 def _finite(threshold: float | None) -> float | None:
@@ -38,7 +33,6 @@ _Threshold = Annotated[
     ),
 ]
 _All = Annotated[bool, typer.Option("--all", help="Also measure what the change cannot affect.")]
-_Format = Annotated[Format, typer.Option("--format", help="What to print.")]
 
 
 @app.command()
@@ -62,7 +56,7 @@ def gate(
     merge: Annotated[
         bool, typer.Option("--merge", help="Measure nothing, and give one verdict for the FILEs.")
     ] = False,
-    output: _Format = "text",
+    output: FormatOption = "text",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -99,7 +93,7 @@ def gate(
     _, page = write_gate_files(comparison, home)
     keep_out_of_git(home)
     document = comparison_document(comparison, flame_graph=page)
-    _show("json" if as_json else output, document, comparison_json(comparison))
+    show_as("json" if as_json else output, document, comparison_json(comparison))
     raise typer.Exit(0 if comparison.passed else 1)
 
 
@@ -125,7 +119,7 @@ def compare(
     explain: Annotated[
         bool, typer.Option("--explain", help="Profile what changed, and name the functions.")
     ] = False,
-    output: _Format = "text",
+    output: FormatOption = "text",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -190,16 +184,5 @@ def compare(
     answer = comparison_json(comparison)
     if bisection:
         document, answer["bisect"] = with_bisection(document, bisection), bisection_json(bisection)
-    _show("json" if as_json else output, document, answer)
+    show_as("json" if as_json else output, document, answer)
     raise typer.Exit(0 if comparison.passed else 1)
-
-
-def _show(output: Format, document: "Document", as_json: object) -> None:
-    from nightbench.render.markdown import to_markdown
-
-    if output == "json":
-        show_json(as_json)
-    elif output == "markdown":
-        show(to_markdown(document).rstrip())
-    else:
-        show_document(document)

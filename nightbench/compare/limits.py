@@ -15,7 +15,6 @@ from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points
 from nightbench.history.trailers import covers
 from nightbench.model import Acceptance, Interval, Result, Series, Verdict, VersionChange
-from nightbench.render.changes import describe_change
 
 METHOD = "history"
 _ROUNDING = 1.001
@@ -117,7 +116,7 @@ def _result(checked: _Checked, rules: Rules) -> Result:
         verdict = "failed" if rules.settings.require_baseline else "new"
         message = f"{series.label} has no baseline yet"
     elif not _rules_out(threshold, checked, baseline):
-        widest = describe_change(series, baseline.allowed, baseline.limit)
+        widest = format_quantity(baseline.limit, series.unit)
         verdict = "inconclusive"
         notes = [f"Too noisy to gate closely: it passes up to {widest}."]
     elif checked.beyond[0]:

@@ -1,4 +1,4 @@
-"""Exports what a package needs to declare a workload. docs/architecture.md has an example."""
+"""Exports what a package needs to declare a workload. docs/workloads.md has an example."""
 
 from nightbench.figures import Chart, Table, Trace
 from nightbench.model import Measurement

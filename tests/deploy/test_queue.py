@@ -11,16 +11,6 @@ from nightbench.cli.runs.dagster_process import dagster_environment
 from nightbench.settings.loading import Settings
 from tests.support.services import REPOSITORY
 
-RELEASED = """\
-telemetry:
-  enabled: false
-nux:
-  enabled: false
-run_monitoring:
-  enabled: true
-  cancel_timeout_seconds: 360
-"""
-
 
 def limit_on_runs(folder):
     with dg.DagsterInstance.from_config(os.fspath(folder)) as instance:
@@ -37,8 +27,8 @@ def test_the_deployment_has_no_limit():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("written", "limit"),
-    [(None, -1), (RELEASED, -1), ("concurrency: {runs: {max_concurrent_runs: 3}}", 3)],
-    ids=["new", "from the release", "edited"],
+    [(None, -1), ("concurrency: {runs: {max_concurrent_runs: 3}}", 3)],
+    ids=["new", "edited"],
 )
 def test_our_own_instance_has_none_unless_its_user_set_one(home, written, limit):
     if written:

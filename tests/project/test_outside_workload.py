@@ -26,8 +26,8 @@ print(json.dumps([parents, nightly, [job.name for job in defined.jobs]]))
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    (module,) = code_blocks("architecture.md", "python")
-    (project,) = code_blocks("architecture.md", "toml")
+    (module,) = code_blocks("workloads.md", "python")
+    (project,) = code_blocks("workloads.md", "toml")
     (source / "sorting.py").write_text(module)
     (source / "pyproject.toml").write_text(BUILD_SYSTEM + project)
     install = ["install", "--quiet", "--no-build-isolation", "--no-index", "--target", site, source]

@@ -1,6 +1,6 @@
 """``nightbench history``."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -8,7 +8,8 @@ from nightbench.cli.history import decisions, exchange
 from nightbench.cli.history.options import read_review
 from nightbench.figures import Table
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.terminal import show, show_document, show_json, show_table
+from nightbench.render.formats import FormatOption, show_as
+from nightbench.render.terminal import show, show_json, show_table
 
 app = typer.Typer(help="Look at and manage the recorded results.")
 app.add_typer(decisions.app)
@@ -42,23 +43,15 @@ def list_series(
 
 @app.command()
 def check(
-    output_format: Annotated[
-        Literal["text", "markdown", "json"], typer.Option("--format", help="What to print.")
-    ] = "text",
+    output: FormatOption = "text",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what got worse or failed. Exit with 1 on an open regression or a failing benchmark."""
-    from nightbench.render.markdown import to_markdown
     from nightbench.render.regressions import review_document, review_json
 
     review = read_review(config)
-    if as_json or output_format == "json":
-        show_json(review_json(review))
-    elif output_format == "markdown":
-        show(to_markdown(review_document(review)).rstrip())
-    else:
-        show_document(review_document(review))
+    show_as("json" if as_json else output, review_document(review), review_json(review))
     raise typer.Exit(0 if review.passed else 1)
 
 

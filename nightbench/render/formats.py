@@ -1,0 +1,23 @@
+"""The output formats that ``--format`` offers, and how a command prints its answer in one."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from nightbench.render.document import Document
+from nightbench.render.markdown import to_markdown
+from nightbench.render.terminal import show, show_document, show_json
+
+Format = Literal["text", "markdown", "json"]
+FormatOption = Annotated[Format, typer.Option("--format", help="What to print.")]
+
+
+def show_as(output: Format, document: Document, as_json: object) -> None:
+    """Print a command's answer, which it gives both as a document and as JSON."""
+    match output:
+        case "text":
+            show_document(document)
+        case "markdown":
+            show(to_markdown(document).rstrip())
+        case "json":
+            show_json(as_json)
