@@ -130,9 +130,9 @@ def compare(
     """
     from nightbench.compare import plan
     from nightbench.compare.bisect import bisect as bisect_commits
-    from nightbench.compare.comparer import Comparer
     from nightbench.compare.comparison import Options
     from nightbench.compare.comparison import compare as compare_commits
+    from nightbench.compare.series import Comparer
     from nightbench.history.rules import rules_of
     from nightbench.render.bisection import bisection_json, with_bisection
     from nightbench.render.comparison import comparison_document, comparison_json

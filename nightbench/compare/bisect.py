@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Protocol
 
-from nightbench.compare.comparer import Comparer, Snapshot, signed
+from nightbench.compare.series import Comparer, Snapshot, signed
 from nightbench.errors import NightbenchError
 from nightbench.model import Commit, Comparison, Interval, Result
 from nightbench.revisions.repository import Repository

@@ -82,7 +82,7 @@ def compare(
         benchmark.input_paths()
         plan.split_by_method(benchmark, options.metric, options.method, options.only_time)
     with measurement_lock(f"{base.short} and {head.short}"), ProcessRunner() as real:
-        comparer = _Comparer(checkouts, base, head, rules, options, runner or real)
+        comparer = _SuiteComparer(checkouts, base, head, rules, options, runner or real)
         results = comparer.run(benchmarks)
     if not results and not options.shard and benchmarks:
         raise InputError(
@@ -96,7 +96,7 @@ def compare(
     )
 
 
-class _Comparer:
+class _SuiteComparer:
     def __init__(
         self,
         checkouts: Checkouts,

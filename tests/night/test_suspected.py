@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from nightbench.cli.history.commands import app
 from nightbench.cli.runs.launch import Launched
 from nightbench.cli.runs.results import show_results
-from nightbench.compare.comparer import Comparer, OutOfTime
+from nightbench.compare.series import Comparer, OutOfTime
 from nightbench.history.rules import Rules
 from nightbench.history.store.cache import FILE, InvestigationCache
 from nightbench.history.store.history import History

@@ -9,10 +9,10 @@ from nightbench.benchmarks.measuring import measure_parameter_sets
 from nightbench.benchmarks.results import Measured
 from nightbench.benchmarks.steps import outcome_of
 from nightbench.compare.bisect import bisect
-from nightbench.compare.comparer import Comparer
 from nightbench.compare.comparison import Options, compare
 from nightbench.compare.night.investigation import Night, has_work, investigate
 from nightbench.compare.night.queue import Scope
+from nightbench.compare.series import Comparer
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry
 from nightbench.history.review.assessment import assess

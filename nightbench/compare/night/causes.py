@@ -16,8 +16,8 @@ from nightbench.compare.bisect import (
     UpgradeGraph,
     is_sized,
 )
-from nightbench.compare.comparer import Comparer, Snapshot, signed
 from nightbench.compare.night.queue import Task
+from nightbench.compare.series import Comparer, Snapshot, signed
 from nightbench.history.findings import new_cause, save_regressions, update_cause, withdraw
 from nightbench.history.review.acceptance import accepted_commits
 from nightbench.history.review.assessment import Assessment

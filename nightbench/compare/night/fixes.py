@@ -5,9 +5,9 @@ import math
 import statistics
 from collections.abc import Callable
 
-from nightbench.compare.comparer import Comparer, Snapshot
 from nightbench.compare.night.causes import is_decided
 from nightbench.compare.night.queue import Task
+from nightbench.compare.series import Comparer, Snapshot
 from nightbench.errors import NightbenchError
 from nightbench.history.findings import clear_suspected, mark_fixed, move_reference
 from nightbench.history.review.assessment import Assessment, Review

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.runner import Runner
-from nightbench.compare.comparer import Budget, Comparer, OutOfTime, table_of
 from nightbench.compare.comparison import Options
 from nightbench.compare.night import machine
 from nightbench.compare.night.backfill import with_inputs_as_suite
 from nightbench.compare.night.causes import CauseFinder, Range, is_decided
 from nightbench.compare.night.fixes import close_fixed
 from nightbench.compare.night.queue import Queue, Scope, Task
+from nightbench.compare.series import Budget, Comparer, OutOfTime, table_of
 from nightbench.errors import NightbenchError, describe
 from nightbench.formats.hashing import file_sha256, hash_value
 from nightbench.formats.messages import failure_in_brief, first_few

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from nightbench.compare.comparer import Comparer, Snapshot, table_of
 from nightbench.compare.night.backfill import measure_commit
 from nightbench.compare.night.queue import Task
+from nightbench.compare.series import Comparer, Snapshot, table_of
 from nightbench.errors import NightbenchError, describe
 from nightbench.formats.units import convert
 from nightbench.history.findings import new_cause, save_regressions

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nightbench.compare.comparer import table_of
+from nightbench.compare.series import table_of
 from nightbench.formats.hashing import hash_value
 from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB, IMPORTED_WORKLOAD, REF_TAG, Run
 from nightbench.history.review.assessment import Assessment, Review
