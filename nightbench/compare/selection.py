@@ -5,6 +5,7 @@ rest. Whatever is in doubt is measured.
 """
 
 import filecmp
+import json
 import logging
 import os
 from collections import Counter, defaultdict
@@ -19,6 +20,7 @@ from nightbench.formats.messages import count
 from nightbench.history.rules import Rules
 from nightbench.model import Benchmark, Measurement, Result, Revision, Series
 from nightbench.runtime.plugin import Plugin
+from nightbench.runtime.staging import scratch_folder
 
 _TRACER = Path(__file__).with_name("tracer.py")
 _TRACE_S = 1.0
@@ -27,7 +29,12 @@ _MOST_REASONS = 3
 _GENERATED = {".git", "__pycache__", ".pytest_cache"}
 _RUN_AT_START = {"sitecustomize", "usercustomize"}
 _DOCUMENT_SUFFIXES = {".md", ".rst", ".pyi"}
-_DOCUMENT_ROOTS = {"doc", "docs", ".github", ".gitignore", "nightbench.toml"}
+_DOCUMENT_FOLDERS = {"doc", "docs", ".github"}
+_SUFFIXES_IN_DOCUMENT_FOLDERS = {
+    *("", ".txt", ".html", ".css", ".js", ".ipynb", ".yml", ".yaml"),
+    *(".png", ".jpg", ".gif", ".svg"),
+}
+_SETTINGS_FILES = {".gitignore", "nightbench.toml"}
 _DOCUMENT_NAMES = {"AUTHORS", "CHANGELOG", "CHANGES", "COPYING", "LICENSE", "NEWS", "README"}
 _UNITS = {
     **dict.fromkeys(["wall_time", "cpu_time"], "s"),
@@ -137,10 +144,14 @@ def _trace(pairs: list[Pair], base: Path, head: Path, runner: Runner) -> dict[Pa
             by_label[pair.head.label].append(pair)
             reasons[pair] = "it could not be traced"
     has_code = changes.data or any(name.endswith(".py") for name in changes.paths)
-    options = {"base": str(base), "head": str(head), **vars(changes)}
-    tracer = Plugin(_TRACER, options | {"seconds": _TRACE_S if has_code else _TRACE_OF_DOCS_S})
+    seconds = _TRACE_S if has_code else _TRACE_OF_DOCS_S
     traced = [group[0].head for group in by_label.values()]
-    for benchmark, answer in runner.run_plugin(traced, tracer):
+    with scratch_folder() as folder:
+        # A long list of files would not fit in a command line.
+        (listing := folder / "changes.json").write_text(json.dumps(vars(changes)))
+        options = {"base": str(base), "head": str(head), "changes": str(listing)}
+        answers = list(runner.run_plugin(traced, Plugin(_TRACER, options | {"seconds": seconds})))
+    for benchmark, answer in answers:
         for pair in by_label[benchmark.label]:
             if isinstance(answer, Exception):
                 reasons[pair] = "it fails or skips itself"
@@ -192,8 +203,12 @@ def _entries(folder: Path, root: Path) -> Iterator[tuple[str, str]]:
 def _is_document(name: str) -> bool:
     """True for a file that no compiled code is likely to read. Python's reads are always seen."""
     path = PurePosixPath(name)
-    is_named = path.stem in _DOCUMENT_NAMES and path.suffix in ("", ".txt")
-    return is_named or path.suffix in _DOCUMENT_SUFFIXES or path.parts[0] in _DOCUMENT_ROOTS
+    return (
+        path.suffix in _DOCUMENT_SUFFIXES
+        or name in _SETTINGS_FILES
+        or (path.stem in _DOCUMENT_NAMES and path.suffix in ("", ".txt"))
+        or (path.parts[0] in _DOCUMENT_FOLDERS and path.suffix in _SUFFIXES_IN_DOCUMENT_FOLDERS)
+    )
 
 
 def _expected(benchmark: Benchmark) -> list[Measurement]:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import json
 import os
 import resource
 import sys
@@ -54,7 +55,8 @@ _tracers: list[Tracer] = []
 
 
 def start(options: dict[str, Any]) -> None:
-    _tracers.append(Tracer(options))
+    with open(options["changes"], "rb") as file:
+        _tracers.append(Tracer({**options, **json.load(file)}))
     _tracers[0].install()
 
 

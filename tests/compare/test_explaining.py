@@ -87,7 +87,8 @@ def explained(tmp_path):
             change=Interval(*[math.log(ratio)] * 3),
         )
         with ProcessRunner() as runner:
-            ((found,),) = explain({Pair(*sides): [result]}, runner).values()
+            pair = Pair(*(runner.discover(side)[0] for side in sides))
+            ((found,),) = explain({pair: [result]}, runner).values()
         return found.explanation
 
     return explained
@@ -137,6 +138,14 @@ def test_a_speed_up_is_explained_by_what_was_saved(explained):
     assert (found.saved, found.where) == (True, "in Table.fill (work.py:16)")
     assert "time saved" in explanation_blocks(found)[0].title
     assert [line.mark for line in found.edits[0].lines if "200_000" in line.text] == ["-"]
+
+
+def test_the_set_up_before_each_call_is_not_blamed(explained):
+    suite = "import work\ndef setup(): work.spin()\ndef time_it(): work.Table().fill()"
+    slow = SLOW_FILL.replace("range(20_000):\n        total", "range(400_000):\n        total")
+    others = [("suite/a.py", suite, suite)]
+    found = explained({"asv": "suite"}, "work.py", WORK, slow, ratio=10, others=others)
+    assert names(found.changed) == names(found.spent) == ["Table.fill"]
 
 
 AT_IMPORT = """
@@ -208,12 +217,16 @@ def test_work_in_a_thread_is_found(explained):
 
 
 @pytest.mark.parametrize(
-    "added", ["kept = [bytes(10_000) for _ in range(2000)]", "len(bytes(20_000_000))"]
+    ("settings", "added"),
+    [
+        (FUNCTION, "kept = [bytes(10_000) for _ in range(2000)]"),
+        (SCRIPT | {"warmup": 0}, "len(bytes(20_000_000))"),
+    ],
 )
-def test_a_growth_in_memory_gets_its_line(explained, added):
+def test_a_growth_in_memory_gets_its_line(explained, settings, added):
     small = WORK.replace("20_000", "20")
     large = small.replace("    total = 0\n", f"    total = 0\n    {added}\n")
-    found = explained(FUNCTION, "work.py", small, large, "peak_memory", "B")
+    found = explained(settings, "work.py", small, large, "peak_memory", "B")
     top = found.spent[0]
     assert (top.function, top.file, top.line) == ("spin", "work.py", line_of(large, added))
     assert top.share > 0.9

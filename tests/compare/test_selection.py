@@ -174,7 +174,7 @@ def test_a_file_affects_the_benchmarks_that_read_list_or_look_for_it(select):
 
 @pytest.mark.parametrize(
     ("body", "file"),
-    [("import package", "package/data/table.bin"), ("import pydantic_core", "table.bin")],
+    [("import package", "package/data/table.bin"), ("import pydantic_core", "docs/table.bin")],
 )
 def test_data_that_compiled_code_may_read_unseen_is_in_doubt(select, body, file):
     base = program(work=body) | {"package/__init__.py": "", file: "1"}

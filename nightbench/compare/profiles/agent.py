@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,23 +41,25 @@ def start(options: dict[str, Any]) -> None:
         _before_timing.append(_Calls(time_calls=False))
 
 
-def profile(
-    run: Callable[[int], object], calls: int | None, options: dict[str, Any]
-) -> dict[str, Any]:
+def profile(run: Any, calls: int | None, options: dict[str, Any]) -> dict[str, Any]:
     """Profile the first call, the mean call or a typical one, as ``options["call"]`` says."""
     earlier = [entry["code"] for trace in _before_timing for entry in trace.finish()["functions"]]
     is_sampled = options["profiler"] == "sampling"
     left = calls or sys.maxsize
+    caller = run.__self__
+    set_up = caller.before_each
 
     def take_pass(is_over: Callable[[int, float], bool]) -> dict[str, Any]:
         nonlocal left
         recorder = _Samples() if is_sampled else _Calls()
+        caller.before_each = set_up and partial(recorder.leave_out, set_up)
         made, started = 0, time.monotonic()
         while not made or not (made == left or is_over(made, time.monotonic() - started)):
             batch = min(made // 4 + 1, left - made)
             run(batch)
             made += batch
         left -= made
+        caller.before_each = set_up
         return {**recorder.finish(), "calls": made}
 
     if options["call"] == "first" or left == 1:
@@ -92,6 +95,12 @@ class _Calls:
         profiler = _lsprof.Profiler(**self._timer, builtins=False)
         self._profilers.append(profiler)
         profiler.enable(builtins=False)
+
+    def leave_out(self, set_up: Callable[[], object]) -> object:
+        self._profilers[0].disable()
+        prepared = set_up()
+        self._profilers[0].enable(builtins=False)
+        return prepared
 
     def finish(self) -> dict[str, Any]:
         self._profilers[0].disable()
@@ -169,6 +178,13 @@ class _Samples:
             frame = frame.f_back
         key = tuple(stack[::-1])
         self._stacks[key] = self._stacks.get(key, 0.0) + max(0.0, seconds)
+
+    def leave_out(self, set_up: Callable[[], object]) -> object:
+        """Run a set-up. Its samples go to a table that is thrown away."""
+        stacks, count, self._stacks = self._stacks, self._count, {}
+        prepared = set_up()
+        self._stacks, self._count = stacks, count
+        return prepared
 
     def finish(self) -> dict[str, Any]:
         self._is_on = False

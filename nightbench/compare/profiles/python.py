@@ -138,7 +138,7 @@ def _function(sources: Sources, file: str, line: int, name: str) -> Function:
     label = sources.label(file)
     if name != MODULE and sources.is_own(label) and (found := sources.at(file, line)):
         return found
-    return Function(label, ".".join(part for part in name.split(".") if part[:1] != "<") or MODULE)
+    return Function(label, ".".join(part for part in name.split(".") if part[:1] != "<") or name)
 
 
 def _is_ours(file: str) -> bool:
