@@ -145,6 +145,8 @@ class _PairRunner:
 
     def begin_round(self, number: int, seed: str, files: Sequence[str]) -> None:
         self._number = number
+        if not all(found.reading.was_forked for found in self._surveys.values()):
+            files = ()  # A server that is used only once collects only what it runs.
         self.cases = [replace(case, hash_seed=seed, files=files) for case in self.cases]
         self._set_up()
 

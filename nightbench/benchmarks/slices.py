@@ -214,6 +214,7 @@ def _reading(worker: Worker, steps: list[int], reply: Message, summary: Message)
         first_call_s=max(summary["first_call_s"], _SHORTEST_S),
         mean_s=statistics.fmean(own, steps),
         prepares_each_call=worker.ready["prepares"],
+        was_forked=worker.is_forked,
     )
 
 

@@ -15,7 +15,9 @@ from types import AsyncGeneratorType, GeneratorType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TypeVar
+
+    Result = TypeVar("Result")
 
 _SHORTEST_SAMPLE_S = 0.05
 _ROOMY_FRAME_WORDS = 2**15
@@ -50,7 +52,7 @@ thread_cpu_s = partial(time.clock_gettime, time.CLOCK_THREAD_CPUTIME_ID)
 _process_cpu_s = partial(time.clock_gettime, time.CLOCK_PROCESS_CPUTIME_ID)
 
 
-def _with_room_for_calls(function: Callable[..., Stopwatch]) -> Callable[..., Stopwatch]:
+def _with_room_for_calls(function: Callable[..., Result]) -> Callable[..., Result]:
     """Since 3.11, Python maps and unmaps memory at each call that leaves a 16 KB block of frames.
 
     So the depth of our own stack would decide a recursive function's time, up to fourfold.
@@ -67,19 +69,18 @@ class Stopwatch:
         """With ``tracks_waits``, the wall time less the wait for a core. A sleep counts."""
         self.has_blocked = False
         self.result: Any = None
-        self._synchronize, self._tracks_waits = synchronize, tracks_waits
+        self._synchronizers = [synchronize] if synchronize else []
+        self._tracks_waits = tracks_waits
 
     def start(self) -> None:
-        if self._synchronize:
-            self._synchronize()
+        self._wait_for_devices()
         if self._tracks_waits:
             self._waits_before = _waits()
         self._cpu_before_s = cpu_s()
         self._started = now()
 
     def stop(self) -> None:
-        if self._synchronize:
-            self._synchronize()
+        self._wait_for_devices()
         wall_s = now() - self._started
         used_s = cpu_s() - self._cpu_before_s
         self.wall_s += wall_s
@@ -90,6 +91,10 @@ class Stopwatch:
             self.has_blocked = sleeps != sleeps_before
             blocked_s = wall_s - (waited_s - waited_before_s) if self.has_blocked else 0.0
             self.own_s += max(min(wall_s, used_s), blocked_s)
+
+    def _wait_for_devices(self) -> None:
+        for synchronize in self._synchronizers:
+            synchronize()
 
     def add(self, other: Stopwatch) -> None:
         self.wall_s += other.wall_s
