@@ -22,7 +22,7 @@ CALLS_FOR_A_MEAN = 100
 """So many calls show one that is slow every 50th time."""
 
 _SLICE_S = 0.001
-_SURVEY_S = 0.01
+_SURVEY_S, _SURVEY_SLICES = 0.01, 10
 _SIDE_S = 0.04
 """A round has fewer slices if those of one side would take longer than this."""
 _FEWEST_SLICES, _MOST_SLICES = 2, 16
@@ -186,11 +186,14 @@ def _with_turns(slices: list[int], side: int) -> list[int | str]:
 
 def _fill_survey(worker: Worker, spent_s: float, is_long: bool) -> tuple[list[int], Message]:
     size = 1
-    while size * spent_s < _SLICE_S / 2:
-        size = min(_calls_in_a_slice(spent_s), 100 * size)
-        spent_s = _spent_s(_run(worker, [size]))
-    steps = [size] * max(1, round(_SURVEY_S / (size * spent_s)))
-    reply = _run(worker, steps)
+    # One slow call must not decide the size, or the clock's own cost would count as the work's.
+    while True:
+        steps = [size] * min(max(_FEWEST_SLICES, round(_SURVEY_S / spent_s / size)), _SURVEY_SLICES)
+        reply = _run(worker, steps)
+        spent_s = min(max(spent, _SHORTEST_S) for _, _, spent in reply["slices"])
+        if size * spent_s >= _SLICE_S / 2:
+            break
+        size = min(max(2 * size, _calls_in_a_slice(spent_s)), 1000 * size)
     spent_s = _spent_s(reply)
     if is_long and spent_s <= _LONGEST_FOR_A_MEAN_S:
         calls = min(CALLS_FOR_A_MEAN, _MEAN_S / spent_s)

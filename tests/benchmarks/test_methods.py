@@ -71,6 +71,16 @@ def test_a_sleep_counts_together(last_round, form):
 
 
 @slow
+def test_a_slow_second_call_does_not_make_a_tiny_function_look_slower(last_round):
+    source = (
+        "import collections, time\nnaps = collections.deque([0, {}])\n"
+        "def work(): naps and time.sleep(naps.popleft())"
+    )
+    found = last_round(source.format(0), source.format(0.005), **FUNCTION)
+    assert ratio(found) < 1.5
+
+
+@slow
 def test_work_behind_a_cache_shows_in_the_first_call(last_round):
     cached = "import functools\n{}@functools.cache\ndef work(): spin({})"
     found = last_round(cached.format(SPIN, 50_000), cached.format(SPIN, 1_000_000), **FUNCTION)
