@@ -24,7 +24,8 @@ It may stop once the slowdown so far is enough. The last argument labels the mea
 label gets a fresh one.
 """
 
-FIRST_CONFIRMATION = "confirmation 0"
+LIKELY = "likely"
+"""The label of the comparison of a point that slowed another series with its parent."""
 _MOST_STEPS = 8
 _NO_CHANGE = Interval(0.0, 0.0, 0.0)
 _log = logging.getLogger(__name__)
@@ -88,11 +89,16 @@ class Step:
     """True from half the threshold, since steps below the threshold add up."""
 
 
-def is_sized(slowdown: Interval, threshold: float) -> bool:
+def _is_sized(slowdown: Interval, threshold: float) -> bool:
     """True once a step's size is known to a third, or it is shown to be too small to name."""
     least = math.log1p(threshold) / 2
     is_large = slowdown.estimate > least and slowdown.margin <= slowdown.estimate / 3
     return is_large or slowdown.high < least
+
+
+def is_likely_settled(slowdown: Interval, whole: Interval, threshold: float) -> bool:
+    """True also once a likely point is a small part of the whole. The search will find that."""
+    return _is_sized(slowdown, threshold) or slowdown.high < whole.estimate / 3
 
 
 class Search:
@@ -121,7 +127,7 @@ class Search:
         for point in likely:
             is_between = contains(self._slow, point) and not contains(self._fast, point)
             if is_between and self._is_unexplained():
-                step = self._confirm([point], self._graph.parent(point), point)
+                step = self._confirm([point], self._graph.parent(point), point, LIKELY)
                 if step.is_confirmed:
                     self._steps.append(step)
                     yield step
@@ -213,11 +219,16 @@ class Search:
             point = self._graph.parent(point)
         return point
 
-    def _confirm(self, suspects: list[str], before: str | None, after: str) -> Step:
+    def _confirm(
+        self, suspects: list[str], before: str | None, after: str, label: str = ""
+    ) -> Step:
         def is_enough(slowdown: Interval) -> bool:
-            return is_sized(self._left(after, slowdown, before), self._threshold)
+            size = self._left(after, slowdown, before)
+            if label == LIKELY:
+                return is_likely_settled(size, self._whole, self._threshold)
+            return _is_sized(size, self._threshold)
 
-        label = f"confirmation {self._attempt}"
+        label = label or f"confirmation {self._attempt}"
         found = self._measure(before, after, is_enough, label) if before else None
         size = self._left(after, found, before) if found else _NO_CHANGE
         is_confirmed = size.low > 0 and size.estimate > self._least / 2

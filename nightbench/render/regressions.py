@@ -14,7 +14,6 @@ from nightbench.history.review.assessment import Assessment, Review
 from nightbench.model import Cause, Regression
 from nightbench.render.changes import (
     commit_range,
-    describe_change,
     describe_commits,
     describe_regression,
     describe_size,
@@ -294,10 +293,9 @@ def _step_row(review: Review, group: list[Regression]) -> list[Cell]:
 
 def _regression_row(review: Review, regression: Regression, is_mixed: bool) -> list[Cell]:
     series, (good, bad) = regression.series, review.span(regression)
-    size = describe_change(series, regression.baseline, regression.value)
     return [
         series.label,
-        describe_regression(regression) if regression.bound else size,
+        describe_regression(regression),
         f"{bad.time:%Y-%m-%d} ({count(review.of(series).runs_since(regression), 'run')})",
         commit_range(good, bad) or "",
         series.testbed if is_mixed else "",

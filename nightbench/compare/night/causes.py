@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from nightbench.compare.bisect import (
-    FIRST_CONFIRMATION,
+    LIKELY,
     CommitGraph,
     Graph,
     IsEnough,
     Search,
     Step,
     UpgradeGraph,
-    is_sized,
+    is_likely_settled,
 )
 from nightbench.compare.night.queue import Task
 from nightbench.compare.series import Comparer, Snapshot, signed
@@ -142,12 +142,12 @@ class CauseFinder:
 
         def is_enough(series: Series, result: Result) -> bool:
             whole = by_series[series.id]
-            return is_sized(signed(result, whole), whole.threshold)
+            return is_likely_settled(signed(result, whole), whole.slowdown, whole.threshold)
 
         if slower and (parent := self._range.graph.parent(point)):
             ends = self._range.snapshot(parent), self._range.snapshot(point)
             series = [result.series for result in slower]
-            self._comparer.compare(series, *ends, is_enough, FIRST_CONFIRMATION)
+            self._comparer.compare(series, *ends, is_enough, LIKELY)
 
     def _bisect(self, assessment: Assessment, whole: Result) -> bool:
         span = self._range
