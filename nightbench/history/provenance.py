@@ -23,12 +23,6 @@ _BRANCH_VARIABLES = [
     "BRANCH_NAME",
 ]
 _PULL_REQUEST_VARIABLES = ["GITHUB_HEAD_REF", "CI_MERGE_REQUEST_IID"]
-_TARGET_VARIABLES = [
-    "GITHUB_BASE_REF",
-    "CI_MERGE_REQUEST_TARGET_BRANCH_NAME",
-    "BUILDKITE_PULL_REQUEST_BASE_BRANCH",
-    "CHANGE_TARGET",
-]
 _COMMIT_VARIABLES = ["GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "CIRCLE_SHA1", "GIT_COMMIT"]
 
 
@@ -75,11 +69,6 @@ def describe_run(
         if previous and commit not in ("", previous.commit)
         else [],
     )
-
-
-def pull_request_target() -> str | None:
-    """The branch that the pull request under test is to be merged into, as the CI says."""
-    return _first_set(_TARGET_VARIABLES)
 
 
 def testbed_here(settings: HistorySettings) -> str:
