@@ -1,4 +1,4 @@
-"""Steps, findings and trailers: what a regression is put down to, and what closes it."""
+"""Which cause a regression gets, and what closes it."""
 
 from pathlib import Path
 
@@ -74,7 +74,7 @@ def add_finding(home, opens=True):
 
 
 @pytest.mark.parametrize("closing", [["accept"], ["exclude", "latest"]])
-def test_a_finding_opens_a_regression_without_a_baseline(home, closing):
+def test_a_slow_commit_opens_a_regression_without_a_baseline(home, closing):
     add_finding(home)
     assert "(Sort twice)" in command("check", expect=1)
     checked = command("check", "--json", expect=1)
@@ -104,7 +104,7 @@ def test_a_later_step_is_a_regression_of_its_own_beside_a_slow_commit(home):
     assert [bool(found.cause) for found in review(home).regressions] == [True, False]
 
 
-def test_a_finding_accepted_before_the_baseline_raises_no_alarm_later(home):
+def test_a_regression_accepted_before_the_baseline_does_not_reopen(home):
     add_nights(home, [1.0, 1.0])
     add_finding(home)
     command("accept", "--reason", "it is needed")
@@ -112,12 +112,12 @@ def test_a_finding_accepted_before_the_baseline_raises_no_alarm_later(home):
     assert (only_series(home).status, only_series(home).baseline) == ("ok", pytest.approx(1.3))
 
 
-def test_a_finding_that_only_explains_opens_nothing(home):
+def test_the_cause_of_a_step_that_is_gone_opens_nothing(home):
     add_finding(home, opens=False)
     assert command("check", "--json")["findings"] == []
 
 
-def test_findings_travel_through_export_and_mongodb_and_the_newest_wins(home, tmp_path, database):
+def test_causes_travel_through_export_and_mongodb_and_the_newest_wins(home, tmp_path, database):
     finding = add_finding(home)
     command("push")
     command("pull", home=tmp_path / "pulled")

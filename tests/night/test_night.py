@@ -1,4 +1,4 @@
-"""The asset in its jobs, and a finding in the check, the report and the alert."""
+"""The asset in its jobs, and a regression in the check, the report and the alert."""
 
 import re
 
