@@ -169,21 +169,6 @@ class Benchmark:
                 )
         return paths
 
-    @property
-    def compared_metric(self) -> str | None:
-        """What a comparison judges unless it is told. None for all that the benchmark reports."""
-        settings = self.settings
-        if settings.writes_results:
-            return None
-        if settings.reported_metrics and not self.reports and settings.method in ("auto", "turns"):
-            return None
-        if "wall_time" not in settings.metrics:
-            if "allocated_memory" in settings.metrics:
-                return "allocated_memory"
-            if self.adapter:
-                return settings.metrics[0]
-        return "wall_time"
-
 
 def label(name: str, parameters: Parameters) -> str:
     """Return a name with its parameters, such as ``sort (size=1000)``."""

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from nightbench.benchmarks import counting
 from nightbench.benchmarks.launch import Launch, launched
@@ -42,10 +42,6 @@ class Case:
     """The files that a pytest server collects, if more than the benchmark's own."""
     bytecode: Path | None = None
     """The folder for bytecode that Python would otherwise write outside the revision."""
-
-    @classmethod
-    def of(cls, benchmark: Benchmark) -> Self:
-        return cls(benchmark)
 
     @property
     def parameters(self) -> Parameters:

@@ -78,7 +78,7 @@ def explained(tmp_path):
                 benchmark.at(Revision(Commit(side, ""), tmp_path / "own", tmp_path / side))
             )
             if "setup" in settings:
-                Case.of(sides[-1]).set_up()
+                Case(sides[-1]).set_up()
         fields = {"metric": metric, "unit": unit, "lower_is_better": True}
         result = Result(
             benchmark="demo",

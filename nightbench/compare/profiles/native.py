@@ -48,7 +48,7 @@ def _outputs(benchmark: Benchmark, tool: str, options: list[str]) -> Iterator[st
     with tempfile.TemporaryDirectory(prefix="nightbench-") as folder:
         output = f"--{tool}-out-file={folder}/%p"
         wrapper = ["valgrind", "--quiet", f"--tool={tool}", "--trace-children=yes", output]
-        Case.of(benchmark).run_wrapped([*wrapper, *options], calls=1)
+        Case(benchmark).run_wrapped([*wrapper, *options], calls=1)
         for file in Path(folder).iterdir():
             yield file.read_text(errors="replace")
 

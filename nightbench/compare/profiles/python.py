@@ -76,7 +76,7 @@ def profile_memory(benchmark: Benchmark, sources: Sources, *, in_libraries: bool
 
 
 def _whole_processes(benchmark: Benchmark, options: dict[str, Any]) -> list[dict[str, Any]]:
-    case = Case.of(benchmark)
+    case = Case(benchmark)
     with tempfile.TemporaryDirectory(prefix=_AGENT_FOLDER) as folder:
         shutil.copyfile(_AGENT, Path(folder) / "sitecustomize.py")
         environment = {

@@ -43,7 +43,7 @@ def profile_revision(
             )
         for benchmark in benchmarks:
             if memory or benchmark.settings.command:  # The runner sets up the others.
-                Case.of(benchmark).set_up()
+                Case(benchmark).set_up()
         subjects = [Subject(found, Sources(found), metric, unit) for found in benchmarks]
         profiles = take_profiles(subjects, runner, "sampling" if sample else "cProfile")
         return [_summary(*both) for both in zip(subjects, profiles, strict=True)]
