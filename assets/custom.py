@@ -9,8 +9,9 @@ from pydantic import Field
 from assets.tags import TIMED
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.steps import COMPLETE_CHECK, record_comparison, run_benchmark
-from nightbench.compare.night.following import REF_TAG, at_followed_ref
+from nightbench.compare.night.following import at_followed_ref
 from nightbench.formats import markdown
+from nightbench.history.records import REF_TAG
 from nightbench.model import OWN_WORKLOAD, Benchmark
 from nightbench.settings.loading import Settings
 from resources.slurm import SlurmResource

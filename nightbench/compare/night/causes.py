@@ -31,7 +31,7 @@ from nightbench.model import (
     Series,
     VersionChange,
 )
-from nightbench.revisions.revisions import Pins
+from nightbench.revisions.environments import Pins
 
 _MOST_SUSPECTS = 50
 _MOST_ROUNDS_FOR_A_GAIN = 12

@@ -13,7 +13,7 @@ from nightbench.history.findings import clear_suspected, mark_fixed, move_refere
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.history.store.history import History
 from nightbench.model import Interval, Regression, Result
-from nightbench.revisions.revisions import Pins
+from nightbench.revisions.environments import Pins
 
 _MOSTLY = 0.6
 _RUNS_BEFORE = 3

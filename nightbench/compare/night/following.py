@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightbench.errors import NightbenchError, describe
-from nightbench.history.records import REF_TAG as REF_TAG
-from nightbench.history.records import Run
+from nightbench.history.records import REF_TAG, Run
 from nightbench.model import Benchmark
 from nightbench.redaction import redact
 from nightbench.revisions.repository import Repository

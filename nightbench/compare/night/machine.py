@@ -20,7 +20,7 @@ from nightbench.model import (
     Series,
     VersionChange,
 )
-from nightbench.revisions.revisions import Pins
+from nightbench.revisions.environments import Pins
 
 
 def explain_step_by_measuring(

@@ -89,9 +89,8 @@ class Tracker:
         evidence = self._recovery_evidence(regression, end)
         while end > regression.steps[-1].start + 1 and evidence[end - self._seen - 1] > 0:
             end -= 1
-        return median(
-            self._scores[max(regression.steps[-1].start, end - _CURRENT_RUNS) : end].tolist()
-        )
+        start = max(regression.steps[-1].start, end - _CURRENT_RUNS)
+        return float(median(self._scores[start:end].tolist()))
 
     def follow(self, until: int) -> None:
         """Process the runs before this index."""
