@@ -105,6 +105,12 @@ PYTEST_SUITE = """
 """
 
 
+@pytest.fixture(autouse=True)
+def _no_pytest_plugins(monkeypatch):
+    """Importing them takes most of a suite's time. One test loads those that matter."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
 def write(files):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -173,7 +179,9 @@ def test_an_asv_suite_runs_as_it_is_and_what_fails_costs_the_rest_nothing(bare_p
     ["--benchmark-skip --benchmark-disable --benchmark-autosave -n 2", "-p no:benchmark"],
     ids=["with pytest-benchmark", "without"],
 )
-def test_a_pytest_suite_runs_as_it_is(options):
+def test_a_pytest_suite_runs_as_it_is(options, monkeypatch):
+    if "no:benchmark" not in options:
+        monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
     write({"t/test_a.py": PYTEST_SUITE, "t/test_b.py": "import absent"})
     write({"pytest.ini": f"[pytest]\naddopts = --strict-markers {options}"})
     values, failures, found = measured(suite(pytest="t"))
