@@ -77,7 +77,9 @@ def _members(case: Case, caches: Path, set_ups: SetUps | None) -> list[Benchmark
         return [suites.unusable(suite, "", describe(error))]
     except NightbenchError as error:
         problem = f"the suite cannot be imported ({error}). {suites.IMPORT_REMEDY}"
-        return [suites.unusable(suite, "", problem + f" {_WITHOUT_ADDOPTS}" * (not settings.asv))]
+        if not settings.asv:
+            problem += f" {_WITHOUT_ADDOPTS}"
+        return [suites.unusable(suite, "", problem)]
     remedy = _HOW_TO_WRITE["asv" if settings.asv else "pytest"]
     empty = f"{settings.suite_path} holds no benchmark. {remedy}"
     return found or [suites.unusable(suite, "", empty)]

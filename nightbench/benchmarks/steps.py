@@ -157,7 +157,8 @@ def _number_name(benchmark: Benchmark, measurement: Measurement) -> str:
 
 def _table(measurements: Sequence[Measurement]) -> Table:
     shown = measurements[:_MOST_SHOWN]
-    part = f" (the first {len(shown)} of {len(measurements)})" * (len(shown) < len(measurements))
+    is_cut = len(shown) < len(measurements)
+    part = f" (the first {len(shown)} of {len(measurements)})" if is_cut else ""
     return Table(
         title=f"Results{part}",
         columns=["benchmark", "metric", "median", "spread", "samples"],

@@ -175,7 +175,9 @@ def _braced(text: str, header: re.Pattern[str]) -> list[Definition]:
 
 
 def _meaning(text: str) -> str:
-    return "".join(_NOT_CODE.sub(lambda found: found[0] * (found[0][0] != "/"), text).split())
+    return "".join(
+        _NOT_CODE.sub(lambda found: "" if found[0][0] == "/" else found[0], text).split()
+    )
 
 
 def edited_names(old: Outline, new: Outline) -> list[str]:

@@ -12,9 +12,9 @@ def names_series(pattern: str, name: str, metric: str | None = None) -> bool:
     The team's own benchmarks may be named without ``custom.``.
     """
     return any(
-        _compile(pattern, r"((\.|::).*)?").fullmatch(each)
-        or (metric is not None and ":" in pattern and is_like(pattern, f"{each}:{metric}"))
-        for each in {name, name.removeprefix(OWN_PREFIX)}
+        _compile(pattern, r"((\.|::).*)?").fullmatch(spelling)
+        or (metric is not None and ":" in pattern and is_like(pattern, f"{spelling}:{metric}"))
+        for spelling in {name, name.removeprefix(OWN_PREFIX)}
     )
 
 

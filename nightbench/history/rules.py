@@ -74,11 +74,11 @@ class Rules:
     def unused_patterns(self, series: Sequence[Series]) -> Iterator[UnusedPattern]:
         """A misspelt one would leave a floor or a threshold unguarded in silence."""
         for pattern, table in self.metrics.items():
-            if not any(names_metric(pattern, each) for each in series):
+            if not any(names_metric(pattern, known) for known in series):
                 sets_bound = table.at_least is not None or table.at_most is not None
                 yield UnusedPattern(f'[metrics."{pattern}"]', pattern, sets_bound)
         for pattern in self.settings.thresholds:
-            if not any(matches(pattern, each) for each in series):
+            if not any(matches(pattern, known) for known in series):
                 yield UnusedPattern(f'"{pattern}" in history.thresholds', pattern, False)
 
     def _metric_settings(self, key: str, series: Series) -> list[tuple[str, Any]]:

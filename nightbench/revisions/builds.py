@@ -217,7 +217,8 @@ class Builder:
             python = self.make_environment(scratch / "environment", tools)
             variables = self._variables(python, scratch)
             arguments = ["build", "--wheel", "--out-dir", str(scratch / "wheel"), str(folder)]
-            arguments += ["--no-build-isolation"] * (not is_isolated)
+            if not is_isolated:
+                arguments.append("--no-build-isolation")
             log = uv(arguments, self.interpreter, python, folder, failure, variables)
             (wheel,) = (scratch / "wheel").glob("*.whl")
             unpack = [

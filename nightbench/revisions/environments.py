@@ -155,7 +155,7 @@ class Environment:
         paths = [self.interpreter.executable, *(root.relative_to(tree) for root in roots), *layers]
         contents = [*map(str, paths), *hidden]
         folder = Path(f"{tree}.environment-{hash_value(contents)}")
-        first = [*roots, *[folder / "hidden"] * bool(hidden), *layers]
+        first = [*roots, *([folder / "hidden"] if hidden else []), *layers]
         if not folder.exists():
             python = self._make(folder, first)
             (folder / "hidden").mkdir()

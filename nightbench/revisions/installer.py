@@ -74,7 +74,8 @@ def install(
         # uv splits the path of a constraints file at spaces.
         arguments = ["pip", "install", "--quiet", "--compile-bytecode", "--target", str(target)]
         arguments += ["-r", str(wanted), "-c", constraints.as_uri()]
-        arguments += ["--no-deps"] * (not request.with_dependencies)
+        if not request.with_dependencies:
+            arguments.append("--no-deps")
         failure = f"uv could not install {', '.join(request.requirements[:5])}"
         # The user's own interpreter would write the bytecode of its start-up hooks.
         uv(arguments, interpreter, interpreter.base, folder, failure)
@@ -122,7 +123,10 @@ def uv(
     has_no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
     command = [_uv_program(), *arguments, "--python", str(python), "--color=never"]
     return run(
-        [*command, *["--no-index"] * has_no_index], folder, failure, inherited | {**environment}
+        [*command, *(["--no-index"] if has_no_index else [])],
+        folder,
+        failure,
+        inherited | {**environment},
     )
 
 

@@ -68,14 +68,14 @@ class Repository:
 
     def has_changes_in(self, paths: Collection[Path]) -> bool:
         """True if a file under these paths is changed, or is new and not ignored by git."""
-        changed = [self.root / each for each in self._changes(())] if paths else []
-        return any(each.is_relative_to(path) for each in changed for path in paths)
+        changed = [self.root / name for name in self._changes(())] if paths else []
+        return any(file.is_relative_to(path) for file in changed for path in paths)
 
     def files_in(self, paths: Collection[Path]) -> list[Path]:
         """Return the files under these paths that a checkout of the working tree gets."""
         listed = {*records(git(self.root, "ls-files", "-z")), *self._changes(())}
-        files = (self.root / each for each in sorted(listed))
-        return [each for each in files if any(map(each.is_relative_to, paths)) and each.is_file()]
+        files = (self.root / name for name in sorted(listed))
+        return [file for file in files if any(map(file.is_relative_to, paths)) and file.is_file()]
 
     @contextmanager
     def work_tree(self, commit: Commit, inputs: Collection[Path] = ()) -> Iterator[Path]:

@@ -67,7 +67,8 @@ class Declared:
                 requirement = Requirement(str(text).replace(self.tree.as_uri(), TREE_URI))
                 name = requirement.name = canonicalize_name(requirement.name)
                 self.requirements.setdefault(name, set()).add(str(requirement))
-                self.needed.update([name] * is_needed)
+                if is_needed:
+                    self.needed.add(name)
 
     def add_links(self, folder: Path) -> None:
         self.options.append(f"-f {folder.resolve().as_uri().replace(self.tree.as_uri(), TREE_URI)}")
@@ -156,7 +157,8 @@ def _add_line(line: str, folder: Path, declared: Declared, is_needed: bool) -> N
         declared.add([line], is_needed=is_needed)
     elif "://" in line and not line.startswith("file:"):
         declared.requirements[line] = {line}  # Only uv can tell its name.
-        declared.needed.update([line] * is_needed)
+        if is_needed:
+            declared.needed.add(line)
 
 
 def _archive_uri(file: Path) -> str:

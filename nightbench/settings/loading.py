@@ -98,9 +98,12 @@ class Settings(Section):
 @cache
 def workload_tables() -> type[Section]:
     fields: dict[str, Any] = {
-        each.table or each.name: (each.settings, Field(default_factory=each.settings))
-        for each in known_workloads().values()
-        if each.settings
+        workload.table or workload.name: (
+            workload.settings,
+            Field(default_factory=workload.settings),
+        )
+        for workload in known_workloads().values()
+        if workload.settings
     }
     return create_model("WorkloadTables", __base__=Section, **fields)
 

@@ -229,7 +229,7 @@ class Caller:
             listed = "*arguments, **keywords"
         statement = _STATEMENTS[self.kind].format(f"function({listed})")
         source = _LOOP.format(
-            prefix="async " * (self.kind in _ASYNCHRONOUS),
+            prefix="async " if self.kind in _ASYNCHRONOUS else "",
             names=", ".join(names),
             statement=statement,
             last="stopwatch.result = " * self._keeps_result + statement,
