@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
+from nightbench.graphs.settings import BuildOptions
 
 _SDF_X = re.compile(r"^[ \d-]{5}\.\d{4}(?=(?:[ \d-]{5}\.\d{4}){2} [A-Z])", re.MULTILINE)
 _PDB_X = re.compile(r"^((?:ATOM  |HETATM).{24})(.{8})", re.MULTILINE)

@@ -10,7 +10,8 @@ from benchmarks.graphs.replicas import replicate_files, replicate_graphs
 from benchmarks.targets import Target
 from nightbench.figures import Table
 from nightbench.formats.units import format_quantity
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
+from nightbench.graphs.settings import BuildOptions
 from nightbench.render.terminal import show_table
 from nightbench.runtime.locks import measurement_lock
 from nightbench.runtime.worker import run_in_child

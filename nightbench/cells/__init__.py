@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 __all__ = ["ProcessEngine", "RecipeResult", "SparkEngine", "local_spark", "run_recipe"]
 
+DEFAULT_TOP_GENES = 1000
+
 # A worker imports only what its tasks need.
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,

@@ -1,4 +1,5 @@
 """The commands ``nightbench cells recipe``, ``sweep`` and ``fit``."""
+# ruff: noqa: B008 (typer reads an option from the parameter's default)
 
 import logging
 import math
@@ -9,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.cells.engines import EngineName
-from nightbench.cells.settings import MAX_ROWS
+from nightbench.cells.settings import MAX_ROWS, CellsSettings
 from nightbench.clusters.dataproc import DataprocClusters
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
-from nightbench.options import ConfigOption, JsonOption
+from nightbench.options import ConfigOption, JsonOption, flag_for
 from nightbench.render.charts.files import check_chart_name, save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.settings.loading import home_folder, load_settings
@@ -41,18 +42,12 @@ def recipe(
         str,
         typer.Argument(metavar="OUTPUT", help="The AnnData Zarr store, or .h5ad file, to write."),
     ],
-    n_top_genes: Annotated[int, typer.Option(min=1, help="How many genes to keep.")] = 1000,
-    engine: Annotated[
-        EngineName, typer.Option(help="auto is Spark, or processes where Spark cannot start.")
-    ] = "auto",
-    cores: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
-    genome: Annotated[
-        str | None, typer.Option(help="The genome to use, where the input holds several.")
-    ] = None,
-    layer: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Take the counts from this layer.")
-    ] = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Take the counts from raw.X.")] = False,
+    n_top_genes: int = flag_for(CellsSettings, "n_top_genes"),
+    engine: EngineName = flag_for(CellsSettings, "engine"),
+    cores: int | None = flag_for(CellsSettings, "cores"),
+    genome: str | None = flag_for(CellsSettings, "genome"),
+    layer: str | None = flag_for(CellsSettings, "layer", metavar="NAME"),
+    raw: bool = flag_for(CellsSettings, "raw"),
     log_normalized: Annotated[
         bool,
         typer.Option("--log-normalized", help="Also write all genes, log-normalized, as raw."),

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from nightbench.cells import passes
+from nightbench.cells import DEFAULT_TOP_GENES, passes
 from nightbench.cells.engines import Engine, EngineName, start_engine
 from nightbench.cells.locations import Location, StorageOptions, StoragePath
 from nightbench.cells.matrices import Array, describe_dense, encoding, write_group
@@ -68,7 +68,7 @@ def run_recipe(
     counts: Location,
     output: Location,
     *,
-    n_top_genes: int = 1000,
+    n_top_genes: int = DEFAULT_TOP_GENES,
     engine: Engine | EngineName = "auto",
     cores: int | None = None,
     genome: str | None = None,

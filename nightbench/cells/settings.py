@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from nightbench.cells.engines import EngineName
+from nightbench.cells import DEFAULT_TOP_GENES
+from nightbench.cells.engines import MAX_CORES, EngineName
 from nightbench.settings.section import Location, Section
 
 MAX_SIZES = 100
@@ -87,12 +88,12 @@ class CellsSettings(SweepSettings):
     """The layer that holds the counts, if X does not."""
     raw: bool = False
     """Take the counts from raw.X."""
-    n_top_genes: Annotated[int, Field(ge=1)] = 1000
+    n_top_genes: Annotated[int, Field(ge=1)] = DEFAULT_TOP_GENES
     """How many genes the recipe keeps."""
     engine: EngineName = "auto"
-    """What runs the recipe. `auto` is Spark, or processes where Spark cannot start."""
-    cores: Annotated[int, Field(ge=1)] | None = None
-    """The cores for `preprocessed_cells`. Without it, all are used."""
+    """What runs the recipe. auto is Spark, or processes where Spark cannot start."""
+    cores: Annotated[int | None, Field(ge=1, le=MAX_CORES)] = None
+    """How many cores run the recipe. Default: all."""
     recipe_repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 3
     """How often `preprocessed_cells` times the recipe."""
     spark_config: dict[str, str] = {}

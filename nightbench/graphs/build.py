@@ -29,12 +29,12 @@ from nightbench.graphs.docking.files import (
     visible_entries,
 )
 from nightbench.graphs.labels import SCORES, LabelTable, ScoreColumns
-from nightbench.graphs.settings import Pocket
+from nightbench.graphs.settings import GRAPHS_PER_SHARD, BuildOptions, Pocket
 from nightbench.graphs.store.encoding import EncodedGraph, Encoder, with_values
 from nightbench.graphs.store.layout import PlainGraph, unpack_layout
 from nightbench.graphs.store.manifest import Manifest, SkippedSystem
 from nightbench.graphs.store.shard import DamagedDatasetError, Shard, ShardWriter
-from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, staged_dataset, write_shards
+from nightbench.graphs.store.writer import staged_dataset, write_shards
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.runtime.worker import WorkerPool
 
@@ -228,16 +228,6 @@ def _captured_warnings() -> Iterator[BufferingHandler]:
 
 
 @dataclass(frozen=True)
-class BuildOptions:
-    workers: int | None = None
-    method: str = "unspecified"
-    skip_bad: bool = False
-    graphs_per_shard: int = GRAPHS_PER_SHARD
-    pocket: Pocket = Pocket()  # noqa: RUF009 (it is frozen)
-    labels: Path | None = None
-
-
-@dataclass(frozen=True)
 class Build:
     manifest: Manifest
     resumed: int
@@ -249,6 +239,7 @@ def build_dataset(
     destination: Path,
     options: BuildOptions,
     on_progress: OnProgress = ignore_progress,
+    labels_file: Path | None = None,
 ) -> Build:
     if source.resolve().is_relative_to(destination.resolve()):
         raise InputError(
@@ -256,7 +247,7 @@ def build_dataset(
         )
     units = find_units(source, options.pocket)
     units = [unit for unit in units if unit.path.resolve() != destination.resolve()]
-    labels = LabelTable(options.labels) if options.labels else None
+    labels = LabelTable(labels_file) if labels_file else None
     with staged_dataset(destination) as staging:
         results: list[Converted] = []
         with closing(_convert_all(units, staging.parts, options.workers)) as conversions:
@@ -276,7 +267,7 @@ def build_dataset(
             staging.dataset,
             chain.from_iterable(_with_scores_and_labels(part, columns, labels) for part in parts),
             method=options.method,
-            graphs_per_shard=options.graphs_per_shard,
+            graphs_per_shard=options.graphs_per_shard or GRAPHS_PER_SHARD,
             docking=units[0].pocket if units else None,
             skipped=skipped,
             score_names=columns.names,

@@ -1,22 +1,24 @@
 """The commands ``nightbench graphs build``, ``verify`` and ``smoke``."""
+# ruff: noqa: B008 (typer reads an option from the parameter's default)
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from pydantic import BaseModel, ValidationError
 
-from nightbench.errors import InputError
 from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
-from nightbench.graphs.settings import Pocket, SmokeOptions, default_torch_threads
-from nightbench.options import JsonOption
+from nightbench.graphs.settings import (
+    BuildOptions,
+    GraphsSettings,
+    SmokeOptions,
+    default_torch_threads,
+)
+from nightbench.options import JsonOption, flag_for
 from nightbench.render.terminal import progress, show, show_error, show_json
 
 if TYPE_CHECKING:
     from nightbench.graphs.store.manifest import Manifest
-
-Options = TypeVar("Options", bound=BaseModel)
 
 app = typer.Typer(help="Build and test compact protein-ligand datasets.")
 
@@ -27,39 +29,30 @@ def build(
         Path, typer.Argument(help="A folder of systems, a .pt file, or a folder of .pt files.")
     ],
     dest: Annotated[Path, typer.Argument(help="The dataset's folder.")],
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Processes. Default: up to the number of cores.")
-    ] = None,
-    method: Annotated[str, typer.Option(help="Your label for the docking method.")] = "unspecified",
-    skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="List unreadable systems in the manifest and go on.")
-    ] = False,
-    graphs_per_shard: Annotated[
-        int, typer.Option(min=1, help="A shard ends with the system that reaches this count.")
-    ] = 4096,
-    edge_cutoff: Annotated[float, typer.Option(help="The longest edge, in angstroms.")] = 5.0,
-    pocket_radius: Annotated[
-        float, typer.Option(help="How far from any pose the pocket reaches, in angstroms.")
-    ] = 8.0,
-    max_pocket_atoms: Annotated[int, typer.Option(help="The nearest ones are kept.")] = 950,
-    labels: Annotated[
-        Path | None,
-        typer.Option(metavar="TABLE", help="A row for each system_id, or each pose, with labels."),
-    ] = None,
+    workers: int | None = flag_for(BuildOptions, "workers"),
+    method: str = flag_for(BuildOptions, "method"),
+    skip_bad: bool = flag_for(BuildOptions, "skip_bad"),
+    graphs_per_shard: int | None = flag_for(BuildOptions, "graphs_per_shard"),
+    edge_cutoff: float = flag_for(BuildOptions, "edge_cutoff"),
+    pocket_radius: float = flag_for(BuildOptions, "pocket_radius"),
+    max_pocket_atoms: int = flag_for(BuildOptions, "max_pocket_atoms"),
+    labels: Path | None = flag_for(GraphsSettings, "labels", metavar="TABLE"),
     as_json: JsonOption = False,
 ) -> None:
     """Build a compact dataset. A build that was stopped resumes."""
-    from nightbench.graphs.build import BuildOptions, build_dataset
+    from nightbench.graphs.build import build_dataset
 
-    pocket = _validated(
-        Pocket,
+    options = BuildOptions(
+        workers=workers,
+        method=method,
+        skip_bad=skip_bad,
+        graphs_per_shard=graphs_per_shard,
         edge_cutoff=edge_cutoff,
         pocket_radius=pocket_radius,
         max_pocket_atoms=max_pocket_atoms,
     )
-    options = BuildOptions(workers, method, skip_bad, graphs_per_shard, pocket, labels)
     with progress("Converting") as on_progress:
-        result = build_dataset(source, dest, options, on_progress)
+        result = build_dataset(source, dest, options, on_progress, labels)
     if as_json:
         show_json({**_summary(dest, result.manifest), "resumed": result.resumed})
         return
@@ -91,20 +84,16 @@ def smoke(
         Path | None,
         typer.Option(metavar="FILE", help="Default: smoke_report_<job id or pid>.json in DEST."),
     ] = None,
-    num_random: Annotated[int, typer.Option(help="Graphs to read at random.")] = 16,
-    max_shards: Annotated[int, typer.Option(help="Shards to visit, evenly spaced; 0 is all.")] = 0,
-    batch_size: Annotated[int, typer.Option(help="Graphs in a batch.")] = 4,
-    num_workers: Annotated[int, typer.Option(help="Processes of the loader.")] = 2,
-    worker_timeout_s: Annotated[
-        float, typer.Option(help="The longest wait for a batch; 0 is no limit.")
-    ] = 180,
-    max_batches: Annotated[int, typer.Option(help="Batches to read through the workers.")] = 8,
-    max_cached_shards: Annotated[int, typer.Option(help="Shards mapped in each process.")] = 2,
-    repeat_count: Annotated[int, typer.Option(help="Reads of one and the same graph.")] = 3,
-    seed: Annotated[int, typer.Option(help="Chooses the random graphs.")] = 0,
-    torch_threads: Annotated[
-        int | None, typer.Option(help="Default: $SLURM_CPUS_PER_TASK or the cores, at most 4.")
-    ] = None,
+    num_random: int = flag_for(SmokeOptions, "num_random"),
+    max_shards: int = flag_for(SmokeOptions, "max_shards"),
+    batch_size: int = flag_for(SmokeOptions, "batch_size"),
+    num_workers: int = flag_for(SmokeOptions, "num_workers"),
+    worker_timeout_s: float = flag_for(SmokeOptions, "worker_timeout_s"),
+    max_batches: int = flag_for(SmokeOptions, "max_batches"),
+    max_cached_shards: int = flag_for(SmokeOptions, "max_cached_shards"),
+    repeat_count: int = flag_for(SmokeOptions, "repeat_count"),
+    seed: int = flag_for(SmokeOptions, "seed"),
+    torch_threads: int | None = flag_for(SmokeOptions, "torch_threads", default=None),
     no_strict: Annotated[
         bool, typer.Option("--no-strict", help="Open the dataset with strict=False.")
     ] = False,
@@ -113,8 +102,7 @@ def smoke(
     """Read a sample of a dataset as training would, and report latency and memory."""
     from nightbench.graphs.smoke import default_report, run_smoke_test, summary
 
-    options = _validated(
-        SmokeOptions,
+    options = SmokeOptions(
         num_random=num_random,
         max_shards=max_shards,
         batch_size=batch_size,
@@ -124,7 +112,7 @@ def smoke(
         max_cached_shards=max_cached_shards,
         repeat_count=repeat_count,
         seed=seed,
-        torch_threads=default_torch_threads() if torch_threads is None else torch_threads,
+        torch_threads=torch_threads or default_torch_threads(),
         strict=not no_strict,
     )
     result = run_smoke_test(compact, report or default_report(compact), options)
@@ -132,15 +120,6 @@ def smoke(
     if result["status"] != "passed":
         show_error(result["error"])
         raise typer.Exit(1)
-
-
-def _validated(model: type[Options], **flags: Any) -> Options:
-    try:
-        return model(**flags)
-    except ValidationError as error:
-        first = error.errors()[0]
-        flag = str(first["loc"][0]).replace("_", "-")
-        raise InputError(f"--{flag} is {first['input']}", remedy=f"{first['msg']}.") from None
 
 
 def _summary(dest: Path, manifest: "Manifest") -> dict[str, Any]:

@@ -17,11 +17,12 @@ from nightbench.errors import InputError
 from nightbench.formats.messages import suggest
 from nightbench.graphs import splits
 from nightbench.graphs.pyg import to_data, to_plain_graph, to_tensor
+from nightbench.graphs.settings import DEFAULT_METHOD, GRAPHS_PER_SHARD, MAX_CACHED_SHARDS
 from nightbench.graphs.store.encoding import Encoder
 from nightbench.graphs.store.layout import PlainGraph, SystemId
 from nightbench.graphs.store.manifest import NODE_FIELDS, check_pose_nodes
 from nightbench.graphs.store.reader import Reader
-from nightbench.graphs.store.writer import GRAPHS_PER_SHARD, staged_dataset, write_shards
+from nightbench.graphs.store.writer import staged_dataset, write_shards
 
 _MOVED_WITH_POS = ("y_pred", "y_grt")
 _TOLERANCE_ANGSTROMS = 0.01
@@ -87,7 +88,7 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
     def __init__(
         self,
         path: str | os.PathLike[str],
-        max_cached_shards: int = 2,
+        max_cached_shards: int = MAX_CACHED_SHARDS,
         strict: bool = True,
         transform: Callable[[Data], Any] | None = None,
     ) -> None:
@@ -221,7 +222,7 @@ def write_dataset(
     graphs: Iterable[Data],
     path: str | os.PathLike[str],
     *,
-    method: str = "unspecified",
+    method: str = DEFAULT_METHOD,
     graphs_per_shard: int = GRAPHS_PER_SHARD,
 ) -> CompactGraphDataset:
     """Store graphs bit for bit and in order, replacing any dataset at ``path``, and open them.

@@ -7,6 +7,9 @@ from pydantic import Field
 from nightbench.cores import usable_cores
 from nightbench.settings.section import Location, Section
 
+DEFAULT_METHOD = "unspecified"
+GRAPHS_PER_SHARD = 4096
+MAX_CACHED_SHARDS = 2
 _MAX_DEFAULT_THREADS = 4
 
 
@@ -21,6 +24,24 @@ class Pocket(Section):
     """The most atoms in a pocket. The nearest ones are kept."""
 
 
+class BuildOptions(Pocket):
+    """The options of ``nightbench graphs build``."""
+
+    workers: int | None = Field(default=None, ge=1)
+    """How many processes build the dataset. Default: up to the number of cores."""
+    method: str = DEFAULT_METHOD
+    """Your label for the docking method."""
+    skip_bad: bool = False
+    """List the systems that cannot be read in the manifest, and go on without them."""
+    graphs_per_shard: int | None = Field(default=None, ge=1)
+    """A shard ends with the system that reaches this count. Default: 4,096, or in the nightly
+    run a quarter of a smaller dataset."""
+
+    @property
+    def pocket(self) -> Pocket:
+        return Pocket(**self.model_dump(include=set(Pocket.model_fields)))
+
+
 class _ReadOptions(Section):
     max_shards: int = Field(default=0, ge=0)
     """How many shards the smoke test visits, evenly spaced. 0 is all."""
@@ -32,7 +53,7 @@ class _ReadOptions(Section):
     """The longest wait for a batch. 0 is no limit."""
     max_batches: int = Field(default=8, ge=1)
     """How many batches the smoke test reads through the workers."""
-    max_cached_shards: int = Field(default=2, ge=1)
+    max_cached_shards: int = Field(default=MAX_CACHED_SHARDS, ge=1)
     """How many shards each process of the smoke test keeps mapped."""
     strict: bool = True
     """Check each graph's invariants when the smoke test reads it."""
@@ -49,25 +70,21 @@ class SmokeOptions(_ReadOptions):
     """The options of ``nightbench graphs smoke``."""
 
     num_random: int = Field(default=16, ge=1)
+    """How many graphs are read at random."""
     repeat_count: int = Field(default=3, ge=1)
+    """How often one and the same graph is read."""
     seed: int = 0
+    """Chooses the random graphs."""
     torch_threads: int = Field(default_factory=default_torch_threads, ge=1)
+    """Default: $SLURM_CPUS_PER_TASK or the cores, at most 4."""
 
 
-class GraphsSettings(_ReadOptions, Pocket):
+class GraphsSettings(_ReadOptions, BuildOptions):
     """The docking systems of the graphs workload."""
 
     systems: Location | None = None
     """A folder with one folder for each system, or .pt files. Default: generated sample data."""
     labels: Location | None = None
     """A table with a row for each system_id, or for each pose. Its columns become fields."""
-    method: str = "unspecified"
-    """Your label for the docking method."""
-    skip_bad: bool = False
-    """List the systems that cannot be read in the manifest, and go on without them."""
-    workers: int | None = Field(default=None, ge=1)
-    """How many processes build the dataset. Default: up to the number of cores."""
-    graphs_per_shard: int | None = Field(default=None, ge=1)
-    """Default: 4,096, or a quarter of a smaller dataset, so that the smoke test crosses shards."""
     num_random: int = Field(default=128, ge=1)
     """How many graphs the smoke test reads at random."""

@@ -16,7 +16,7 @@ from nightbench.formats.hashing import hash_paths
 from nightbench.formats.json_files import read_own_json, read_versioned_json
 from nightbench.formats.messages import count
 from nightbench.graphs import smoke
-from nightbench.graphs.settings import GraphsSettings, Pocket, SmokeOptions
+from nightbench.graphs.settings import GRAPHS_PER_SHARD, GraphsSettings, SmokeOptions
 from nightbench.graphs.smoke import SmokeRun, run_smoke_test
 from nightbench.measure import take_sample
 from nightbench.progress import log_progress
@@ -53,7 +53,7 @@ def list_systems(step: Step, settings: GraphsSettings) -> Outcome:
         from nightbench.graphs.docking.sample import write_sample_systems
 
         write_sample_systems(source)
-    listings = [list_unit(unit) for unit in find_units(source, Pocket())]
+    listings = [list_unit(unit) for unit in find_units(source, settings.pocket)]
     inventory = _Inventory(
         path=settings.systems, poses={listing.name: listing.poses for listing in listings}
     )
@@ -131,21 +131,17 @@ def report_on_dataset(step: Step, settings: GraphsSettings, slurm: Slurm | None)
 
 
 def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inventory) -> "Manifest":
-    from nightbench.graphs.build import BuildOptions, build_dataset
-    from nightbench.graphs.store.writer import GRAPHS_PER_SHARD
+    from nightbench.graphs.build import build_dataset
 
+    # A small dataset is split, so that the smoke test crosses shards.
     quarter = sum(filter(None, inventory.poses.values())) // _FEWEST_SHARDS or GRAPHS_PER_SHARD
-    options = BuildOptions(
-        workers=settings.workers,
-        method=settings.method,
-        skip_bad=settings.skip_bad,
-        graphs_per_shard=settings.graphs_per_shard or min(quarter, GRAPHS_PER_SHARD),
-        pocket=Pocket(**settings.model_dump(include=set(Pocket.model_fields))),
-        labels=Path(settings.labels) if settings.labels else None,
-    )
+    per_shard = settings.graphs_per_shard or min(quarter, GRAPHS_PER_SHARD)
+    options = settings.model_copy(update={"graphs_per_shard": per_shard})
+    labels = Path(settings.labels) if settings.labels else None
+    on_progress = log_progress("Converting")
     # Build in the step's state folder, so that the next run can resume a killed build.
     with waited_lock(step.state / "lock", "another build of this dataset"):
-        build = build_dataset(source, step.state / _DATASET, options, log_progress("Converting"))
+        build = build_dataset(source, step.state / _DATASET, options, on_progress, labels)
         shutil.move(step.state / _DATASET, step.output / _DATASET)
     return build.manifest
 

@@ -37,8 +37,6 @@ Variant = tuple[str, str]
 def load_function(name: str, folder: Path, workers: int) -> RewardFunction:
     """Import a team's batch reward function ``module:name``, from ``folder`` or the environment."""
     module, _, attribute = name.partition(":")
-    if not module or not attribute:
-        raise InputError(f"the function is {name!r}", remedy="Write it as module:name.")
     sys.path.insert(0, str(folder))  # It stays, for what the function imports when it is called.
     try:
         function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))

@@ -1,4 +1,5 @@
 """``nightbench reward``."""
+# ruff: noqa: B008 (typer reads an option from the parameter's default)
 
 import logging
 import sys
@@ -13,14 +14,14 @@ import typer
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import write_json
-from nightbench.options import ConfigOption, JsonOption
+from nightbench.options import ConfigOption, JsonOption, flag_for
 from nightbench.render.charts.files import save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.reward.databases import SUFFIXES, DatabaseFolder, find_databases
 from nightbench.reward.execution.engine import worker_count
-from nightbench.reward.execution.protocol import Options
+from nightbench.reward.execution.protocol import Mode, Options
 from nightbench.reward.scorer import Scorer
-from nightbench.reward.workload import RewardSettings
+from nightbench.reward.workload import MAX_TIMED_ROLLOUTS, RewardSettings
 from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings, load_settings
 from nightbench.workloads.checks import SAMPLE_DATA, Checks
@@ -29,27 +30,6 @@ app = typer.Typer(help="Score text-to-SQL rollouts by executing them.")
 _log = logging.getLogger(__name__)
 
 _HEAVY_ROLLOUTS = 1000
-_MAX_TIMED_ROLLOUTS = 1_000_000
-
-GoldOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Gold queries: SQL<TAB>db_id on each line.")
-]
-PredOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Predictions: one a line, or BIRD's JSON.")
-]
-RolloutsOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="JSON Lines, JSON, CSV or Parquet with pred, gold, db_id."),
-]
-ModeOption = Annotated[
-    str, typer.Option("--mode", metavar="MODE", help="How to compare: spider, bird or strict.")
-]
-TimeoutOption = Annotated[
-    float, typer.Option(metavar="SECONDS", help="The CPU time that one statement may take.")
-]
-TestSuiteOption = Annotated[
-    bool, typer.Option("--test-suite", help="Require a match on every database in DIR/ID/.")
-]
 
 
 @app.command()
@@ -57,21 +37,21 @@ def score(
     databases: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder with ID/ID.sqlite or ID.sqlite.")
     ],
-    gold: GoldOption = None,
-    pred: PredOption = None,
-    rollouts: RolloutsOption = None,
+    gold: Path | None = flag_for(RewardSettings, "gold", metavar="FILE"),
+    pred: Path | None = flag_for(RewardSettings, "predictions", metavar="FILE"),
+    rollouts: Path | None = flag_for(RewardSettings, "rollouts", metavar="FILE"),
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write one JSON line a rollout."),
     ] = None,
-    mode: ModeOption = "spider",
-    timeout: TimeoutOption = Options.timeout_s,
-    test_suite: TestSuiteOption = False,
-    workers: Annotated[int | None, typer.Option(min=1, help="Default: one a core.")] = None,
+    mode: Mode = flag_for(RewardSettings, "mode"),
+    timeout: float = flag_for(RewardSettings, "timeout_s", metavar="SECONDS"),
+    test_suite: bool = flag_for(RewardSettings, "test_suite"),
+    workers: int | None = flag_for(RewardSettings, "workers"),
     cache: Annotated[bool, typer.Option(help="Run equal statements once.")] = True,
-    float_tolerance: Annotated[float, typer.Option(help="How far a float may be off.")] = 0.0,
-    max_rows: Annotated[int, typer.Option(min=1, help="The rows of one result.")] = 1_000_000,
-    memory_mib: Annotated[int, typer.Option(min=256, help="The memory of one worker.")] = 2048,
+    float_tolerance: float = flag_for(RewardSettings, "float_tolerance"),
+    max_rows: int = flag_for(RewardSettings, "max_rows"),
+    memory_mib: int = flag_for(RewardSettings, "memory_mib"),
     reward: Annotated[
         list[str] | None,
         typer.Option(metavar="STATUS=NUMBER", help="Another reward for a status. Repeatable."),
@@ -143,35 +123,22 @@ def bench(
         Path | None,
         typer.Option(metavar="DIR", help="Default: that of the settings, else sample databases."),
     ] = None,
-    n: Annotated[
-        int | None,
-        typer.Option(
-            "--n",
-            min=1,
-            max=_MAX_TIMED_ROLLOUTS,
-            help="How many rollouts. Default: 1000 heavy ones, or all of yours.",
-        ),
-    ] = None,
+    n: int | None = flag_for(RewardSettings, "n"),
     max_workers: Annotated[int, typer.Option(min=1, help="Never more than one a core.")] = 20,
-    heavy_n: Annotated[
-        int, typer.Option(min=1, max=10**9, help="How far a heavy rollout counts.")
-    ] = 200_000,
+    heavy_n: int = flag_for(RewardSettings, "heavy_n", default=200_000),
     skip_profile: Annotated[bool, typer.Option("--skip-profile", help="Only time.")] = False,
-    profile_n: Annotated[int, typer.Option(min=0, help="How many rollouts to profile.")] = 20,
+    profile_n: int = flag_for(RewardSettings, "profile_n"),
     output_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="For task1_results.json and task1_plot.png.")
     ] = Path("results"),
-    gold: GoldOption = None,
-    pred: PredOption = None,
-    rollouts: RolloutsOption = None,
-    mode: ModeOption = "spider",
-    timeout: TimeoutOption = Options.timeout_s,
-    test_suite: TestSuiteOption = False,
-    repeats: Annotated[int, typer.Option(min=1, help="How often to time each way.")] = 1,
-    function: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:NAME", help="Also time your own batch reward function."),
-    ] = None,
+    gold: Path | None = flag_for(RewardSettings, "gold", metavar="FILE"),
+    pred: Path | None = flag_for(RewardSettings, "predictions", metavar="FILE"),
+    rollouts: Path | None = flag_for(RewardSettings, "rollouts", metavar="FILE"),
+    mode: Mode = flag_for(RewardSettings, "mode"),
+    timeout: float = flag_for(RewardSettings, "timeout_s", metavar="SECONDS"),
+    test_suite: bool = flag_for(RewardSettings, "test_suite"),
+    repeats: int = flag_for(RewardSettings, "repeats", default=1),
+    function: str | None = flag_for(RewardSettings, "function", metavar="MODULE:NAME"),
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -188,7 +155,7 @@ def bench(
         if gold or pred or rollouts:
             records = read_records(gold, pred, rollouts)
             located = DatabaseFolder(folder, test_suite)
-            timed = bench.first_rollouts(records, located, n or _MAX_TIMED_ROLLOUTS)
+            timed = bench.first_rollouts(records, located, n or MAX_TIMED_ROLLOUTS)
         else:
             timed = bench.heavy_rollouts(find_databases(folder), n or _HEAVY_ROLLOUTS, heavy_n)
             options = bench.with_heavy_budget(options, heavy_n)

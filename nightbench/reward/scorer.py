@@ -47,13 +47,13 @@ class Scorer:
 
     def __init__(
         self,
-        mode: str = "spider",
+        mode: str = Options.mode,
         workers: int | None = None,
         timeout_s: float = Options.timeout_s,
         cache: bool = True,
         *,
         rewards: Mapping[str, float | str | None] | None = None,
-        float_tolerance: float = 0.0,
+        float_tolerance: float = Options.float_tolerance,
         max_rows: int = Options.max_rows,
         memory_bytes: int = Options.memory_bytes,
         cache_bytes: int = Options.cache_bytes,

@@ -1,13 +1,30 @@
 """The declaration of the reward workload, and its ``[reward]`` table."""
 
+import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from nightbench.reward.execution.protocol import Options
+from nightbench.reward.execution.protocol import RANGES, Mode, Options
 from nightbench.settings.section import Location, Section, settings_folder
 from nightbench.workloads import Workload
+
+MAX_TIMED_ROLLOUTS = 1_000_000
+
+
+def _scorer_field(name: str, unit: int = 1) -> Any:
+    """Return a field with the default and range of one of the scorer's ``Options``."""
+    _, *limits = RANGES[name]
+    values = [getattr(Options, name), *limits]
+    default, least, most = values if unit == 1 else [value // unit for value in values]
+    return Field(default=default, ge=least, le=most)
+
+
+def _check_function_name(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[\w.-]+:[\w.]+", name):
+        raise ValueError("write the function as module:name")
+    return name
 
 
 class RewardSettings(Section):
@@ -16,20 +33,20 @@ class RewardSettings(Section):
     gold: Location | None = None
     """Gold queries, one a line, each followed by a tab and its database."""
     predictions: Location | None = None
-    """Predictions in Spider's or BIRD's format."""
+    """Predictions: one a line, or BIRD's JSON."""
     rollouts: Location | None = None
-    """A table with the columns pred, gold and db_id, in place of gold and predictions."""
+    """JSON Lines, JSON, CSV or Parquet with pred, gold and db_id, in place of the two files."""
     test_suite: bool = False
-    """Whether a prediction must match on every database in its id's folder."""
-    mode: Literal["spider", "bird", "strict"] = "spider"
+    """Require a match on every database in the folder that db_id names."""
+    mode: Mode = cast(Mode, Options.mode)
     """How results are compared."""
-    float_tolerance: float = Field(default=0.0, ge=0, le=0.5)
+    float_tolerance: float = _scorer_field("float_tolerance")
     """How far a float may be off, relatively or absolutely."""
-    timeout_s: float = Field(default=Options.timeout_s, ge=0.001, le=86_400)
+    timeout_s: float = _scorer_field("timeout_s")
     """The CPU time that one statement may take."""
-    max_rows: int = Field(default=Options.max_rows, ge=1)
+    max_rows: int = _scorer_field("max_rows")
     """The rows that one result may have."""
-    memory_mib: int = Field(default=Options.memory_bytes // 2**20, ge=256)
+    memory_mib: int = _scorer_field("memory_bytes", unit=2**20)
     """The memory that one worker may use."""
     workers: int | None = Field(default=None, ge=1)
     """How many workers. At most, and by default, one for each usable core."""
@@ -39,15 +56,16 @@ class RewardSettings(Section):
     """The share of rollouts whose gold may fail before the check gold_runs does."""
     timed_rollouts: Literal["auto", "given", "heavy"] = "auto"
     """What is timed. auto means your rollouts if you name any, else heavy ones."""
-    n: int | None = Field(default=None, ge=1, le=1_000_000)
-    """How many rollouts are timed. By default 32 heavy ones, or your first 10,000."""
+    n: int | None = Field(default=None, ge=1, le=MAX_TIMED_ROLLOUTS)
+    """How many rollouts are timed. Default: 1,000 heavy ones or all of yours, and in the nightly
+    run 32 heavy ones or your first 10,000."""
     heavy_n: int = Field(default=30_000, ge=1, le=10**9)
     """How far a heavy rollout counts."""
     profile_n: int = Field(default=20, ge=0)
     """How many rollouts are profiled. 0 skips the profile."""
     repeats: int = Field(default=3, ge=1, le=1000)
     """How often each way of scoring is timed."""
-    function: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    function: Annotated[str | None, AfterValidator(_check_function_name)] = None
     """Your own batch reward function, as module:name, to time on the same rollouts."""
     function_folder: Location | None = None
     """Where its module is looked for first. By default, the settings file's folder."""

@@ -15,7 +15,7 @@ import typer
 from nightbench.errors import InputError
 from nightbench.figures import Chart
 from nightbench.formats.messages import count
-from nightbench.options import ConfigOption, JsonOption
+from nightbench.options import ConfigOption, JsonOption, flag_for
 from nightbench.render.charts.files import check_chart_name, save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.runtime.worker import run_in_child
@@ -42,16 +42,11 @@ def run(
             "k_sparse, average_case, theta_sensitivity or ab_regime.",
         ),
     ],
-    n_min: Annotated[int | None, typer.Option(help="The fewest input bits. Default: 4.")] = None,
-    n_max: Annotated[int | None, typer.Option(help="The most input bits. Default: 16.")] = None,
-    trials: Annotated[
-        int | None, typer.Option(help="Trials for each cell. Default: 100, or your experiment's.")
-    ] = None,
-    seed: Annotated[int, typer.Option(help="Every trial's seed follows from it.")] = 42,
-    workers: Annotated[
-        int | None,
-        typer.Option(help="Processes here (default: the cores), or in each SLURM task (its CPUs)."),
-    ] = None,
+    n_min: int | None = flag_for(TrialsSettings, "n_min"),
+    n_max: int | None = flag_for(TrialsSettings, "n_max"),
+    trials: int | None = flag_for(TrialsSettings, "trials"),
+    seed: int = flag_for(TrialsSettings, "seed"),
+    workers: int | None = flag_for(TrialsSettings, "workers"),
     num_shards: Annotated[
         int | None, typer.Option(help="Split the trials into this many files, and keep them.")
     ] = None,

@@ -6,6 +6,7 @@ from numbers import Integral
 from pathlib import Path
 
 from nightbench.errors import InputError
+from nightbench.trials.experiment import DEFAULT_SEED
 from nightbench.trials.files.schema import Message
 from nightbench.trials.files.wire import MAX_TRIALS
 
@@ -20,7 +21,7 @@ class Choice:
     n_min: int | None = None
     n_max: int | None = None
     trials: int | None = None
-    seed: int = 42
+    seed: int = DEFAULT_SEED
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from nightbench.errors import InputError
 
 Spec = TypeVar("Spec")
+DEFAULT_SEED = 42
 MAX_SHARDS = 100_000
 _SHARD_SUFFIX = re.compile(r"_shard(\d{1,9})of(\d{1,9})(?!.*_shard\d+of\d)", re.IGNORECASE)
 

@@ -25,8 +25,8 @@ from nightbench.trials.plan import Plan, load_design, messages_path, write_plan
 from nightbench.trials.reuse import EarlierResults, Reuse
 from nightbench.trials.summary import describe_failures
 from nightbench.trials.supervisor import WITHOUT_DAGSTER, MessageReader, ShardRun, Supervisor
+from nightbench.trials.workload import DEFAULT_RETRIES
 
-MAX_WORKERS = 1024
 # A fixed hash seed makes a set's order the same in every shard. Unbuffered output survives a crash.
 _TASK_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
 _log = logging.getLogger(__name__)
@@ -38,14 +38,10 @@ class Execution:
 
     slurm: Slurm | None = None
     workers: int | None = None
-    retries: int = 2
+    retries: int = DEFAULT_RETRIES
     dagster_run: Mapping[str, Any] = field(default_factory=dict)
     """What ``dagster_pipes.PipesContext.get()`` tells a trial of the run that it is part of."""
     on_progress: OnProgress = ignore_progress
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
-            raise InputError(f"workers is {self.workers}", remedy=f"Use 1 to {MAX_WORKERS:,}.")
 
     def shards_at_once(self, shards: int) -> int:
         """The number of shards that run at the same time on this machine."""

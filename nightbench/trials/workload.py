@@ -3,7 +3,10 @@
 from pydantic import Field
 
 from nightbench.settings.section import Location, Section
+from nightbench.trials.experiment import DEFAULT_SEED, MAX_SHARDS
 from nightbench.workloads import Workload
+
+DEFAULT_RETRIES = 2
 
 
 class TrialsSettings(Section):
@@ -18,14 +21,14 @@ class TrialsSettings(Section):
     n_max: int | None = Field(default=None, ge=1)
     """The most input bits of a built-in experiment. Default: 16."""
     trials: int | None = Field(default=None, ge=1)
-    """Repetitions for each cell of the grid. Default: the experiment's own."""
-    seed: int = Field(default=42, ge=0)
+    """Repetitions for each cell of the grid. Default: 100, or your experiment's own."""
+    seed: int = Field(default=DEFAULT_SEED, ge=0)
     """Every trial's seed follows from it."""
-    shards: int = Field(default=4, ge=1)
+    shards: int = Field(default=4, ge=1, le=MAX_SHARDS)
     """How many parts the trials are dealt into."""
-    workers: int | None = Field(default=None, ge=1)
+    workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes on this machine (default: its cores), or in each SLURM task (default: its CPUs)."""
-    retries: int = Field(default=2, ge=0)
+    retries: int = Field(default=DEFAULT_RETRIES, ge=0)
     """How often a shard that failed is started again."""
 
 

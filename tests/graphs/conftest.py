@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
 from nightbench.graphs.docking.sample import write_sample_systems
+from nightbench.graphs.settings import BuildOptions
 from tests.support.slurm import slurm_cluster  # noqa: F401
 
 

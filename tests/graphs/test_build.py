@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from nightbench.errors import InputError, NightbenchError
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
+from nightbench.graphs.settings import BuildOptions
 from nightbench.graphs.store import writer
 from nightbench.graphs.store.reader import verify_dataset
 from tests.support.running import NIGHTBENCH, nightbench

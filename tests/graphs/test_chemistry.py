@@ -13,12 +13,13 @@ from scipy.spatial.distance import cdist
 
 from nightbench.errors import InputError
 from nightbench.graphs import FEATURE_NAMES, CompactGraphDataset
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
 from nightbench.graphs.docking import poses
 from nightbench.graphs.docking.features import all_matches
 from nightbench.graphs.docking.molecules import read_molecules
 from nightbench.graphs.docking.protein import read_protein
 from nightbench.graphs.docking.sample import write_sample_systems
+from nightbench.graphs.settings import BuildOptions
 from nightbench.graphs.store.reader import verify_dataset
 from tests.support.graphs import poses_of, rmsd
 

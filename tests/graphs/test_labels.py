@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 
 from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset, CompactLoader
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
 from nightbench.graphs.commands import app
 from nightbench.graphs.docking.molecules import read_molecules, read_scores
 from nightbench.graphs.labels import LabelTable
+from nightbench.graphs.settings import BuildOptions
 from nightbench.graphs.store.reader import verify_dataset
 from tests.graphs.test_protonation import as_mol2, embedded
 from tests.support.graphs import assert_same_batches
@@ -101,5 +102,5 @@ def test_a_table_that_cannot_be_used(systems, table, message):
         shutil.rmtree(systems / name)
     Path("a.csv").write_text(table)
     with pytest.raises(InputError, match=message):
-        build_dataset(systems, Path("out"), BuildOptions(labels=Path("a.csv")))
+        build_dataset(systems, Path("out"), BuildOptions(), labels_file=Path("a.csv"))
     assert not Path("out").exists()

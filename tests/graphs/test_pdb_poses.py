@@ -11,9 +11,10 @@ from rdkit.Chem import rdDistGeom
 
 from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset, CompactLoader
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
 from nightbench.graphs.docking.molecules import count_molecules, read_molecules
 from nightbench.graphs.docking.protein import read_protein
+from nightbench.graphs.settings import BuildOptions
 from nightbench.graphs.store.reader import verify_dataset
 from tests.graphs.test_protonation import embedded, feature_counts, without_hydrogens_on
 from tests.graphs.test_sources import atom, to_untouched_entry

@@ -11,8 +11,9 @@ from torch_geometric.data import Data, InMemoryDataset
 
 from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset
-from nightbench.graphs.build import BuildOptions, build_dataset
+from nightbench.graphs.build import build_dataset
 from nightbench.graphs.pyg import read_pt_graphs
+from nightbench.graphs.settings import BuildOptions
 from tests.support.graphs import assert_same_graphs
 
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from nightbench.errors import InputError
 from nightbench.graphs import CompactGraphDataset, counters, loader, write_dataset
 from nightbench.graphs.settings import SmokeOptions
 from nightbench.graphs.smoke import default_report
@@ -101,9 +100,9 @@ def test_the_flags_choose_what_is_read(sample_dataset, tmp_path):
         *("--worker-timeout-s=-1", "--worker-timeout-s=nan"),
     ],
 )
-def test_a_count_out_of_range(sample_dataset, tmp_path, flag):
-    with pytest.raises(InputError, match=f"{flag.partition('=')[0]} is "):
-        smoke(sample_dataset, tmp_path / "r.json", flag)
+def test_a_count_out_of_range(sample_dataset, flag):
+    done = nightbench("graphs", "smoke", "--compact", sample_dataset, flag, expect=2)
+    assert f"Invalid value for '{flag.partition('=')[0]}'" in done.stderr
 
 
 def test_converted_graphs_are_held_to_their_own_record(tmp_path):

@@ -77,7 +77,6 @@ def test_a_folder_without_databases_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("faulty_team", "module:name"),
         ("faulty_team:absent", "cannot load"),
         ("faulty_team:raises", "ZeroDivisionError"),
         ("faulty_team:short", "gave 0 rewards for 1 rollout."),

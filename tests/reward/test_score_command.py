@@ -68,7 +68,7 @@ def test_a_missing_database_is_reported_before_any_work(databases):
     [
         (["--gold", "gold.txt"], "need one source"),
         ([*FILES, "-o", "predict.txt"], "would replace an input"),
-        ([*FILES, "--mode", "exact"], "Use spider, bird, strict"),
+        ([*FILES, "--mode", "exact"], "'spider', 'bird', 'strict'"),
     ],
 )
 def test_mistakes(databases, arguments, message):

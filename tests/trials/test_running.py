@@ -57,7 +57,7 @@ def test_single_shards_are_kept_by_a_later_run_with_the_same_seed(small_run, tmp
         (["--shard-index", 0], "needs --num-shards"),
         (["--num-shards", 2, "--shard-index", 2], "from 0 to 1"),
         (["--num-shards", 10**9], "too many"),
-        (["--workers", 0], "workers is 0"),
+        (["--workers", 0], "Invalid value for '--workers'"),
     ],
 )
 def test_bad_options_are_refused(options, problem):

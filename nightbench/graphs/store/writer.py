@@ -30,7 +30,6 @@ from nightbench.graphs.store.manifest import (
 from nightbench.graphs.store.shard import FORMAT_VERSION, ShardWriter
 from nightbench.runtime.staging import staged_folder
 
-GRAPHS_PER_SHARD = 4096
 _FULL_SHARD_BYTES = 2**28
 
 _OUR_FILES = (MANIFEST, SHARD_PATTERN, "smoke_report_*.json")

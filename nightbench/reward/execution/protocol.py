@@ -5,7 +5,7 @@ import socket
 import struct
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from nightbench.errors import InputError
 from nightbench.reward.databases import DatabaseVersion
@@ -30,10 +30,11 @@ COMPARISON_CPU_S = 30.0
 """The CPU limit for comparing two results. A million rows take longer than most timeouts."""
 _LENGTH = struct.Struct("Q")
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
-MODES = ("spider", "bird", "strict")
+Mode = Literal["spider", "bird", "strict"]
+MODES = get_args(Mode)
 MAX_CHARACTERS = 4_000_000
 """The length limit of a completion or a gold statement."""
-_RANGES: dict[str, tuple[Any, float, float]] = {
+RANGES: dict[str, tuple[Any, float, float]] = {
     "timeout_s": (Real, 0.001, 86_400),
     "float_tolerance": (Real, 0, 0.5),
     "max_rows": (Integral, 1, 2**40),
@@ -78,6 +79,8 @@ def _read(channel: socket.socket, length: int) -> bytes:
 
 @dataclass(frozen=True)
 class Options:
+    """The scorer's options. The settings and the flags take their defaults from here."""
+
     mode: str = "spider"
     timeout_s: float = 2.0
     float_tolerance: float = 0.0
@@ -88,7 +91,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.mode not in MODES:
             raise InputError(f"there is no mode {self.mode!r}", remedy=f"Use {', '.join(MODES)}.")
-        for name, (kind, least, most) in _RANGES.items():
+        for name, (kind, least, most) in RANGES.items():
             value = getattr(self, name)
             if not (isinstance(value, kind) and least <= value <= most):
                 noun = "a whole number" if kind is Integral else "a number"
