@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.tags import TIMED, blocking_checks
+from assets.steps import TIMED, blocking_checks
 from nightbench.cells.scaling.steps import model_scaling, sweep_counts
 from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import load_counts, preprocess_cells

@@ -6,10 +6,10 @@ from functools import partial
 import dagster as dg
 from pydantic import Field
 
-from assets.tags import TIMED
+from assets.steps import TIMED
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.steps import COMPLETE_CHECK, record_comparison, run_benchmark
-from nightbench.compare.night.following import at_followed_ref
+from nightbench.compare.night.ref import at_followed_ref
 from nightbench.formats import markdown
 from nightbench.history.records import REF_TAG
 from nightbench.model import OWN_WORKLOAD, Benchmark

@@ -4,7 +4,7 @@ from functools import partial
 
 import dagster as dg
 
-from assets.tags import TIMED, blocking_checks
+from assets.steps import TIMED, blocking_checks
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.graphs.steps import build_compact_dataset, list_systems, report_on_dataset
 from nightbench.settings.loading import Settings

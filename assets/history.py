@@ -11,11 +11,9 @@ from nightbench.history.mongo.endpoint import why_off
 from nightbench.history.records import Entry
 from nightbench.runs import HISTORY_GROUP, announce
 from nightbench.steps import Outcome
-from resources.artifacts import ArtifactsResource
 from resources.history import HISTORY_ASSET, TIMED_TAG, HistoryResource, planned_steps
-from resources.metadata import outcome_metadata
 from resources.mongo import MongoResource
-from resources.steps import AssetEvents
+from resources.steps import ArtifactsResource, AssetEvents, outcome_metadata
 
 _LAST = {"dagster/priority": "-1000000"}
 # For a selection that leaves out the investigations, and with them the link to the history.

@@ -15,8 +15,8 @@ from nightbench.settings.loading import Settings
 from nightbench.settings.tables import InvestigateSettings
 from nightbench.steps import Outcome
 from resources.history import HISTORY_ASSET, HistoryResource
-from resources.metadata import outcome_metadata
 from resources.section import Resource
+from resources.steps import outcome_metadata
 
 ASSET = "investigations"
 _GRACE_S = 20.0

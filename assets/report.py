@@ -33,7 +33,7 @@ def build_report_asset() -> dg.AssetsDefinition:
         context: dg.AssetExecutionContext, history: HistoryResource, report: Resource
     ) -> AssetEvents:
         """One page that says what got slower or broke. One row is a regression or a failure."""
-        from nightbench.render.report.writing import (  # numpy is slow to import.
+        from nightbench.render.report.page import (  # numpy is slow to import.
             report_page,
             write_report,
         )
@@ -64,7 +64,7 @@ def build_report_asset() -> dg.AssetsDefinition:
 def _judge(context: dg.AssetExecutionContext, history: HistoryResource) -> dg.AssetCheckResult:
     from nightbench.compare.ci_gate import comparison_of_run
     from nightbench.render.comparison import headline
-    from nightbench.render.gate import summary_file, write_gate_files
+    from nightbench.render.comparison_files import summary_file, write_gate_files
 
     home, run = Path(history.home), history.current_run(context)
     with history.open() as store:

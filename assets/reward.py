@@ -4,7 +4,7 @@ from functools import partial
 
 import dagster as dg
 
-from assets.tags import TIMED
+from assets.steps import TIMED
 from nightbench.reward.steps import (
     SQLite,
     collect_rollouts,

@@ -4,7 +4,7 @@ from functools import partial
 
 import dagster as dg
 
-from assets.tags import TIMED
+from assets.steps import TIMED
 from nightbench.settings.loading import Settings
 from nightbench.trials.steps import merge_trials, plan_trials, run_trial_shards, summarize_trials
 from nightbench.trials.workload import TrialsSettings

@@ -7,12 +7,11 @@ from typing import Any
 
 import dagster as dg
 
-from assets.declared import build_declared_assets
 from assets.gate import build_gate_asset
 from assets.history import build_history_assets
 from assets.investigations import build_investigations_asset
 from assets.report import build_report_asset
-from jobs.alerts_sensors import build_alerts_sensors
+from assets.steps import build_declared_assets
 from jobs.benchmarks import (
     build_nightly_job,
     build_nightly_schedule,
@@ -20,17 +19,16 @@ from jobs.benchmarks import (
     expect_nightly,
 )
 from jobs.gate import build_gate_job
-from jobs.mongo_sensors import mongo_outbox
+from jobs.sensors import build_alerts_sensors, mongo_outbox
 from nightbench.settings.loading import Settings
 from nightbench.workloads import Workload
 from nightbench.workloads.registry import BUILT_IN, installed_workloads
-from resources.artifacts import ArtifactsResource
 from resources.dataproc import DataprocResource
 from resources.history import HistoryResource
 from resources.mongo import MongoResource
 from resources.section import table_resource
 from resources.slurm import SlurmResource
-from resources.steps import StepsResource
+from resources.steps import ArtifactsResource, StepsResource
 
 
 def build_definitions(

@@ -93,7 +93,7 @@ class HistoryResource(Resource, HistorySettings):
         describe = partial(describe_run, context.run.run_id, context.job_name)
         if not self.ref or context.job_name != NIGHTLY_JOB:
             return describe(tags, settings, checkout, previous)
-        from nightbench.compare.night.following import follow  # Slow to import.
+        from nightbench.compare.night.ref import follow  # Slow to import.
 
         followed = follow(self.ref, checkout)
         branch = settings.branch or followed.branch

@@ -10,18 +10,54 @@ import dagster as dg
 from pydantic import PrivateAttr
 
 from nightbench.errors import InputError, NightbenchError, describe
+from nightbench.figures import Chart
+from nightbench.formats import markdown
 from nightbench.history.records import Entry, Run
-from nightbench.history.store.scrubbing import Scrubber
+from nightbench.history.store.masking import Scrubber
 from nightbench.redaction import redact
+from nightbench.render.charts.images import svg_address
 from nightbench.runs import announce
 from nightbench.runtime.worker import KeptWorker, run_in_child
-from nightbench.settings.tables import ReportSettings
-from nightbench.steps import Outcome, Step
-from resources.artifacts import ArtifactsResource
+from nightbench.settings.tables import ArtifactsSettings, ReportSettings
+from nightbench.steps import ArtifactStore, Outcome, Step
 from resources.history import HISTORY_ASSET, HistoryResource, planned_steps
-from resources.metadata import outcome_metadata
 from resources.mongo import MongoResource
 from resources.section import Resource
+
+Metadata = dict[str, dg.MarkdownMetadataValue | int | float | str]
+
+
+def outcome_metadata(outcome: Outcome) -> Metadata:
+    metadata: Metadata = {name: _rounded(number) for name, number in outcome.numbers.items()}
+    metadata |= outcome.facts
+    if outcome.source:
+        metadata["data"] = "generated sample data" if outcome.source.sample else "real data"
+    if outcome.warnings:
+        metadata["warnings"] = " ".join(outcome.warnings)
+    for table in outcome.tables:
+        metadata[table.title] = dg.MetadataValue.md(markdown.table(table.columns, table.rows))
+    for chart in outcome.charts:
+        metadata[f"{chart.title} (chart)"] = dg.MetadataValue.md(_image(chart))
+    return metadata
+
+
+def _rounded(number: float) -> float:
+    """Round to six digits, since Dagster shows them all. The history keeps the exact value."""
+    return float(f"{number:.6g}") if isinstance(number, float) and abs(number) < 1e6 else number
+
+
+def _image(chart: Chart) -> str:
+    return f"![{markdown.escape(chart.title)}]({svg_address(chart)})"
+
+
+class ArtifactsResource(Resource, ArtifactsSettings):
+    """One folder for each asset and run, under the home folder."""
+
+    home: str
+
+    def store(self) -> ArtifactStore:
+        return ArtifactStore(Path(self.home) / "artifacts")
+
 
 Work = Callable[[Step], Outcome]
 AssetEvents = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
@@ -108,7 +144,7 @@ class StepsResource(Resource):
         return outcome, folder
 
     def _refresh_report(self, context: dg.AssetExecutionContext) -> None:
-        from nightbench.render.report.writing import refresh_report  # numpy is slow to import.
+        from nightbench.render.report.page import refresh_report  # numpy is slow to import.
 
         try:
             refresh_report(

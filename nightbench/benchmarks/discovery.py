@@ -12,7 +12,7 @@ from nightbench.formats.messages import count, first_few, suggest
 from nightbench.history.patterns import names_member, names_series
 from nightbench.model import OWN_PREFIX, Benchmark
 from nightbench.runtime.staging import scratch_folder
-from nightbench.workloads.checks import NotFatalError
+from nightbench.workloads.declaration import NotFatalError
 
 _MOST_LISTED = 10
 _WITHOUT_ADDOPTS = 'If addopts are in the way, set env = { PYTEST_ADDOPTS = "-o addopts=" }.'

@@ -14,7 +14,7 @@ from nightbench.model import Benchmark
 from nightbench.runtime.shell import fill_command
 from nightbench.settings.loading import Settings
 from nightbench.settings.slurm import SlurmSettings
-from nightbench.workloads.checks import Checks, NotFatalError
+from nightbench.workloads.declaration import Checks, NotFatalError
 
 _PLAIN_FIRST_WORD = re.compile(r"\s*([\w./+-]+)(?:\s+(?![\s(])|\s*$)")
 

@@ -1,5 +1,4 @@
 """The commands ``nightbench cells recipe``, ``sweep`` and ``fit``."""
-# ruff: noqa: B008 (typer reads an option from the parameter's default)
 
 import logging
 import math
@@ -16,7 +15,7 @@ from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
 from nightbench.options import ConfigOption, JsonOption, flag_for
-from nightbench.render.charts.files import check_chart_name, save_chart
+from nightbench.render.charts.images import check_chart_name, save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.settings.loading import home_folder, load_settings
 

@@ -9,7 +9,7 @@ from nightbench.cells.engines import JAVA_REMEDY, java_command
 from nightbench.cells.settings import CellsSettings
 from nightbench.errors import NightbenchError
 from nightbench.settings.loading import Settings
-from nightbench.workloads.checks import SAMPLE_DATA, Checks, NotFatalError
+from nightbench.workloads.declaration import SAMPLE_DATA, Checks, NotFatalError
 
 OLDEST_JAVA = 17
 _TIMEOUT_S = 120

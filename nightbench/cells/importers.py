@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 from nightbench.formats.messages import count
 from nightbench.formats.tables import read_table
-from nightbench.history.importers.results import Results
-from nightbench.history.importers.sources import Importer, ResultFile
+from nightbench.history.importers.results import Importer, ResultFile, Results
 
 _REQUIRED = ["worker_cores", "input_row_count", "success", "duration"]
 _COLUMNS = dict.fromkeys([*_REQUIRED, "output_path", "engine", "error"], ())

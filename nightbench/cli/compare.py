@@ -9,7 +9,7 @@ import typer
 
 from nightbench.errors import InputError
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.formats import FormatOption, show_as
+from nightbench.render.output import FormatOption, show_as
 from nightbench.settings.benchmarks import Method
 
 app = typer.Typer()
@@ -69,7 +69,7 @@ def gate(
     from nightbench.compare.gate import run_gate
     from nightbench.compare.shards import merge_shards, parse_shard
     from nightbench.render.comparison import comparison_document, comparison_json
-    from nightbench.render.gate import summary_file, write_gate_files
+    from nightbench.render.comparison_files import summary_file, write_gate_files
     from nightbench.settings.loading import home_folder, keep_out_of_git, load_settings
 
     if merge != bool(files) or (merge and shard):
@@ -136,7 +136,7 @@ def compare(
     from nightbench.history.rules import rules_of
     from nightbench.render.bisection import bisection_json, with_bisection
     from nightbench.render.comparison import comparison_document, comparison_json
-    from nightbench.render.gate import write_profiles
+    from nightbench.render.comparison_files import write_profiles
     from nightbench.revisions.repository import Repository
     from nightbench.revisions.revisions import Checkouts
     from nightbench.settings.loading import home_folder, load_settings

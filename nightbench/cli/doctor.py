@@ -10,7 +10,7 @@ from nightbench.options import ConfigOption, JsonOption
 from nightbench.redaction import redact
 from nightbench.render.terminal import show, show_json
 from nightbench.settings.loading import home_folder, load_settings
-from nightbench.workloads.checks import Diagnosis
+from nightbench.workloads.declaration import Diagnosis
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     Each problem comes with a remedy. Nothing is measured. Exits with 1 if there is a problem, and
     with 2 if the settings cannot be read.
     """
-    from nightbench.cli.checkup.selection import examine_all
+    from nightbench.cli.health_checks import examine_all
 
     try:
         settings = load_settings(config)

@@ -60,7 +60,7 @@ def investigate_now(
     from nightbench.history.rules import rules_of
     from nightbench.history.store.history import History
     from nightbench.render.regressions import night_document, night_json
-    from nightbench.render.report.writing import report_page, write_report
+    from nightbench.render.report.page import report_page, write_report
 
     scope = Scope(testbed_here(settings.history), series_ids=series_ids)
     night = investigation.investigate(settings, home, scope)

@@ -37,7 +37,7 @@ def report(
     from nightbench.history.rules import rules_of
     from nightbench.render.alerts.sending import send_alerts
     from nightbench.render.alerts.webhook import URL_VARIABLE, webhook_url
-    from nightbench.render.report.writing import copy_report, report_page, write_report
+    from nightbench.render.report.page import copy_report, report_page, write_report
     from nightbench.settings.loading import home_folder, load_settings
 
     settings, home = load_settings(config), home_folder()

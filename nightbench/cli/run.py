@@ -39,8 +39,8 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Measure the workloads now, record the results and write the report."""
-    from nightbench.cli.runs.launch import launch
-    from nightbench.cli.runs.results import show_results
+    from nightbench.cli.launcher import launch
+    from nightbench.cli.run_summary import show_results
     from nightbench.settings.loading import home_folder, load_settings
 
     settings, home = load_settings(config), home_folder()

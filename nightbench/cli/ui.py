@@ -27,7 +27,7 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on loopback.")] = 3000,
 ) -> None:
     """Serve the Dagster UI, and run the nightly schedule, until Ctrl-C."""
-    from nightbench.cli.runs.dagster_process import DAGSTER, dagster_environment
+    from nightbench.cli.launcher import DAGSTER, dagster_environment
     from nightbench.runtime.processes import supervised
     from nightbench.settings.loading import home_folder, load_settings
 
@@ -51,7 +51,7 @@ def ui(
 def _link_the_report_to(port: int, settings: Settings, home: Path) -> None:
     from nightbench.history.rules import rules_of
     from nightbench.render.report.links import remember_ui
-    from nightbench.render.report.writing import refresh_report
+    from nightbench.render.report.page import refresh_report
 
     remember_ui(home, port)
     refresh_report(home, rules_of(settings), settings.report)

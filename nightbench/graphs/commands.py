@@ -1,5 +1,4 @@
 """The commands ``nightbench graphs build``, ``verify`` and ``smoke``."""
-# ruff: noqa: B008 (typer reads an option from the parameter's default)
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any

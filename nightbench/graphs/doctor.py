@@ -6,7 +6,7 @@ from pathlib import Path
 from nightbench.errors import InputError
 from nightbench.graphs.settings import GraphsSettings, Pocket
 from nightbench.settings.loading import Settings
-from nightbench.workloads.checks import SAMPLE_DATA, Checks, NotFatalError
+from nightbench.workloads.declaration import SAMPLE_DATA, Checks, NotFatalError
 
 
 def checks(settings: Settings) -> Checks:

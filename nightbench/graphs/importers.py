@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from nightbench.history.importers.results import Amount, Results
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import Amount, Importer, ResultFile, Results, parse
 from nightbench.history.records import UtcTime
 from nightbench.model import Parameters
 

@@ -4,14 +4,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
+from nightbench.formats.hashing import hash_value
 from nightbench.formats.messages import first_few
 from nightbench.formats.units import format_quantity
-from nightbench.history.detection.scale import relative_change
+from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import Run
 from nightbench.history.review.versions import Versions
 from nightbench.metrics import comparative
-from nightbench.model import Regression, Series
+from nightbench.model import Cause, Regression, Series
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,40}:[\w.-]{1,20}")
 _COMMIT_DIGITS = 7
@@ -122,3 +124,29 @@ def _varying_parameters(group: list[Series]) -> set[str]:
         return set()
     keys = {key for series in group for key in series.parameters}
     return {key for key in keys if len({repr(series.parameters.get(key)) for series in group}) > 1}
+
+
+def day(time: datetime) -> str:
+    time = time.astimezone(UTC)
+    return f"{time.day} {time:%b %Y}"
+
+
+def moment(time: datetime) -> str:
+    return f"{day(time)}, {time.astimezone(UTC):%H:%M} UTC"
+
+
+def revision(run: Run) -> str:
+    """Return ``main at 1a2b3c4``, or as much of that as is known."""
+    return " at ".join(filter(None, [run.branch, short_commit(run.commit or "")]))
+
+
+def series_anchor(series: Series) -> str:
+    return f"series-{series.id}"
+
+
+def cause_anchor(cause: Cause) -> str:
+    return f"finding-{cause.id}"
+
+
+def asset_anchor(name: str) -> str:
+    return f"asset-{hash_value(name)}"

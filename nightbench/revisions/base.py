@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from nightbench.errors import InputError
 from nightbench.model import Commit
-from nightbench.revisions.checkouts import carried_configuration, share_objects, store_of
 from nightbench.revisions.repository import Repository
+from nightbench.revisions.working_copies import carried_configuration, share_objects, store_of
 from nightbench.runtime.git import GitError, git, git_or_none
 from nightbench.runtime.staging import scratch_folder
 from nightbench.settings.loading import Settings

@@ -8,7 +8,7 @@ from typing import Self
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Commit
-from nightbench.revisions.checkouts import (
+from nightbench.revisions.working_copies import (
     carried_configuration,
     changed_paths,
     check_out,

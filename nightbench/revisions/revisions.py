@@ -14,12 +14,12 @@ from typing import Self
 from nightbench.errors import InputError, NightbenchError
 from nightbench.model import Benchmark, Commit, Revision
 from nightbench.revisions.cache import Cache
-from nightbench.revisions.checkouts import tracked_files
 from nightbench.revisions.environments import Environment, Outcome, Pins, settle_dependencies
 from nightbench.revisions.inputs import Inputs, is_environment, named_paths
 from nightbench.revisions.interpreters import Interpreter, is_wrapper, python_of
 from nightbench.revisions.repository import Repository
 from nightbench.revisions.shared_builds import shell_words
+from nightbench.revisions.working_copies import tracked_files
 from nightbench.runtime.staging import scratch_folder
 
 MOST_CHECKOUTS = 8

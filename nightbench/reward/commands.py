@@ -1,5 +1,4 @@
 """``nightbench reward``."""
-# ruff: noqa: B008 (typer reads an option from the parameter's default)
 
 import logging
 import sys
@@ -15,7 +14,7 @@ import typer
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import write_json
 from nightbench.options import ConfigOption, JsonOption, flag_for
-from nightbench.render.charts.files import save_chart
+from nightbench.render.charts.images import save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.reward.databases import SUFFIXES, DatabaseFolder, find_databases
 from nightbench.reward.execution.engine import worker_count
@@ -24,7 +23,7 @@ from nightbench.reward.scorer import Scorer
 from nightbench.reward.workload import MAX_TIMED_ROLLOUTS, RewardSettings
 from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings, load_settings
-from nightbench.workloads.checks import SAMPLE_DATA, Checks
+from nightbench.workloads.declaration import SAMPLE_DATA, Checks
 
 app = typer.Typer(help="Score text-to-SQL rollouts by executing them.")
 _log = logging.getLogger(__name__)

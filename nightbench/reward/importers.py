@@ -2,8 +2,7 @@
 
 from pydantic import BaseModel
 
-from nightbench.history.importers.results import Amount, Results
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import Amount, Importer, ResultFile, Results, parse
 
 _NAME = "reward bench"
 

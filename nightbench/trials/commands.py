@@ -16,12 +16,12 @@ from nightbench.errors import InputError
 from nightbench.figures import Chart
 from nightbench.formats.messages import count
 from nightbench.options import ConfigOption, JsonOption, flag_for
-from nightbench.render.charts.files import check_chart_name, save_chart
+from nightbench.render.charts.images import check_chart_name, save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings, load_settings
 from nightbench.trials.workload import TrialsSettings
-from nightbench.workloads.checks import Checks
+from nightbench.workloads.declaration import Checks
 
 if TYPE_CHECKING:
     from nightbench.trials.files import TrialFile

@@ -1,8 +1,7 @@
 """Reads the throughput of a trial file into the history."""
 
 from nightbench.errors import InputError
-from nightbench.history.importers.results import Results
-from nightbench.history.importers.sources import Importer, ResultFile
+from nightbench.history.importers.results import Importer, ResultFile, Results
 
 
 def _read(source: ResultFile) -> list[Results]:

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nightbench.clusters.local_tasks import LocalTasks
 from nightbench.clusters.slurm.service import Slurm
-from nightbench.clusters.tasks import Command, TaskRunner
+from nightbench.clusters.tasks import Command, LocalTasks, TaskRunner
 from nightbench.cores import usable_cores
 from nightbench.errors import InputError, NightbenchError
 from nightbench.progress import OnProgress, ignore_progress

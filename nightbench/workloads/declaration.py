@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
-from nightbench.errors import InputError
+from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.messages import count
+from nightbench.redaction import redact
 from nightbench.settings.section import Section
 from nightbench.steps import Check, Outcome, Step
 
@@ -128,3 +129,33 @@ def _refuse_mixed_series(workload: str, outcome: Outcome) -> None:
                 remedy="Give what tells them apart as a parameter, or join their samples.",
             )
         seen.add(series)
+
+
+Status = Literal["ok", "warning", "problem"]
+Checks = Mapping[str, Callable[[], str]]
+"""A workload's checks by topic. Each returns one line, or raises an error with a remedy."""
+
+SAMPLE_DATA = "generated sample data"
+
+
+class NotFatalError(NightbenchError):
+    """A problem that ``nightbench doctor`` shows as a warning, since a run would succeed."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    topic: str
+    status: Status
+    detail: str
+
+
+def examine(topic: str, check: Callable[[], str]) -> Diagnosis:
+    """Run one check. An error becomes its result, so that the other checks still run."""
+    status: Status
+    try:
+        status, detail = "ok", check()
+    except NotFatalError as error:
+        status, detail = "warning", str(error)
+    except Exception as error:
+        status, detail = "problem", describe(error)
+    return Diagnosis(topic, status, redact(detail))

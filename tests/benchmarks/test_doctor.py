@@ -9,13 +9,13 @@ import pytest
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.doctor import check_benchmark
 from nightbench.cells import doctor as cells_doctor
-from nightbench.cli.checkup import machine
-from nightbench.cli.checkup.selection import examine_all
+from nightbench.cli import health_checks
+from nightbench.cli.health_checks import examine_all
 from nightbench.graphs import doctor as graphs_doctor
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.history.store.history import History
 from nightbench.settings.loading import Settings
-from nightbench.workloads.checks import examine
+from nightbench.workloads.declaration import examine
 from tests.support.docs import code_blocks
 from tests.support.running import nightbench
 
@@ -163,4 +163,7 @@ def test_an_incomplete_system_is_named(tmp_path, skip_bad, status):
 
 def test_a_home_that_cannot_be_made_is_a_problem(tmp_path):
     (tmp_path / "file").touch()
-    assert examine("home", partial(machine.check_home, tmp_path / "file/home")).status == "problem"
+    assert (
+        examine("home", partial(health_checks.check_home, tmp_path / "file/home")).status
+        == "problem"
+    )

@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 import yaml
 
-from nightbench.cli.runs.dagster_process import dagster_environment
+from nightbench.cli.launcher import dagster_environment
 from nightbench.settings.loading import Settings
 from tests.support.services import REPOSITORY
 

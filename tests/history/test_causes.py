@@ -10,7 +10,7 @@ from nightbench.history.findings import Finding, Reference, StoredRegression
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Commit
-from nightbench.render.report.writing import report_page, write_report
+from nightbench.render.report.page import report_page, write_report
 from nightbench.settings.tables import ReportSettings
 from nightbench.steps import Outcome
 from tests.history.nights import (

@@ -5,8 +5,8 @@ from urllib.parse import quote
 import dagster as dg
 import pytest
 
-from jobs.mongo_sensors import mongo_outbox
-from nightbench.cli.checkup.machine import check_mongo
+from jobs.sensors import mongo_outbox
+from nightbench.cli.health_checks import check_mongo
 from nightbench.errors import InputError, NightbenchError
 from nightbench.history.mongo.endpoint import configured_endpoint
 from nightbench.history.mongo.outbox import SHARED, Outbox

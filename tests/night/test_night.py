@@ -5,7 +5,7 @@ import re
 import pytest
 
 from dagster_project.build import build_definitions
-from nightbench.render.report.writing import report_page
+from nightbench.render.report.page import report_page
 from nightbench.settings.loading import load_settings
 from tests.support.browser import DESKTOP, PHONE, open_tab
 from tests.support.docs import code_blocks

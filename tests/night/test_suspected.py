@@ -8,13 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 from nightbench.cli.history.commands import app
-from nightbench.cli.runs.launch import Launched
-from nightbench.cli.runs.results import show_results
+from nightbench.cli.launcher import Launched
+from nightbench.cli.run_summary import show_results
 from nightbench.compare.series import Comparer, OutOfTime
 from nightbench.history.rules import Rules
 from nightbench.history.store.cache import FILE, InvestigationCache
 from nightbench.history.store.history import History
-from nightbench.render.report.writing import write_report
+from nightbench.render.report.page import write_report
 from nightbench.settings.loading import load_settings
 from nightbench.settings.tables import ReportSettings
 from tests.support.nights import COUNTED

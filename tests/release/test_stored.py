@@ -16,7 +16,7 @@ import pytest
 from nightbench.compare.ci_gate import SavedGate
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.render.report.writing import write_report
+from nightbench.render.report.page import write_report
 from nightbench.settings.tables import ReportSettings
 from nightbench.steps import ArtifactStore
 from tests.support.mongo import running_mongod

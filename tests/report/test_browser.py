@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
-from nightbench.render.report.writing import report_page, write_report
+from nightbench.render.report.page import report_page, write_report
 from nightbench.runs import GATE_JOB
 from nightbench.settings.tables import ReportSettings
 from tests.report.nights import (

@@ -13,7 +13,7 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Comparison, Interval, Result, Series
 from nightbench.render.report.links import Links, remember_ui, web_address
-from nightbench.render.report.writing import build_report
+from nightbench.render.report.page import build_report
 from nightbench.runs import GATE_JOB
 from nightbench.settings.tables import MetricSettings, ReportSettings
 from nightbench.steps import Failure, Outcome

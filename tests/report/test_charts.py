@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nightbench.figures import Chart, Trace
 from nightbench.render.charts.drawing import WIDTH, Bar, Drawing, Lines, Text
-from nightbench.render.charts.svg import draw_png, draw_svg
+from nightbench.render.charts.images import draw_png, draw_svg
 
 HOSTILE = '<script>alert("x")</script> & $\\frac{$'
 
@@ -149,7 +149,7 @@ def test_an_svg_needs_no_matplotlib():
     program = """
 import sys
 from nightbench.figures import Chart
-from nightbench.render.charts.svg import draw_svg
+from nightbench.render.charts.images import draw_svg
 draw_svg(Chart(title="", x_label="", y_label="", traces=[]))
 sys.exit("matplotlib" in sys.modules)
 """

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from dagster_project.build import build_definitions, build_resources
-from jobs.alerts_sensors import build_alerts_sensors
+from jobs.sensors import build_alerts_sensors
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings
 from tests.report.nights import record_values

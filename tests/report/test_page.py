@@ -14,8 +14,8 @@ from nightbench.figures import Table
 from nightbench.history.records import IMPORT_JOB, Entry
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render.report.page import build_report
 from nightbench.render.report.workloads import problems_of
-from nightbench.render.report.writing import build_report
 from nightbench.runs import GATE_JOB
 from nightbench.settings.tables import ReportSettings
 from nightbench.steps import Check, Failure, Outcome, Source

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from nightbench.errors import InputError, NightbenchError
-from nightbench.revisions.checkouts import tracked_files
 from nightbench.revisions.repository import Repository
+from nightbench.revisions.working_copies import tracked_files
 from tests.support.comparisons import compared, medians, reporting
 from tests.support.git import ScratchRepository
 from tests.support.services import require_program

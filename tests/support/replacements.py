@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from pathlib import Path
 
-from nightbench.clusters.local_tasks import LocalTasks
+from nightbench.clusters.tasks import LocalTasks
 from nightbench.errors import NightbenchError
 from resources.dataproc import DataprocResource
 from resources.slurm import SlurmResource

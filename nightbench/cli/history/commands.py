@@ -8,7 +8,7 @@ from nightbench.cli.history import decisions, exchange
 from nightbench.cli.history.options import read_review
 from nightbench.figures import Table
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.formats import FormatOption, show_as
+from nightbench.render.output import FormatOption, show_as
 from nightbench.render.terminal import show, show_json, show_table
 
 app = typer.Typer(help="Look at and manage the recorded results.")

@@ -24,11 +24,11 @@ def read_review(config: Path | None) -> "Review":
 
 def refresh_report(config: Path | None) -> None:
     from nightbench.history.rules import rules_of
-    from nightbench.render.report import writing
+    from nightbench.render.report import page
     from nightbench.settings.loading import home_folder, load_settings
 
     settings = load_settings(config)
-    writing.refresh_report(home_folder(), rules_of(settings), settings.report)
+    page.refresh_report(home_folder(), rules_of(settings), settings.report)
 
 
 def parse_time(text: str, option: str) -> datetime:

@@ -20,7 +20,7 @@ from nightbench.errors import NightbenchError, describe
 from nightbench.formats.hashing import file_sha256, hash_value
 from nightbench.formats.messages import failure_in_brief, first_few
 from nightbench.history import findings
-from nightbench.history.detection.scale import relative_change
+from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import REF_TAG, Run
 from nightbench.history.review.assessment import Assessment, assess
 from nightbench.history.review.versions import PYTHON, requirement

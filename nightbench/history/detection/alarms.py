@@ -13,8 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from nightbench.errors import InputError
 from nightbench.history.detection.level import Summary
-from nightbench.history.detection.noise import typical
-from nightbench.history.detection.scale import Floats, Scale, finite_values, relative_change
+from nightbench.history.detection.noise import (
+    Floats,
+    Scale,
+    finite_values,
+    relative_change,
+    typical,
+)
 from nightbench.history.detection.tracker import Tracker
 from nightbench.settings.tables import BASELINE_RUNS
 

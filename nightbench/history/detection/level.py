@@ -15,8 +15,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.history.detection.noise import Noise, typical
-from nightbench.history.detection.scale import Floats
+from nightbench.history.detection.noise import Floats, Noise, typical
 
 Indexes = NDArray[np.intp]
 

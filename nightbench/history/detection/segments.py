@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from nightbench.history.detection.noise import Noise, rarity
-from nightbench.history.detection.scale import Floats, Scale, finite_values
+from nightbench.history.detection.noise import Floats, Noise, Scale, finite_values, rarity
 
 _SHORTEST_LEVEL = 4
 _LEAST_CHANGE = 0.025

@@ -10,8 +10,7 @@ from statistics import median
 import numpy as np
 
 from nightbench.history.detection.level import BETTER, WORSE, Level, Move, Summary
-from nightbench.history.detection.noise import Noise, runs_to_outlast, typical
-from nightbench.history.detection.scale import Floats
+from nightbench.history.detection.noise import Floats, Noise, runs_to_outlast, typical
 
 _REMEMBERED_RUNS = 200
 _CURRENT_RUNS = 5

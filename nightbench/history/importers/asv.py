@@ -12,8 +12,7 @@ from pydantic import BaseModel, BeforeValidator
 from nightbench.errors import InputError
 from nightbench.formats.json_files import read_json
 from nightbench.formats.units import base_unit
-from nightbench.history.importers.results import Results
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import Importer, ResultFile, Results, parse
 from nightbench.history.records import UtcTime, with_setting
 from nightbench.model import Parameters
 

@@ -15,8 +15,16 @@ from pydantic import BaseModel
 
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.json_files import read_json, read_json_records
-from nightbench.history.importers.results import LARGEST, Amount, Results, hardware_name, metric_of
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import (
+    LARGEST,
+    Amount,
+    Importer,
+    ResultFile,
+    Results,
+    hardware_name,
+    metric_of,
+    parse,
+)
 from nightbench.model import Parameters
 
 _GOOGLE = "Google Benchmark"

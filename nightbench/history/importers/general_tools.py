@@ -6,8 +6,14 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from nightbench.formats.json_files import parse_json
-from nightbench.history.importers.results import Amount, Results, metric_of
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import (
+    Amount,
+    Importer,
+    ResultFile,
+    Results,
+    metric_of,
+    parse,
+)
 from nightbench.history.records import UtcTime
 from nightbench.model import Parameters
 

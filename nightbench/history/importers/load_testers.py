@@ -13,8 +13,7 @@ from pydantic import BaseModel, Field, RootModel
 
 from nightbench.errors import InputError
 from nightbench.formats.tables import read_table
-from nightbench.history.importers.results import Amount, Results
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import Amount, Importer, ResultFile, Results, parse
 from nightbench.history.records import UtcTime, with_setting
 from nightbench.model import Parameters
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from nightbench.formats.rows import DECIMAL_POINT, Row
 from nightbench.formats.tables import Wanted, read_table
-from nightbench.history.importers.results import Results
-from nightbench.history.importers.sources import ResultFile
+from nightbench.history.importers.results import ResultFile, Results
 from nightbench.history.store.packing import PlainRow
 from nightbench.metrics import known_direction
 from nightbench.progress import OnProgress, ignore_progress

@@ -5,8 +5,14 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from nightbench.formats.rows import time_readings
-from nightbench.history.importers.results import Amount, Results, hardware_name
-from nightbench.history.importers.sources import Importer, ResultFile, parse
+from nightbench.history.importers.results import (
+    Amount,
+    Importer,
+    ResultFile,
+    Results,
+    hardware_name,
+    parse,
+)
 from nightbench.history.records import UtcTime
 
 _PYTEST = "pytest-benchmark"

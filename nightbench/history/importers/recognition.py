@@ -23,8 +23,7 @@ from nightbench.history.importers import (
     python_tools,
 )
 from nightbench.history.importers.asv import ASV
-from nightbench.history.importers.results import Results
-from nightbench.history.importers.sources import Importer, ResultFile, format_error
+from nightbench.history.importers.results import Importer, ResultFile, Results, format_error
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.steps import Outcome
 from nightbench.workloads.registry import known_workloads

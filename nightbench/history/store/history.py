@@ -20,6 +20,7 @@ from nightbench.history.records import (
     series_of,
 )
 from nightbench.history.store import series_index
+from nightbench.history.store.masking import Scrubber
 from nightbench.history.store.packing import (
     UNPACKING_ERRORS,
     Kind,
@@ -32,7 +33,6 @@ from nightbench.history.store.packing import (
     to_json,
     unpack,
 )
-from nightbench.history.store.scrubbing import Scrubber
 from nightbench.model import Series
 from nightbench.runtime.machine import Machine
 

@@ -9,10 +9,9 @@ from nightbench.formats.messages import and_more, count, failure_in_brief, short
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.history.store.history import History
 from nightbench.render.alerts.ledger import Announced, Ledger
-from nightbench.render.changes import Names, describe_change
+from nightbench.render.changes import Names, describe_change, moment, revision
 from nightbench.render.report.cards import Card, Member, cause_card, step_card
 from nightbench.render.report.links import Links
-from nightbench.render.report.phrases import moment, revision
 from nightbench.render.report.workloads import problems_of
 from nightbench.runs import NIGHTLY_JOB
 

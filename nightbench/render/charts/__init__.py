@@ -1,1 +1,1 @@
-"""Draws charts: ``layout`` chooses the axes, ``drawing`` the shapes, and the rest writes them."""
+"""Draws charts: ``layout`` chooses the axes, ``drawing`` the shapes, and ``images`` writes them."""

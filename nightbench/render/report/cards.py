@@ -16,14 +16,15 @@ from nightbench.metrics import comparative
 from nightbench.model import OWN_PREFIX, Cause, Regression, Series
 from nightbench.render.changes import (
     Names,
+    day,
     describe_change,
     describe_commits,
     describe_regression,
     describe_size,
     describe_versions,
+    series_anchor,
     short_commit,
 )
-from nightbench.render.report.phrases import day, series_anchor
 
 Kind = Literal["regression", "failed", "inconclusive", "watch"]
 KINDS: tuple[Kind, ...] = ("regression", "failed", "inconclusive", "watch")

@@ -11,7 +11,7 @@ from nightbench.history.review.assessment import Review
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Comparison, Result, Series
-from nightbench.render.changes import Names, short_commit
+from nightbench.render.changes import Names, series_anchor, short_commit
 from nightbench.render.comparison import cause, change_text, headline, notes_of, trailer_for
 from nightbench.render.report.cards import (
     Card,
@@ -20,7 +20,6 @@ from nightbench.render.report.cards import (
     accept_command,
     member_of,
 )
-from nightbench.render.report.phrases import series_anchor
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from nightbench.formats.messages import count, failure_in_brief
 from nightbench.history.records import IMPORT_JOB, Event, Run
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.metrics import comparative
-from nightbench.render.changes import Names
+from nightbench.render.changes import Names, moment, revision
 from nightbench.render.document import Block, Document
 from nightbench.render.regressions import review_warnings
 from nightbench.render.report.cards import (
@@ -22,7 +22,6 @@ from nightbench.render.report.cards import (
     watch_cards,
 )
 from nightbench.render.report.gate_cards import GateView
-from nightbench.render.report.phrases import moment, revision
 from nightbench.render.report.workloads import Asset, Problem, Workload
 
 _MOST_CARDS = 100

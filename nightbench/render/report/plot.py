@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nightbench.formats.units import format_quantities, short_number, unit_scale
-from nightbench.history.detection.scale import Floats
+from nightbench.history.detection.noise import Floats
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment
+from nightbench.render.changes import day
 from nightbench.render.charts.layout import Axis, round_values
-from nightbench.render.report.phrases import day
 
 # A steady series must look steady, and not have its noise blown up to the chart's height.
 _LEAST_SPAN = 0.25

@@ -17,7 +17,15 @@ from nightbench.history.review.regressions import SAME_CHANGE_RUNS
 from nightbench.history.review.versions import RunVersions
 from nightbench.history.store.history import History
 from nightbench.model import Series
-from nightbench.render.changes import Names, describe_change, describe_regression, describe_versions
+from nightbench.render.changes import (
+    Names,
+    cause_anchor,
+    day,
+    describe_change,
+    describe_regression,
+    describe_versions,
+    series_anchor,
+)
 from nightbench.render.report.cards import (
     STATUS_ORDER,
     Commits,
@@ -27,7 +35,6 @@ from nightbench.render.report.cards import (
     shown_status,
 )
 from nightbench.render.report.gate_cards import GateView
-from nightbench.render.report.phrases import cause_anchor, day, series_anchor
 from nightbench.render.report.plot import Plot, Plotter
 
 _FAILURES_LISTED = 3

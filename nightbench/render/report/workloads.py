@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nightbench.history.records import IMPORTED_WORKLOAD, Entry, Run
 from nightbench.history.store.history import History
-from nightbench.render.report.phrases import asset_anchor
+from nightbench.render.changes import asset_anchor
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.workloads.registry import known_workloads
 

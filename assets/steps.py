@@ -1,15 +1,26 @@
-"""Builds the assets of a workload that declares its steps, as one from another package does."""
+"""Builds assets from declared steps, and holds the tag and checks that all workloads use."""
 
 import inspect
 from functools import partial
 
 import dagster as dg
 
-from assets.tags import TIMED, blocking_checks
 from nightbench.workloads import StepSpec, Workload
 from nightbench.workloads.declaration import call_step, checks_of
+from resources.history import TIMED_TAG
 from resources.section import Resource
 from resources.steps import AssetEvents, StepsResource
+
+TIMED = {TIMED_TAG: "true"}
+"""The tag of an asset that records measurements. ``benchmark_history`` depends on all of them."""
+
+
+def blocking_checks(asset: str, /, **descriptions: str) -> list[dg.AssetCheckSpec]:
+    """Declare checks whose failure stops the assets downstream."""
+    return [
+        dg.AssetCheckSpec(name, asset=asset, blocking=True, description=description)
+        for name, description in descriptions.items()
+    ]
 
 
 def build_declared_assets(workload: Workload) -> list[dg.AssetsDefinition]:

@@ -9,9 +9,12 @@ import math
 import warnings
 from html import escape
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+from nightbench.errors import InputError
 from nightbench.figures import Chart
+from nightbench.formats.atomic import write_bytes
 from nightbench.render.charts.drawing import WIDTH, Bar, Drawing, Lines, Markers, Point, Shape, Text
 
 # Okabe and Ito's colours stay distinct for colour-blind readers. The numbers of markers and of
@@ -158,3 +161,16 @@ def _paint(axes: Any, shape: Shape) -> Any:
             fill = (colour, 0.25 if hatch else 0.85)
             painted = PolyCollection([box], facecolor=fill, edgecolor=colour, hatch=hatch)
     return axes.add_collection(painted, autolim=False)
+
+
+def check_chart_name(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg"):
+        raise InputError(
+            "a chart cannot be saved in this format", path=path, remedy="End it in .png or .svg."
+        )
+
+
+def save_chart(chart: Chart, path: Path) -> None:
+    write_bytes(
+        path, draw_svg(chart).encode() if path.suffix.lower() == ".svg" else draw_png(chart)
+    )

@@ -1,14 +1,17 @@
-"""The sensor that posts alerts."""
+"""The sensors that post alerts, and send what waits for MongoDB."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
 
+from nightbench.errors import NightbenchError
+from nightbench.history.mongo.endpoint import why_off
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import AlertsSettings, ReportSettings
 from resources.history import HistoryResource
+from resources.mongo import MongoResource
 from resources.section import Resource
 
 _INTERVAL_S = 120
@@ -72,3 +75,20 @@ def _post_news(
     if delivery.problem:
         context.log.warning(delivery.describe())
     return delivery.describe()
+
+
+_OUTBOX_INTERVAL_S = 300
+# Dagster ends an evaluation after 60 s.
+_OUTBOX_BUDGET_S = 20
+
+
+@dg.sensor(
+    minimum_interval_seconds=_OUTBOX_INTERVAL_S, default_status=dg.DefaultSensorStatus.RUNNING
+)
+def mongo_outbox(mongo: MongoResource) -> dg.SkipReason:
+    """Sends what waits in the outbox. It starts no run, so an outage fills no list of runs."""
+    try:
+        delivery = mongo.push(_OUTBOX_BUDGET_S)
+    except NightbenchError as error:
+        return dg.SkipReason(str(error))
+    return dg.SkipReason(why_off(mongo.settings()) if delivery is None else str(delivery))

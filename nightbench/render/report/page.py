@@ -18,10 +18,10 @@ from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB, Run
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render import changes
 from nightbench.render.changes import Names
-from nightbench.render.charts.svg import svg_address
+from nightbench.render.charts.images import svg_address
 from nightbench.render.markdown import to_markdown
-from nightbench.render.report import phrases
 from nightbench.render.report.gate_cards import view_gate
 from nightbench.render.report.links import Links
 from nightbench.render.report.overview import Overview, build_overview, run_marks, summary_document
@@ -129,16 +129,16 @@ def _render_page(
     templates.filters |= {
         "cell": format_cell,
         "counted": count,
-        "day": phrases.day,
-        "cause_anchor": phrases.cause_anchor,
+        "day": changes.day,
+        "cause_anchor": changes.cause_anchor,
         "failure_lines": failure_lines,
         "image": svg_address,
         "is_wide": _is_wide,
         "labelled": lambda item: label_number(*item),
-        "moment": phrases.moment,
+        "moment": changes.moment,
         "numeric_columns": _numeric_columns,
         "quantity": format_quantity,
-        "revision": phrases.revision,
+        "revision": changes.revision,
     }
     kinds = {card.kind for card in overview.cards}
     templates.globals["links"] = links
@@ -159,7 +159,7 @@ def _render_page(
 
 
 def _run_name(run: Run, links: Links) -> list[str | None]:
-    return [phrases.moment(run.time), phrases.revision(run), links.commits(None, run.commit)]
+    return [changes.moment(run.time), changes.revision(run), links.commits(None, run.commit)]
 
 
 def _is_wide(table: Table) -> bool:

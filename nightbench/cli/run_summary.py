@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nightbench.cli.runs.launch import Launched
+from nightbench.cli.launcher import Launched
 from nightbench.errors import InputError, NightbenchError
 from nightbench.figures import Cell, Table
 from nightbench.formats.units import format_quantity

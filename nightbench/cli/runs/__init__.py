@@ -1,1 +1,0 @@
-"""Starts Dagster for ``nightbench run`` and ``nightbench ui``, and shows what a run gave."""
