@@ -137,8 +137,8 @@ def compare(
     from nightbench.render.bisection import bisection_json, with_bisection
     from nightbench.render.comparison import comparison_document, comparison_json
     from nightbench.render.comparison_files import write_profiles
+    from nightbench.revisions.checkouts import Checkouts
     from nightbench.revisions.repository import Repository
-    from nightbench.revisions.revisions import Checkouts
     from nightbench.settings.loading import home_folder, load_settings
 
     if bisect is not None and set(benchmark or []) - {bisect}:

@@ -25,8 +25,8 @@ def profile(
     from nightbench.compare import plan
     from nightbench.compare.profiles.revision import profile_revision
     from nightbench.render.explanation import profile_tables
+    from nightbench.revisions.checkouts import Checkouts
     from nightbench.revisions.repository import Repository
-    from nightbench.revisions.revisions import Checkouts
     from nightbench.settings.loading import load_settings
 
     settings = load_settings(config)

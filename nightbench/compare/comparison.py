@@ -26,9 +26,9 @@ from nightbench.model import (
     Revision,
     VersionChange,
 )
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.environments import Pins
 from nightbench.revisions.interpreters import python_of
-from nightbench.revisions.revisions import Checkouts
 from nightbench.runtime.locks import measurement_lock
 from nightbench.settings.benchmarks import Method
 

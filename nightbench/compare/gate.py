@@ -31,8 +31,8 @@ from nightbench.model import (
     Result,
 )
 from nightbench.revisions.base import NoBaseError, base_of, pull_request_target
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 from nightbench.runs import GATE_JOB
 from nightbench.runtime.git import git, git_or_none, records
 from nightbench.settings.loading import Settings, load_settings

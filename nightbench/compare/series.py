@@ -21,9 +21,9 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.cache import InvestigationCache
 from nightbench.model import Benchmark, Interval, Measurement, Result, Series
 from nightbench.redaction import redact
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.environments import Pins
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 
 _PARTS_OF_WALL_TIME = (FIRST_CALL_TIME, MEAN_TIME)
 _UNCHANGED = {"change": Interval(0.0, 0.0, 0.0)}

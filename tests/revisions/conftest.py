@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from nightbench.compare import plan
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 from nightbench.settings.loading import load_settings
 
 

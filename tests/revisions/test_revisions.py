@@ -7,8 +7,8 @@ import pytest
 
 from nightbench.compare import plan
 from nightbench.revisions.base import base_of
+from nightbench.revisions.checkouts import MOST_CHECKOUTS, Checkouts
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import MOST_CHECKOUTS, Checkouts
 from nightbench.settings.loading import load_settings
 from tests.support.comparisons import medians, reporting
 from tests.support.git import ScratchRepository

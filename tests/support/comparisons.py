@@ -4,8 +4,8 @@ from nightbench.compare import plan
 from nightbench.compare.comparison import Options, compare
 from nightbench.compare.gate import run_gate
 from nightbench.history.rules import rules_of
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 from nightbench.settings.loading import home_folder, load_settings
 
 SPIN = "def spin(count):\n    for number in range(count):\n        number * number\n"

@@ -19,8 +19,8 @@ from nightbench.history.review.assessment import assess
 from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
 from nightbench.model import OWN_WORKLOAD, Measurement
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import load_settings
 from nightbench.steps import Failure

@@ -17,9 +17,9 @@ from nightbench.history.records import BACKFILL_JOB, Entry, Run
 from nightbench.history.store.history import History
 from nightbench.model import OWN_WORKLOAD, Benchmark, Commit
 from nightbench.redaction import redact
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.environments import Pins
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 from nightbench.runtime.locks import waited_lock
 from nightbench.runtime.machine import this_machine
 

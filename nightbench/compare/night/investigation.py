@@ -29,9 +29,9 @@ from nightbench.history.store.cache import InvestigationCache
 from nightbench.history.store.history import History
 from nightbench.model import Benchmark, Regression, Result
 from nightbench.redaction import redact
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.environments import Pins
 from nightbench.revisions.repository import Repository
-from nightbench.revisions.revisions import Checkouts
 from nightbench.runtime.locks import waited_lock
 from nightbench.settings.loading import Settings
 

@@ -48,7 +48,7 @@ def at_followed_ref(
     step: Step, work: Callable[..., Outcome], benchmark: Benchmark, run: Run
 ) -> Outcome:
     """Call ``work(step, benchmark=...)`` on the commit that the run fetched."""
-    from nightbench.revisions.revisions import Checkouts  # Slow to import.
+    from nightbench.revisions.checkouts import Checkouts  # Slow to import.
 
     if problem := run.tags.get(_PROBLEM_TAG):
         raise NightbenchError(f"schedule.ref {run.tags[REF_TAG]} was not measured: {problem}")

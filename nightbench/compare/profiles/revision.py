@@ -10,7 +10,7 @@ from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.explanations import Cost, RevisionProfile
 from nightbench.formats.messages import first_few
 from nightbench.model import Benchmark, Commit
-from nightbench.revisions.revisions import Checkouts
+from nightbench.revisions.checkouts import Checkouts
 from nightbench.runtime.locks import measurement_lock
 
 _MOST_BENCHMARKS = 20
