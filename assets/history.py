@@ -155,11 +155,11 @@ def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> 
         review = assess(store, history.rules(), context.run.run_id)
     outcome = Outcome(
         numbers={
-            "open_regressions": len(review.having("regression")),
+            "open_regressions": len(review.with_verdict("regression")),
             "findings": len(review.causes),
             "series": len(review.assessments),
             "series_without_baseline": len(review.lacking_baseline),
-            "muted_series": len(review.having("muted")),
+            "muted_series": len(review.with_verdict("muted")),
         },
         facts={"summary": review_headline(review)},
         warnings=review_warnings(review),

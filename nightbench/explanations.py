@@ -4,7 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, FiniteFloat
 
+from nightbench.formats.messages import first_few
+
 _SHARE_TO_BLAME = 0.25
+_MOST_NAMED = 3
 
 
 class Cost(BaseModel, frozen=True):
@@ -64,6 +67,8 @@ class Explanation(BaseModel, frozen=True):
     """Any function, by what was added in itself."""
     edits: list[Edit] = []
     flame: list[Frame] = []
+    files: list[str] = []
+    """The data files, compiled sources and build files that differ. No profile sees into those."""
     note: str | None = None
     """Why there is no profile, or what the profile cannot see."""
 
@@ -72,6 +77,8 @@ class Explanation(BaseModel, frozen=True):
         """The cause in a few words, such as ``in parse (io.py:12)``. Empty if none was found."""
         edit = self.changed[0] if self.changed else None
         is_blamed = edit and edit.share >= _SHARE_TO_BLAME
+        if self.files and not is_blamed:
+            return f"after the edit of {first_few(self.files, _MOST_NAMED)}"
         if not self.spent or (edit and is_blamed and not edit.indirect):
             return f"in {edit}" if is_blamed else ""
         paid = f"{'saved' if self.saved else 'paid for'} in {self.spent[0]}"

@@ -415,17 +415,17 @@ class Comparison(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     shard: tuple[int, int] | None = None
     """This part's number and the number of parts, if it holds only some of the benchmarks."""
 
-    def having(self, *verdicts: Verdict) -> list[Result]:
+    def with_verdict(self, *verdicts: Verdict) -> list[Result]:
         return [result for result in self.results if result.verdict in verdicts]
 
     def unaccepted(self, *verdicts: Verdict) -> list[Result]:
-        return [result for result in self.having(*verdicts) if not result.accepted]
+        return [result for result in self.with_verdict(*verdicts) if not result.accepted]
 
     @property
     def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
         if self.unaccepted("slower", "failed", "removed"):
             return "failed"
-        compared_nothing = len(self.having("new", "skipped")) == len(self.results)
+        compared_nothing = len(self.with_verdict("new", "skipped")) == len(self.results)
         if self.unaccepted("inconclusive") or (compared_nothing and not self.shard):
             return "inconclusive"
         return "passed"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nightbench.benchmarks.case import Case
 from nightbench.errors import InputError, NightbenchError
-from nightbench.model import Benchmark, Parameters
+from nightbench.model import Benchmark
 from nightbench.runtime import packages
 from nightbench.runtime.machine import Machine, bare_machine
 from nightbench.runtime.plugin import Plugin
@@ -21,15 +21,9 @@ _PREAMBLE = re.compile(r"\w+=.*|exec|(/usr/bin/)?env|-S")
 _SHEBANG_BYTES = 512
 
 
-def interpreter_of(benchmark: Benchmark, parameters: Parameters | None = None) -> str | None:
-    """Return the Python that runs it, links not followed. None if a command starts no Python."""
-    chosen = benchmark.parameter_sets[0] if parameters is None else parameters
-    return _interpreter(Case(replace(benchmark, parameters=chosen)))
-
-
 def machine_of(case: Case, known: dict[object, Machine]) -> Machine:
     """Return the machine with the package versions of the benchmark's own interpreter."""
-    python, settings = _interpreter(case), case.benchmark.settings
+    python, settings = interpreter_of(case), case.benchmark.settings
     # A set-up may install something else for each parameter set.
     varying = [
         fill_text(text, case.parameters) for text in (settings.setup or "", *settings.env.values())
@@ -67,7 +61,7 @@ def _packages(case: Case, python: str) -> dict[str, str]:
     return {}
 
 
-def _interpreter(case: Case) -> str | None:
+def interpreter_of(case: Case) -> str | None:
     command = case.benchmark.settings.command
     if command is None:
         return case.interpreter

@@ -9,7 +9,7 @@ import typer
 
 from nightbench.errors import InputError
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.output import FormatOption, show_as
+from nightbench.render.output import FormatOption, print_result
 from nightbench.settings.benchmarks import Method
 
 app = typer.Typer()
@@ -93,7 +93,7 @@ def gate(
     _, page = write_gate_files(comparison, home)
     keep_out_of_git(home)
     document = comparison_document(comparison, flame_graph=page)
-    show_as("json" if as_json else output, document, comparison_json(comparison))
+    print_result("json" if as_json else output, document, comparison_json(comparison))
     raise typer.Exit(0 if comparison.passed else 1)
 
 
@@ -155,18 +155,20 @@ def compare(
         rounds=rounds,
         measure_all=measure_all,
         explain=explain,
-        at_base=[found for found in benchmarks if found.settings.suite_path],
-        wanted=wanted,
+        base_benchmarks=[found for found in benchmarks if found.settings.suite_path],
+        series_filter=wanted,
     )
     repository, rules = Repository.around(settings.folder), rules_of(settings)
     commits = repository.commit(base), repository.commit(head)
     with Checkouts(repository, benchmarks) as checkouts:
         comparison = compare_commits(checkouts, *commits, benchmarks, rules, options)
         bisection = None
-        if bisect is not None and comparison.having("slower"):
+        if bisect is not None and comparison.with_verdict("slower"):
             probing = replace(options, suite_from=commits[1], explain=False)
             bisection = bisect_commits(Comparer(checkouts, benchmarks, rules, probing), comparison)
     cautions = list(comparison.cautions)
+    if bisect is not None and bisection is None:
+        cautions.append("There is no slowdown to bisect.")
     if repository.has_uncommitted_changes():
         cautions.append("The checkout has uncommitted changes. Only commits were measured.")
     comparison = comparison.model_copy(
@@ -184,5 +186,5 @@ def compare(
     answer = comparison_json(comparison)
     if bisection:
         document, answer["bisect"] = with_bisection(document, bisection), bisection_json(bisection)
-    show_as("json" if as_json else output, document, answer)
+    print_result("json" if as_json else output, document, answer)
     raise typer.Exit(0 if comparison.passed else 1)

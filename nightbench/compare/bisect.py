@@ -267,7 +267,7 @@ def bisect(comparer: Comparer, comparison: Comparison) -> Bisection:
     base, head, repository = comparison.base, comparison.head, comparer.repository
     assert base
     assert head
-    followed = max(comparison.having("slower"), key=lambda result: result.slowdown.estimate)
+    followed = max(comparison.with_verdict("slower"), key=lambda result: result.slowdown.estimate)
     graph = CommitGraph(repository)
     if graph.contains(base.id, head.id):
         raise NightbenchError(

@@ -9,7 +9,7 @@ from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME
 from nightbench.compare.acceptance import mute
 from nightbench.compare.comparison import Options
-from nightbench.compare.gate import chosen_by, run_gate
+from nightbench.compare.gate import named_by_gate_setting, run_gate
 from nightbench.compare.limits import check_limits
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.atomic import write_json
@@ -80,11 +80,15 @@ class SavedGate(BaseModel, frozen=True):
 
 def compare_with_base(settings: Settings, home: Path, run_id: str) -> SavedGate:
     """Run the gate on the team's own benchmarks that run on this machine, and save the result."""
-    local = [benchmark for benchmark in chosen_by(settings) if not benchmark.settings.slurm]
+    local = [
+        benchmark for benchmark in named_by_gate_setting(settings) if not benchmark.settings.slurm
+    ]
     on_slurm = {found.name for found in declared_benchmarks(settings) if found.settings.slurm}
     assets = [benchmark.asset_name for benchmark in local]
     comparison = Comparison(inconclusive_passes=settings.gate.inconclusive == "pass")
-    options = Options(explain=True, chosen=lambda benchmark: benchmark.name not in on_slurm)
+    options = Options(
+        explain=True, benchmark_filter=lambda benchmark: benchmark.name not in on_slurm
+    )
     try:
         if local:
             comparison = run_gate(settings, home, options)

@@ -34,8 +34,11 @@ from nightbench.settings.benchmarks import Method
 
 _MOST_NAMED = 3
 _MOST_COUNTED = 3
-_CLEARED = ("faster", "no difference shown")
+_CLEARED = ("faster", "no difference shown", "unaffected")
 _log = logging.getLogger(__name__)
+
+_Retries = dict[Pair, tuple[Pair, list[Result]]]
+"""For a pair, the one that was measured in its place, with its results."""
 
 
 @dataclass(frozen=True)
@@ -55,17 +58,17 @@ class Options:
     explain: bool = False
     shard: tuple[int, int] | None = None
     """Measures only part I of N."""
-    at_base: Sequence[Benchmark] | None = None
+    base_benchmarks: Sequence[Benchmark] | None = None
     """What the base declares. With it, the comparison finds what was removed or renamed."""
     suite_from: Commit | None = None
     """The commit whose ``suite`` files both sides run. Default: the head."""
     pins: tuple[Pins, Pins] = ((), ())
     """For the base and the head, packages to use in place of the installed ones."""
-    chosen: Callable[[Benchmark], bool] = lambda _: True
+    benchmark_filter: Callable[[Benchmark], bool] = lambda _: True
     """Chooses among the members and parameter sets that were discovered."""
-    wanted: Callable[[Measurement], bool] = lambda _: True
+    series_filter: Callable[[Measurement], bool] = lambda _: True
     """Chooses among the series that those report."""
-    is_enough: Callable[[Result], bool] | None = None
+    should_stop: Callable[[Result], bool] | None = None
     """Replaces the usual rule for when measuring may stop."""
 
 
@@ -113,14 +116,14 @@ class _SuiteComparer:
         self._head = checkouts.get(head, side="head" if base == head else "")
         self._suite = checkouts.get(options.suite_from) if options.suite_from else self._head
         self._criteria = Criteria(
-            rules, 1, options.threshold, options.rounds, options.wanted, options.is_enough
+            rules, 1, options.threshold, options.rounds, options.series_filter, options.should_stop
         )
         self._prepared: dict[tuple[str, Path, Path], list[Revision]] = {}
 
     def run(self, declared: Sequence[Benchmark]) -> list[Result]:
         options = self._options
         benchmarks, failures = self._discover(declared, self._suite)
-        before, _ = self._discover(options.at_base or [], self._base)
+        before, _ = self._discover(options.base_benchmarks or [], self._base)
         matching = plan.match(before, benchmarks)
         self.cautions += matching.cautions
         self._criteria = replace(self._criteria, benchmarks=max(1, len(benchmarks)))
@@ -152,7 +155,9 @@ class _SuiteComparer:
                 failures.append(unmeasured(table, "failed", f"{table.name}: {describe(error)}"))
                 continue
             try:
-                found += filter(self._options.chosen, self._runner.discover(table.at(prepared)))
+                found += filter(
+                    self._options.benchmark_filter, self._runner.discover(table.at(prepared))
+                )
             except InputError:
                 if revision is not self._base:  # A name on the command line may be new.
                     raise
@@ -174,11 +179,14 @@ class _SuiteComparer:
             for rounds in measured
             if rounds.lacks_base and rounds.pair.head.label in at_base
         ]
-        results |= self._with_the_bases_version(lacking, head)
+        retried = self._retry_with_the_bases_version(lacking, head)
+        cleared = [pair for pair in pairs if all(r.verdict in _CLEARED for r in results[pair])]
+        retried |= self._recheck_edited(cleared, at_base)
+        results = dict(retried.get(pair, (pair, results[pair])) for pair in pairs)
         self._count_instructions(results)
         if self._options.explain:
             results = explain(results, self._runner)
-        return [result for pair in pairs for result in results[pair]]
+        return [result for found in results.values() for result in found]
 
     def _unaffected(
         self, pairs: list[Pair], at_base: dict[str, Benchmark]
@@ -189,13 +197,14 @@ class _SuiteComparer:
         known = [
             pair
             for pair in pairs
-            if pair.head.label in at_base or not (self._options.at_base and pair.head.adapter)
+            if pair.head.label in at_base
+            or not (self._options.base_benchmarks and pair.head.adapter)
         ]
         return find_unaffected(known, self._runner, self._criteria)
 
-    def _with_the_bases_version(
+    def _retry_with_the_bases_version(
         self, lacking: list[tuple[Pair, Benchmark]], head: Revision
-    ) -> dict[Pair, list[Result]]:
+    ) -> _Retries:
         """Compare benchmarks that the base has, but whose version at the head it cannot run.
 
         The base's version on both sides is the fairer comparison, so it is tried first.
@@ -208,20 +217,45 @@ class _SuiteComparer:
             (True, "Both sides ran the base's version, since the head's fails at the base."),
             (False, "Each side ran its own version, since neither runs at the other."),
         ]
-        results: dict[Pair, list[Result]] = {}
+        retried: _Retries = {}
         for runs_old_at_head, note in attempts:
             retries = {}
             for pair, old in lacking:
                 old = plan.measured_like(old, pair.head)
                 new, at = (old, head_with_old_files) if runs_old_at_head else (pair.head, head)
-                if not results.get(pair) or not any(found.change for found in results[pair]):
+                if pair not in retried or not any(found.change for found in retried[pair][1]):
                     retries[self._pair(old, self._base, new, at)] = pair
             for rounds in measure_pairs(list(retries), self._runner, self._criteria):
-                results[retries[rounds.pair]] = [
-                    result if rounds.lacks_base == "skipped" else _at_the_base_too(result, note)
+                results = [
+                    result if rounds.lacks_base == "skipped" else _not_new(result, note)
                     for result in self._finish(rounds)
                 ]
-        return results
+                retried[retries[rounds.pair]] = (rounds.pair, results)
+        return retried
+
+    def _recheck_edited(self, cleared: list[Pair], at_base: dict[str, Benchmark]) -> _Retries:
+        """Also run the base's version of edited benchmarks, so that no edit hides a slowdown."""
+        olds = {pair: old for pair in cleared if (old := at_base.get(pair.head.label))}
+        edited = plan.edited_benchmarks(olds, self._base, self._head)
+        if not edited:
+            return {}
+        head = self._checkouts.with_suite(self._head, list(edited.values()), self._base)
+        retries = {}
+        for pair, old in edited.items():
+            old = plan.measured_like(old, pair.head)
+            retries[self._pair(old, self._base, old, head)] = pair
+        _log.info("The change edits benchmarks, so their versions at the base run too")
+        unaffected = self._unaffected(list(retries), at_base)
+        affected = [pair for pair in retries if pair not in unaffected]
+        note = "Both sides ran the base's version. The change's edited version shows no slowdown."
+        return {
+            retries[rounds.pair]: (
+                rounds.pair,
+                [_not_new(result, note) for result in self._finish(rounds)],
+            )
+            for rounds in measure_pairs(affected, self._runner, self._criteria)
+            if any(found.change and found.verdict not in _CLEARED for found in rounds.results)
+        }
 
     def _pairs(
         self, old: Benchmark, base: Revision, new: Benchmark, head: Revision
@@ -269,7 +303,7 @@ class _SuiteComparer:
 
     def _count_instructions(self, results: dict[Pair, list[Result]]) -> None:
         """Add the ratio of instructions as evidence where timing left a few benchmarks open."""
-        if self._options.rounds or self._options.is_enough:
+        if self._options.rounds or self._options.should_stop:
             return
         undecided = [
             (pair, result)
@@ -294,7 +328,7 @@ class _SuiteComparer:
             )
 
 
-def _at_the_base_too(result: Result, note: str) -> Result:
+def _not_new(result: Result, note: str) -> Result:
     """Return the result of a benchmark that the base declares, and that therefore is not new."""
     if result.verdict == "new":
         message = f"It cannot be measured at the base. {result.message}"

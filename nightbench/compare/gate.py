@@ -53,50 +53,54 @@ def run_gate(
 ) -> Comparison:
     """Judge the change in the working tree. Raises ``NoBaseError`` if it has no base."""
     checkout = _checkout(settings.folder)
-    benchmarks, wanted = plan.choose(settings, names) if names else (gated(settings), None)
+    benchmarks, wanted = (
+        plan.choose(settings, names) if names else (gate_benchmarks(settings), None)
+    )
+    base_ref = base or _base_set_at_target(checkout, settings)
     with (
-        base_of(checkout, settings, base or _base_set_at_target(checkout, settings)) as found,
-        Checkouts(found[0], declared_benchmarks(settings)) as checkouts,
+        base_of(checkout, settings, base_ref) as (repository, base_commit, base_name),
+        Checkouts(repository, declared_benchmarks(settings)) as checkouts,
     ):
-        repository, base_commit, base_name = found
         head = checkout.working_tree()
         _log.info("The base is %s", base_commit)
-        before = _settings_at(checkouts, base_commit, settings)
-        rules = replace(rules_of(settings), base=rules_of(before) if before else None)
-        at_base = _at_base(before, settings, benchmarks if names else None)
-        benchmarks = [_with_metrics_of(benchmark, before) for benchmark in benchmarks]
-        options = replace(options, wanted=wanted or options.wanted)
+        base_settings = _settings_at(checkouts, base_commit, settings)
+        rules = replace(rules_of(settings), base=rules_of(base_settings) if base_settings else None)
+        at_base = _at_base(base_settings, settings, benchmarks if names else None)
+        benchmarks = [_with_metrics_of(benchmark, base_settings) for benchmark in benchmarks]
+        options = replace(options, series_filter=wanted or options.series_filter)
         comparison = compare(
             checkouts,
             base_commit,
             head,
             benchmarks,
             rules,
-            replace(options, at_base=at_base),
+            replace(options, base_benchmarks=at_base),
             runner,
         )
 
-        def size_at(commit: str, results: list[Result]) -> Comparison:
+        def compare_at(commit: str, results: list[Result]) -> Comparison:
             members = {result.benchmark for result in results}
-            again = replace(options, explain=False, shard=None, suite_from=head)
-            again = replace(again, chosen=lambda benchmark: benchmark.name in members)
+            again = replace(
+                options, explain=False, shard=None, suite_from=head, base_benchmarks=at_base
+            )
+            again = replace(again, benchmark_filter=lambda benchmark: benchmark.name in members)
             start = repository.commit(repository.git("merge-base", base_commit.id, commit))
             end = repository.commit(commit)
             return compare(checkouts, start, end, benchmarks, rules, again, runner)
 
-        judging = [settings, before] if before else [settings]
+        both_settings = [settings, base_settings] if base_settings else [settings]
         acceptances = accepted_by_label()
-        by_label_only = any(version.gate.accept == "label" for version in judging)
+        by_label_only = any(version.gate.accept == "label" for version in both_settings)
         if not by_label_only:
             # Only the change's own commits count, or one trailer would accept every later slowdown.
             span = f"{base_commit.id}..{head.id}"
             acceptances += acceptances_in(repository.git(*TRAILER_LOG, span, "--"))
             acceptances += accepted_in_history(home, repository.git("rev-list", span, "--").split())
-        results = accept(mute(comparison.results, home), acceptances, head, size_at)
+        results = accept(mute(comparison.results, home), acceptances, head, compare_at)
     comparison = comparison.model_copy(update={"results": results})
     cautions = [
         *comparison.cautions,
-        *_edited_settings(before, settings),
+        *_edited_settings(base_settings, settings),
         *_unused_names(settings, acceptances, comparison, is_whole=not (names or options.shard)),
         *([] if base or settings.gate.base else _unpushed_commits(checkout, settings, base_commit)),
         *_ignored_files(checkout, settings, comparison),
@@ -107,12 +111,14 @@ def run_gate(
             "head_name": "this change",
             "cautions": cautions,
             "accept_with": "label" if by_label_only else "any",
-            "inconclusive_passes": all(version.gate.inconclusive == "pass" for version in judging),
+            "inconclusive_passes": all(
+                version.gate.inconclusive == "pass" for version in both_settings
+            ),
         }
     )
 
 
-def gated(settings: Settings) -> list[Benchmark]:
+def gate_benchmarks(settings: Settings) -> list[Benchmark]:
     """Return the team's own benchmarks that ``gate.benchmarks`` chooses."""
     declared, _ = plan.choose(settings, [])
     own = {name for benchmark in declared for name in _names_of(benchmark)}
@@ -126,7 +132,7 @@ def gated(settings: Settings) -> list[Benchmark]:
                 place="gate.benchmarks",
                 remedy=suggest(name, own | others),
             )
-    chosen = chosen_by(settings)
+    chosen = named_by_gate_setting(settings)
     if not chosen:
         raise InputError(
             "this names none of your own benchmarks",
@@ -137,7 +143,7 @@ def gated(settings: Settings) -> list[Benchmark]:
     return chosen
 
 
-def chosen_by(settings: Settings) -> list[Benchmark]:
+def named_by_gate_setting(settings: Settings) -> list[Benchmark]:
     names = set(settings.gate.benchmarks or [OWN_WORKLOAD])
     return [found for found in declared_benchmarks(settings) if names & _names_of(found)]
 
@@ -159,8 +165,8 @@ def _base_set_at_target(checkout: Repository, settings: Settings) -> str | None:
     if not (target and settings.gate.base):
         return None
     with base_of(checkout, settings, target) as (found, commit, _), Checkouts(found) as checkouts:
-        before = _settings_at(checkouts, commit, settings)
-    return (before.gate.base or target) if before else None
+        base_settings = _settings_at(checkouts, commit, settings)
+    return (base_settings.gate.base or target) if base_settings else None
 
 
 def _settings_at(checkouts: Checkouts, commit: Commit, settings: Settings) -> Settings | None:
@@ -176,23 +182,23 @@ def _settings_at(checkouts: Checkouts, commit: Commit, settings: Settings) -> Se
 
 
 def _at_base(
-    before: Settings | None, settings: Settings, named: list[Benchmark] | None
+    base_settings: Settings | None, settings: Settings, named: list[Benchmark] | None
 ) -> list[Benchmark]:
     """Return what the base gates. Of those that the command line names, only these."""
-    benchmarks = chosen_by(before) if before else []
-    if before and named is not None:
+    benchmarks = named_by_gate_setting(base_settings) if base_settings else []
+    if base_settings and named is not None:
         only = {benchmark.name: benchmark.only for benchmark in named}
         benchmarks = [
             replace(benchmark, only=only[benchmark.name])
-            for benchmark in declared_benchmarks(before)
+            for benchmark in declared_benchmarks(base_settings)
             if benchmark.name in only
         ]
     return [replace(benchmark, folder=settings.folder) for benchmark in benchmarks]
 
 
-def _with_metrics_of(benchmark: Benchmark, before: Settings | None) -> Benchmark:
+def _with_metrics_of(benchmark: Benchmark, base_settings: Settings | None) -> Benchmark:
     """Add the metrics that the base judged, so that a change cannot drop one that it worsens."""
-    old, new = before and before.benchmarks.get(benchmark.name), benchmark.settings
+    old, new = base_settings and base_settings.benchmarks.get(benchmark.name), benchmark.settings
     if not old or "metrics" not in old.model_fields_set | new.model_fields_set:
         return benchmark
     if "metrics" in old.model_fields_set:
@@ -206,11 +212,15 @@ def _with_metrics_of(benchmark: Benchmark, before: Settings | None) -> Benchmark
     return benchmark.with_settings(metrics=[*new.metrics, *dropped])
 
 
-def _edited_settings(before: Settings | None, after: Settings) -> Iterator[str]:
-    if before is None:
+def _edited_settings(base_settings: Settings | None, after: Settings) -> Iterator[str]:
+    if base_settings is None:
         return
-    old, new = (dict(_flat(found.model_dump(include=_JUDGING_TABLES))) for found in (before, after))
-    tables = {f"benchmarks.{name}." for name in before.benchmarks.keys() ^ after.benchmarks.keys()}
+    old, new = (
+        dict(_flat(found.model_dump(include=_JUDGING_TABLES))) for found in (base_settings, after)
+    )
+    tables = {
+        f"benchmarks.{name}." for name in base_settings.benchmarks.keys() ^ after.benchmarks.keys()
+    }
     edited = [key for key in old | new if old.get(key) != new.get(key)]
     if edited := [key for key in edited if not key.startswith(tuple(tables))]:
         yield (
@@ -234,7 +244,7 @@ def _unused_names(
     series = [as_listed(result).series for result in comparison.results]
     others = known_workloads().keys() - {OWN_WORKLOAD}
     # An unaffected benchmark does not say which metrics it has.
-    is_whole &= not comparison.having("unaffected")
+    is_whole &= not comparison.with_verdict("unaffected")
     named: list[tuple[str, str, bool]] = [*rules_of(settings).unused_patterns(series)]
     named += [
         (f"The trailer for {found.name}", found.name, bool(comparison.unaccepted("slower")))
@@ -263,7 +273,7 @@ def _ignored_files(
     checkout: Repository, settings: Settings, comparison: Comparison
 ) -> Iterator[str]:
     """Name the files that git ignores, and that a failure's message mentions."""
-    messages = [found.message for found in comparison.having("failed", "removed", "skipped")]
+    messages = [found.message for found in comparison.with_verdict("failed", "removed", "skipped")]
     if not messages:
         return
     words = set(re.findall(r"[\w-]+", " ".join(messages)))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from nightbench.benchmarks import counting
 from nightbench.benchmarks.declared import declared_benchmarks, split_selection
+from nightbench.benchmarks.runner import Pair
 from nightbench.errors import InputError
 from nightbench.formats.messages import first_few
 from nightbench.model import OWN_PREFIX, Benchmark, Measurement, Result, Revision
@@ -135,6 +136,27 @@ def edited_files(benchmarks: Sequence[Benchmark], base: Revision, head: Revision
             if (base.tree / name).is_file() and not filecmp.cmp(base.tree / name, file, False):
                 edited.add(str(name))
     return sorted(edited)
+
+
+def edited_benchmarks(
+    olds: dict[Pair, Benchmark], base: Revision, head: Revision
+) -> dict[Pair, Benchmark]:
+    """Of the base's versions of pairs, return those that the head declares or writes otherwise."""
+
+    def is_kept(file: Path) -> bool:
+        new = head.tree / file.relative_to(base.tree)
+        return new.is_file() and filecmp.cmp(file, new, shallow=False)
+
+    suites = {tuple(old.settings.suite): old.at(base) for old in olds.values()}
+    kept = {suite for suite, old in suites.items() if all(map(is_kept, _suite_files(old)))}
+    keys = {*_WHAT_RUNS, "suite", "inputs", "untracked"}
+    return {
+        pair: old
+        for pair, old in olds.items()
+        if not old.problem
+        if old.settings.model_dump(include=keys) != pair.head.settings.model_dump(include=keys)
+        or tuple(old.settings.suite) not in kept
+    }
 
 
 def edited_scripts(benchmark: Benchmark, base: Revision) -> list[str]:

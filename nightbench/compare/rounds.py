@@ -42,8 +42,8 @@ class Criteria:
     threshold: float | None = None
     """Used for every series, in place of the rules' thresholds."""
     rounds: int | None = None
-    wanted: Callable[[Measurement], bool] = lambda _: True
-    is_enough: Callable[[Result], bool] | None = None
+    series_filter: Callable[[Measurement], bool] = lambda _: True
+    should_stop: Callable[[Result], bool] | None = None
     """Replaces the usual rule for stopping."""
 
 
@@ -89,7 +89,7 @@ class Rounds:
     def _is_wanted(self, measurement: Measurement) -> bool:
         benchmark = self.pair.head
         is_kept = benchmark.keeps(measurement) or self._is_extra(measurement.metric)
-        return is_kept and self._criteria.wanted(measurement)
+        return is_kept and self._criteria.series_filter(measurement)
 
     def _is_extra(self, metric: str) -> bool:
         """True for a metric that nobody listed. It is reported only if it got worse."""
@@ -118,8 +118,8 @@ class Rounds:
         results, self.is_done = [], True
         for key in keys:
             result, is_final = self._judge(key, round_, rate, is_last)
-            if self._criteria.is_enough and result.change:
-                is_final = self._criteria.is_enough(result)
+            if self._criteria.should_stop and result.change:
+                is_final = self._criteria.should_stop(result)
             self.is_done &= is_final or is_last
             results.append(result)
         self.results = [*self._worth_reporting(results), *self._failures(round_)]

@@ -231,7 +231,7 @@ def _results(benchmark: Benchmark, criteria: Criteria) -> Iterator[Result]:
     expected = _expected(benchmark)
     if "metrics" not in benchmark.settings.model_fields_set:
         expected = expected[:1]
-    for measurement in filter(criteria.wanted, expected):
+    for measurement in filter(criteria.series_filter, expected):
         series = criteria.rules.directed(Series.of(measurement))
         threshold = criteria.rules.threshold(series)
         yield unmeasured(benchmark, "unaffected").model_copy(

@@ -169,11 +169,11 @@ class Comparer:
 
         options = replace(
             self.options,
-            chosen=is_chosen,
-            wanted=is_wanted,
-            is_enough=may_stop if is_enough else None,
+            benchmark_filter=is_chosen,
+            series_filter=is_wanted,
+            should_stop=may_stop if is_enough else None,
             pins=(base.pins, head.pins),
-            at_base=None,
+            base_benchmarks=None,
         )
         tables = {table.name: table for one in series if (table := table_of(one, self.benchmarks))}
         found = self._run(list(tables.values()), base, head, options)

@@ -12,6 +12,8 @@ from nightbench.model import Comparison, Result, Series
 
 FORMAT_VERSION = 1
 _MOST_SHARDS = 1000
+_MERGED = {"results", "cautions", "shard"}
+"""The fields that ``merge_shards`` combines. The shards must agree on every other one."""
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -33,9 +35,10 @@ def merge_shards(files: Sequence[Path]) -> Comparison:
     for file in files:
         part = _read(file)
         assert part.shard
-        if (part.base, part.head, part.shard[1]) != (first.base, first.head, count):
+        is_alike = part.model_dump(exclude=_MERGED) == first.model_dump(exclude=_MERGED)
+        if not is_alike or part.shard[1] != count:
             raise InputError(
-                f"this compares other commits than {files[0]}, or is split another way",
+                f"this compares other commits than {files[0]}, or is split or judged another way",
                 path=file,
                 remedy="Merge the shards of one run.",
             )

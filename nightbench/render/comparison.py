@@ -34,9 +34,9 @@ def comparison_document(
     comparison: Comparison, subject: str = "The gate", flame_graph: str | Path | None = None
 ) -> Document:
     """``subject`` begins the headline. ``flame_graph`` is the address or the path of that page."""
-    notable = comparison.having("slower", "faster", "inconclusive", "failed")
+    notable = comparison.with_verdict("slower", "faster", "inconclusive", "failed")
     notable = sorted((result for result in notable if result.change), key=_urgency)
-    cleared = comparison.having("no difference shown")
+    cleared = comparison.with_verdict("no difference shown")
     blocks: list[Block] = [_table(comparison, notable)] if notable else []
     if remarks := [*_causes(notable), *_problems(comparison), *comparison.cautions]:
         blocks.append(Bullets(remarks))
@@ -60,26 +60,26 @@ def headline(comparison: Comparison, subject: str = "The gate") -> str:
     unaccepted = comparison.unaccepted
     reasons = [
         first_few([*map(describe_result, sorted(unaccepted("slower"), key=_urgency))], _MOST_NAMED),
-        _naming(unaccepted("failed"), "{} failed"),
-        _naming(unaccepted("removed"), "no longer measured: {}"),
-        _naming(unaccepted("inconclusive"), "a slowdown of {} is not ruled out"),
+        _format_names(unaccepted("failed"), "{} failed"),
+        _format_names(unaccepted("removed"), "no longer measured: {}"),
+        _format_names(unaccepted("inconclusive"), "a slowdown of {} is not ruled out"),
     ]
     if comparison.verdict == "inconclusive" and not any(reasons):
         reasons.append("nothing could be compared")
-    if faster := sorted(comparison.having("faster"), key=_urgency):
+    if faster := sorted(comparison.with_verdict("faster"), key=_urgency):
         reasons.append(first_few([*map(describe_result, faster)], _MOST_NAMED))
     if comparison.verdict == "passed":
-        results, cleared = comparison.results, comparison.having("no difference shown")
+        results, cleared = comparison.results, comparison.with_verdict("no difference shown")
         accepted = [result for result in results if result.accepted and result not in cleared]
-        unaffected = {result.label for result in comparison.having("unaffected")}
+        unaffected = {result.label for result in comparison.with_verdict("unaffected")}
         reasons += [
-            _naming(accepted, "accepted: {}"),
+            _format_names(accepted, "accepted: {}"),
             f"no slowdown in {count(len(cleared), 'series')}" if cleared else "",
             f"{count(len(unaffected), 'benchmark')} unaffected" if unaffected else "",
         ]
     reasons += [
-        _naming(comparison.having("new"), "new: {}"),
-        _naming(comparison.having("skipped"), "skipped: {}"),
+        _format_names(comparison.with_verdict("new"), "new: {}"),
+        _format_names(comparison.with_verdict("skipped"), "skipped: {}"),
     ]
     if comparison.shard:
         subject = "Shard {}/{}".format(*comparison.shard)
@@ -119,7 +119,7 @@ def change_text(result: Result) -> str:
 
 
 def trailer_for(result: Result, comparison: Comparison) -> str:
-    """Return the line that accepts a result. For a cost, it accepts no loss of quality too."""
+    """Return the line that accepts a result, and no other metric that its benchmark reports."""
     own = result.series
     metrics = {found.series.metric for found in comparison.results if found.series.name == own.name}
     name = own.name.removeprefix(OWN_PREFIX)
@@ -144,13 +144,13 @@ def comparison_json(comparison: Comparison) -> dict[str, object]:
         "results": [result_json(result) for result in listed],
         "failures": [
             {"commit": commit and commit.id, "message": result.message}
-            for result in comparison.having("failed", "new", "inconclusive")
+            for result in comparison.with_verdict("failed", "new", "inconclusive")
             for commit in [head if result.verdict == "failed" else base]
             if result.verdict == "failed" or result in unmeasured
         ],
-        "new": [result_json(result) for result in comparison.having("new")],
-        "skipped": [result.message for result in comparison.having("skipped")],
-        "removed": [result.label for result in comparison.having("removed")],
+        "new": [result_json(result) for result in comparison.with_verdict("new")],
+        "skipped": [result.message for result in comparison.with_verdict("skipped")],
+        "removed": [result.label for result in comparison.with_verdict("removed")],
         "cautions": comparison.cautions,
         "bisect": None,
     }
@@ -238,7 +238,7 @@ def _causes(results: Sequence[Result]) -> Iterator[str]:
         if result.verdict in ("slower", "faster") and cause(result):
             by_cause[verdict_word(result), cause(result)].append(result)
     for (word, where), found in by_cause.items():
-        yield _naming(found, "{}") + f": {word} {where}"
+        yield _format_names(found, "{}") + f": {word} {where}"
 
 
 def _problems(comparison: Comparison) -> Iterator[str]:
@@ -249,12 +249,12 @@ def _problems(comparison: Comparison) -> Iterator[str]:
             yield f"{_name(result)} is accepted{commit}: {result.accepted.reason}"
     messages = [
         f"{result.verdict.capitalize()}: {result.message}"
-        for result in comparison.having(*_UNMEASURED)
+        for result in comparison.with_verdict(*_UNMEASURED)
         if result.message and result.verdict != "new"
     ]
     yield from dict.fromkeys(messages)
-    yield from _grouped_notes(comparison.having("slower", "faster", *_UNMEASURED))
-    new = comparison.having("new")
+    yield from _grouped_notes(comparison.with_verdict("slower", "faster", *_UNMEASURED))
+    new = comparison.with_verdict("new")
     for result in {result.label: result for result in new}.values():
         value = format_quantity(result.medians[1] or 0, result.series.unit)
         yield f"New: {_name(result)} is {value}, and has no base. {result.message}"
@@ -263,9 +263,9 @@ def _problems(comparison: Comparison) -> Iterator[str]:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    yield from _grouped_notes(comparison.having("no difference shown"))
-    if unaffected := comparison.having("unaffected"):
-        names = _naming(unaffected, "{}")
+    yield from _grouped_notes(comparison.with_verdict("no difference shown"))
+    if unaffected := comparison.with_verdict("unaffected"):
+        names = _format_names(unaffected, "{}")
         yield f"The change cannot affect {names}. `--all` measures those too."
 
 
@@ -275,7 +275,7 @@ def _grouped_notes(results: Sequence[Result]) -> Iterator[str]:
         for note in notes_of(result):
             by_note[note].append(result)
     for note, found in by_note.items():
-        yield _naming(found, "{}") + f": {note}"
+        yield _format_names(found, "{}") + f": {note}"
 
 
 def _revisions(comparison: Comparison) -> Iterator[str]:
@@ -316,7 +316,7 @@ def _name(result: Result) -> str:
     return f"{result.label} {metric}".rstrip()
 
 
-def _naming(results: Sequence[Result], sentence: str) -> str:
+def _format_names(results: Sequence[Result], sentence: str) -> str:
     """Return the sentence with the first few names in place of ``{}``. Empty without results."""
     names = list(dict.fromkeys(result.label for result in results))
     return sentence.format(first_few(names, _MOST_NAMED)) if names else ""

@@ -1,6 +1,6 @@
 """The output formats that ``--format`` offers, and how a command prints its answer in one."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, assert_never
 
 import typer
 
@@ -12,7 +12,7 @@ Format = Literal["text", "markdown", "json"]
 FormatOption = Annotated[Format, typer.Option("--format", help="What to print.")]
 
 
-def show_as(output: Format, document: Document, as_json: object) -> None:
+def print_result(output: Format, document: Document, json_value: object) -> None:
     """Print a command's answer, which it gives both as a document and as JSON."""
     match output:
         case "text":
@@ -20,4 +20,6 @@ def show_as(output: Format, document: Document, as_json: object) -> None:
         case "markdown":
             show(to_markdown(document).rstrip())
         case "json":
-            show_json(as_json)
+            show_json(json_value)
+        case _:
+            assert_never(output)

@@ -51,7 +51,7 @@ def review_headline(review: Review) -> str:
     opening = count(regressions, "open regression") if regressions else "No open regression"
     others = {
         "failed": len(review.failing) + len(review.unmatched_failures),
-        "muted": len(review.having("muted")),
+        "muted": len(review.with_verdict("muted")),
         "with no baseline yet": len(review.lacking_baseline),
     }
     parts = [f"{opening} in {count(len(review.assessments), 'series')}"]
@@ -200,7 +200,7 @@ def review_json(review: Review) -> dict[str, Any]:
             }
             for name, event in review.failures.items()
         ],
-        "muted": [assessment.series.id for assessment in review.having("muted")],
+        "muted": [assessment.series.id for assessment in review.with_verdict("muted")],
         "no_baseline": [assessment.series.id for assessment in review.lacking_baseline],
         "warnings": review_warnings(review),
     }

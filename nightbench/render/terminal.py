@@ -46,16 +46,16 @@ def _show_block(block: Block) -> None:
         case Table():
             show_table(block, _DOCUMENT_WIDTH)
         case Bullets():
-            show("".join(f"{redact(item)}\n" for item in block.items))
+            show("".join(f"{item}\n" for item in block.items))
         case Link():
             show(f"{block.text}: {block.target}")
         case Code():
-            show(redact(f"{block.introduction} {block.line}"))
+            show(f"{block.introduction} {block.line}")
         case Details():
             for inner in block.blocks:
                 _show_block(inner)
         case _:
-            show(redact(block))
+            show(block)
 
 
 def show_table(table: Table, piped_width: int = _WIDTH_WITHOUT_TERMINAL) -> None:

@@ -24,7 +24,7 @@ from nightbench.model import Revision
 from nightbench.revisions.cache import Cache
 from nightbench.revisions.installer import last_words, run, uv
 from nightbench.revisions.interpreters import Interpreter, packages_in
-from nightbench.revisions.projects import NATIVE_SOURCE, NOT_SHIPPED, Project
+from nightbench.revisions.projects import HEADER, NATIVE_SOURCE, NOT_SHIPPED, Project
 from nightbench.runtime.staging import scratch_folder
 
 _OPT_OUT = re.compile(r".*(NO|DISABLE|SKIP|WITHOUT)_?(C_?)?(EXT|CYTHON|SPEEDUP).*|.*PURE_?PYTHON")
@@ -36,7 +36,6 @@ _BUILD_FILE = re.compile(
     r"(.*/)?(Cargo\.(toml|lock)|CMakeLists\.txt|meson\.(build|options)|Makefile|build\.rs"
     r"|pyproject\.toml|setup\.(py|cfg)|rust-toolchain(\.toml)?|[^/]*\.cmake)"
 )
-_HEADER = re.compile(r".*\.(h|hh|hpp|hxx|cuh|pxd|pxi|inc)")
 _NO_INPUT = re.compile(
     r"(.*/)?([^/]*\.(py|pyi|md|rst)|(uv|poetry|pdm|Pipfile)\.lock|nightbench\.toml|\.git\w+"
     r"|\.pre-commit[^/]*|[^/]*requirements[^/]*\.txt|requirements/[^/]*)"
@@ -333,4 +332,4 @@ class Builder:
 
 
 def _is_compiled(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in (NATIVE_SOURCE, _HEADER, _BUILD_FILE))
+    return any(pattern.fullmatch(name) for pattern in (NATIVE_SOURCE, HEADER, _BUILD_FILE))

@@ -15,11 +15,12 @@ from nightbench.model import Revision
 from nightbench.revisions.requirements import read_toml
 
 NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx|rs|f|f90|F90|zig|go|m|mm)(\.in|\.tp)?")
+HEADER = re.compile(r".*\.(h|hh|hpp|hxx|cuh|pxd|pxi|inc)")
 NOT_SHIPPED = re.compile(
     r"(tests?|testing|docs?|examples?|bench(es|marks?)?|asv_bench\w*|\.git\w+)/"
 )
 _NOT_OURS = re.compile(r"(^|/)(tests?|docs?|examples?|_?vendor\w*|third.?party|extern\w*)/")
-_BUILD_SCRIPTS = ("setup.py", "hatch_build.py", "pdm_build.py", "build.py")
+BUILD_SCRIPTS = ("setup.py", "hatch_build.py", "pdm_build.py", "build.py")
 _COMPILING_TOOL = re.compile(
     r"(?i)\b(cython|cffi|setuptools.rust|scikit.build|maturin|meson|mesonpy|pybind11|nanobind|cmake)"
 )
@@ -75,7 +76,7 @@ class Project:
         names = [name for name in self.files if name.startswith(backend) and name.endswith(".py")]
         tools = ("setuptools", "setuptools_scm", "vcs-versioning", "hatch", "pdm")
         tables = [*map(self._tool, tools), self._tool("poetry").get("build")]
-        scripts = map(self.read, [*_BUILD_SCRIPTS, *names])
+        scripts = map(self.read, [*BUILD_SCRIPTS, *names])
         return "\n".join([*scripts, json.dumps(tables, default=str)])
 
     @cached_property

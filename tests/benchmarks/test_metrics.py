@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
+from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.environment import interpreter_of
 from nightbench.model import Benchmark
 from nightbench.runtime.machine import bare_machine, this_machine
@@ -102,7 +103,7 @@ def test_a_commands_interpreter_is_its_first_word_or_its_shebang(tmp_path):
     expected = {f"A=1 {sys.executable} x.py": sys.executable, "./tool -x": sys.executable}
     for command, python in (expected | {"ls python": None, "'open": None}).items():
         benchmark = Benchmark("b", BenchmarkSettings(command=command), tmp_path)
-        assert interpreter_of(benchmark) == python
+        assert interpreter_of(Case(benchmark.expand()[0])) == python
 
 
 @pytest.fixture

@@ -50,7 +50,8 @@ def test_it_measures_once_records_that_and_follows_a_later_decision(project, hom
         == "The gate failed: demo.work is slower (+100%)."
     )
     (result,) = SavedGate.of_run(home, job.run_id).comparison.results
-    assert len((tmp_path / "runs").read_text()) == len(result.base) + len(result.head)
+    profiled = 4  # Each side runs once to look for Python, and once under Callgrind.
+    assert len((tmp_path / "runs").read_text()) == len(result.base) + len(result.head) + profiled
     with History(home) as history:
         (entry,) = history.entries(job.run_id)
     assert [measurement.samples for measurement in entry.outcome.measurements] == [result.head]

@@ -41,9 +41,9 @@ def test_the_commit_that_slows_a_function_is_found(project):
     done = nightbench("compare", commits[0], "main", *chosen, expect=1)
 
     assert "The comparison failed: work is slower" in done.stdout
-    assert f"The first slow commit is {commits[2][:10]} (Change 2)." in done.stdout
-    assert re.search(r"function +place +share of the rise +calls.*\n +work +lib.py:4", done.stdout)
-    assert "uncommitted changes" in done.stderr
+    assert f"The first slow commit is {commits[2][:10]} (Change 2): +" in done.stdout
+    assert re.search(r"function +place +share.*\n.*\nwork +lib.py:4", done.stdout)
+    assert "uncommitted changes" in done.stdout
     assert hash_paths([project.root]) == before
 
 
@@ -64,7 +64,7 @@ def test_verdicts_and_exit_codes(project, home):
     assert verdicts(faster) == {"custom.demo.work": "faster"}
     tolerant = nightbench("compare", "HEAD~", "HEAD", "--threshold", "0.6", "--bisect", "demo")
     assert "no slowdown to bisect" in tolerant.stdout
-    assert not list(home.iterdir())
+    assert [path.name for path in home.iterdir()] == ["cache"]
 
 
 def test_a_new_benchmark_passes_and_a_broken_one_fails(project):

@@ -133,6 +133,12 @@ def test_edits_that_cost_nothing_or_never_ran_are_not_listed(explained):
     assert names(found.changed) == names(found.edits) == ["Table.fill"]
 
 
+def test_a_data_file_is_named_in_place_of_the_unedited_code_that_reads_it(explained):
+    reader = "def run():\n    for _ in range(int(open('size.txt').read())): pass\n"
+    found = explained(FUNCTION, "size.txt", "20000", "200000", others=[("work.py", reader, reader)])
+    assert found.where == "after the edit of size.txt"
+
+
 def test_a_speed_up_is_explained_by_what_was_saved(explained):
     found = explained(FUNCTION, "work.py", SLOW_FILL, WORK, ratio=0.2)
     assert (found.saved, found.where) == (True, "in Table.fill (work.py:16)")

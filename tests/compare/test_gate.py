@@ -18,6 +18,7 @@ from tests.support.fake_runner import FakeRunner
 from tests.support.running import nightbench
 
 WORK = '[benchmarks.work]\ncommand = "cost"\n'
+SUITE = '[benchmarks.work]\ncommand = "bench/target"\nsuite = ["bench"]\n'
 OTHER = '[benchmarks.other]\ncommand = "other"\n'
 
 
@@ -66,6 +67,32 @@ def test_a_gate_that_compared_nothing_does_not_pass(project):
     assert headline(found) == "The gate is inconclusive: nothing could be compared; new: work."
     assert not found.passed
     assert "list it under suite" in summary(found)
+
+
+def cost_of_the_named_file(benchmark, number):
+    """``bench/target`` names the file that holds the cost, as a benchmark names what it calls."""
+    folder = benchmark.revision.path(benchmark.folder.resolve())
+    return float((folder / (folder / benchmark.settings.command).read_text()).read_text())
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"bench/target": "src/idle"},
+        {"nightbench.toml": SUITE.replace("bench/target", "bench/idle")},
+        {"nightbench.toml": SUITE.replace('"bench"', '"bench", "src"')},
+    ],
+    ids=["its file", "its command", "its suite"],
+)
+def test_an_edit_of_the_benchmark_hides_no_slowdown(project, edit):
+    files = {"bench/target": "src/cost", "bench/idle": "src/idle", "src/cost": "2", "src/idle": "1"}
+    project.commit("Start", {"nightbench.toml": SUITE, **files})
+    project.write(edit)
+    assert gated(runner=FakeRunner(cost_of_the_named_file)).passed
+    project.write({"src/cost": "6"})
+    found = gated(runner=FakeRunner(cost_of_the_named_file))
+    assert headline(found) == "The gate failed: work is slower (+200%)."
+    assert "Both sides ran the base's version" in summary(found)
 
 
 def test_a_renamed_script_is_compared_with_the_old_one(change):
@@ -121,7 +148,7 @@ def test_a_dropped_parameter_is_a_removal(project):
     sizes = WORK + "parameters = {{ size = {} }}"
     project.commit("Start", {"nightbench.toml": sizes.format([1, 1000]), "cost": "2"})
     project.write({"nightbench.toml": sizes.format([1])})
-    assert [result.label for result in gate().having("removed")] == ["work (size=1000)"]
+    assert [result.label for result in gate().with_verdict("removed")] == ["work (size=1000)"]
 
 
 def test_an_edit_of_the_script_that_is_measured_is_pointed_out(change):

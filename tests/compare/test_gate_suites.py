@@ -40,12 +40,12 @@ def test_a_suite_that_imports_something_new_still_compares_its_old_members(proje
         "track_kept": "no difference shown",
         "track_load": "new",
     }
-    assert "Both sides ran the base's version" in found.having("slower")[0].notes[-1]
+    assert "Both sides ran the base's version" in found.with_verdict("slower")[0].notes[-1]
 
 
 def test_where_no_one_version_runs_at_both_sides_each_runs_its_own(project, suite):
     project.write({"b/m.py": TRACKED.replace("STEPS", "COUNT") + KEPT, "lib.py": "COUNT = 3"})
-    (result,) = gated().having("slower")
+    (result,) = gated().with_verdict("slower")
     assert (result.medians, result.notes[-1][:29]) == ((1, 3), "Each side ran its own version")
 
 
@@ -72,7 +72,7 @@ def test_a_pytest_member_that_is_moved_or_renamed_is_not_removed(project):
         "Start", {"nightbench.toml": '[benchmarks.p]\npytest = "t"', "t/test_a.py": before}
     )
     project.write({"t/test_a.py": member("w", "list"), "t/test_b.py": member("x", "int")})
-    assert [result.label for result in gated().having("removed")] == ["p.test_a.py::test_y"]
+    assert [result.label for result in gated().with_verdict("removed")] == ["p.test_a.py::test_y"]
 
 
 def test_a_name_that_was_not_applied_is_named(project):

@@ -277,7 +277,7 @@ def test_the_gate_measures_only_what_is_affected_unless_it_is_told_to(team):
     assert headline(comparison) == "The gate passed: 2 benchmarks unaffected."
     assert {(found.series.metric, *found.head) for found in comparison.results} == {("wall_time",)}
     team.commit("Edit", edited("14"))
-    results = compared(rounds=None, measure_all=False, is_enough=bool).results
+    results = compared(rounds=None, measure_all=False, should_stop=bool).results
     assert {result.benchmark for result in results if result.head} == {"generator"}
     assert compared(names=["plain"], measure_all=False, rounds=3).results[0].head
 

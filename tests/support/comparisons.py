@@ -26,7 +26,7 @@ def compared(base="HEAD~", head="HEAD", file=None, rounds=3, names=(), runner=No
     settings = load_settings(file)
     repository = Repository.around(settings.folder)
     benchmarks, wanted = plan.choose(settings, names)
-    usual = {"rounds": rounds, "only_time": True, "measure_all": True, "wanted": wanted}
+    usual = {"rounds": rounds, "only_time": True, "measure_all": True, "series_filter": wanted}
     with Checkouts(repository, benchmarks) as checkouts:
         commits = map(repository.commit, (base, head))
         chosen = Options(**usual | options)

@@ -8,7 +8,7 @@ from nightbench.cli.history import decisions, exchange
 from nightbench.cli.history.options import read_review
 from nightbench.figures import Table
 from nightbench.options import ConfigOption, JsonOption
-from nightbench.render.output import FormatOption, show_as
+from nightbench.render.output import FormatOption, print_result
 from nightbench.render.terminal import show, show_json, show_table
 
 app = typer.Typer(help="Look at and manage the recorded results.")
@@ -51,7 +51,7 @@ def check(
     from nightbench.render.regressions import review_document, review_json
 
     review = read_review(config)
-    show_as("json" if as_json else output, review_document(review), review_json(review))
+    print_result("json" if as_json else output, review_document(review), review_json(review))
     raise typer.Exit(0 if review.passed else 1)
 
 

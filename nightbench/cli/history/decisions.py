@@ -51,7 +51,7 @@ def accept(
         _keep(undoings(review, "accept", patterns or []), config, as_json)
     elif (accepted := acceptances(review, patterns or [], run, reason)) or as_json:
         _keep(accepted, config, as_json)
-    elif any(found.broken_bound for found in review.having("regression")):
+    elif any(found.broken_bound for found in review.with_verdict("regression")):
         show("Nothing to accept. To allow a value past at_least or at_most, change that setting.")
     else:
         show("Nothing to accept: no such series is worse than its baseline.")

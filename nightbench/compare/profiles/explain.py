@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME, Pair, Runner
 from nightbench.compare.profiles import native, python
@@ -19,9 +20,11 @@ from nightbench.explanations import Explanation
 from nightbench.formats.messages import first_few
 from nightbench.model import Benchmark, Result
 from nightbench.redaction import redact
+from nightbench.revisions.projects import BUILD_SCRIPTS, HEADER, NATIVE_SOURCE
 
 _MOST_PROFILED = 6
 _MOST_NAMED = 3
+_MOST_FILES = 20
 _LARGEST_LOG = 10.0
 _ENOUGH_SEEN = 0.25
 """Where cProfile shows less than this part of the measured difference, sampling is tried."""
@@ -168,10 +171,24 @@ def _explain(difference: _Difference, base: Profile | Exception, head: Profile |
     names: dict[Function, set[str]] = defaultdict(set)
     for function, used in [*base.names.items(), *head.names.items()]:
         names[function] |= used
-    has_other_cause = bool(difference.changes.data or result.packages)
+    files = [] if result.packages else _other_files(difference)
     best = (direct or clear or tried)[0]
-    difference.explanation = explanation_of(best, edits, names, has_other_cause)
+    explanation = explanation_of(best, edits, names, bool(files or result.packages))
+    # Callgrind sees into compiled code, so there the function that it names says more.
+    update = {"files": files[:_MOST_FILES]} if base.of != "instructions" else {}
+    difference.explanation = explanation.model_copy(update=update)
     difference.is_settled = bool(direct) or base.profiler != "cProfile"
+
+
+def _other_files(difference: _Difference) -> list[str]:
+    """Return the files that differ and are no Python, or that build the project. Sources first."""
+    changes, (base, head) = difference.changes, revisions_of(difference.pair)
+    files = sorted(
+        changes.data, key=lambda name: not (NATIVE_SOURCE.fullmatch(name) or HEADER.fullmatch(name))
+    )
+    if base.build_id != head.build_id:
+        files += [name for name in changes.paths if Path(name).name in BUILD_SCRIPTS]
+    return files
 
 
 def _files(difference: _Difference) -> list[str]:

@@ -113,7 +113,7 @@ class Review:
         """Return the assessment of a series, whatever its direction and its unit's prefix."""
         return self._by_key[series.key]
 
-    def having(self, status: Status) -> list[Assessment]:
+    def with_verdict(self, status: Status) -> list[Assessment]:
         return [assessment for assessment in self.assessments if assessment.status == status]
 
     def span(self, regression: Regression) -> tuple[Run, Run]:
@@ -166,7 +166,7 @@ class Review:
 
     @property
     def lacking_baseline(self) -> list[Assessment]:
-        return [found for found in self.having("no baseline yet") if not found.retired]
+        return [found for found in self.with_verdict("no baseline yet") if not found.retired]
 
     @property
     def is_within_baselines(self) -> bool:
