@@ -29,6 +29,7 @@ from nightbench.revisions.projects import (
     Project,
     installed_packages,
     projects_around,
+    projects_named,
 )
 from nightbench.revisions.requirements import CONDA_FILE, files_in_folders, read_declared
 from nightbench.revisions.shared_builds import shell_words
@@ -63,6 +64,8 @@ class Environment:
         """The benchmark's own project, and each of the repository's that the user has installed."""
         sources = [package.source for package in self.interpreter.packages.values()]
         places = [*self._places, *self._in_checkout(sources), *self._installed_folders]
+        # It may have been installed from a wheel, from an index or from another checkout.
+        places += projects_named(self.revision, self.tracked, self.interpreter.packages)
         return projects_around(self.revision, self.tracked, [*places, *self._copies])
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -137,6 +137,17 @@ def projects_around(
                 folders.append(folder)
                 break
     return [Project(revision, folder, tracked) for folder in dict.fromkeys(folders)]
+
+
+def projects_named(revision: Revision, tracked: Sequence[str], names: Container[str]) -> list[Path]:
+    """Return the folders of the projects that have one of these names, apart from vendored ones."""
+    places = [
+        Path(name).parent
+        for name in tracked
+        if name.endswith(("pyproject.toml", "setup.py")) and not _NOT_OURS.search(name)
+    ]
+    projects = projects_around(revision, tracked, places)
+    return [project.folder for project in projects if project.name in names]
 
 
 def installed_packages(

@@ -45,6 +45,19 @@ def test_an_install_does_not_hide_the_revision(user, project, kind):
     assert user.outputs(WORK) == ["1", "2"]
 
 
+@pytest.mark.parametrize("kind", ["wheel", "editable install of another checkout"])
+def test_a_project_in_a_subfolder_is_known_by_its_name(user, project, tmp_path, kind):
+    code = "packages/till/src/till/__init__.py"
+    files = {"packages/till/pyproject.toml": "[project]\nname = 'till'", code: "print(1)"}
+    project.commit("Three", files)
+    project.commit("Four", {code: "print(2)"})
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/till.py").write_text("print(7)")
+    editable = {"till.pth": str(tmp_path / "elsewhere")}
+    user.install("till", "1", {"till/__init__.py": "print(7)"} if kind == "wheel" else editable)
+    assert user.outputs("import till") == ["1", "2"]
+
+
 def test_a_library_that_only_shares_the_name_is_no_copy(user):
     user.install("other", "1", {"shop/__init__.py": "", "shop/core.py": "def work(): print(7)"})
     assert user.outputs(WORK) == ["7", "7"]
