@@ -136,7 +136,7 @@ class _SuiteComparer:
         ]
         number, count = options.shard or (1, 1)
         benchmarks = sorted(benchmarks, key=lambda found: found.label) if count > 1 else benchmarks
-        results = self._compare(benchmarks[number - 1 :: count], matching.at_base)
+        results = self._compare(benchmarks[number - 1 :: count], matching)
         return [*results, *(failures + removed if number == 1 else [])]
 
     def _discover(
@@ -163,7 +163,8 @@ class _SuiteComparer:
                     raise
         return found, failures
 
-    def _compare(self, benchmarks: list[Benchmark], at_base: dict[str, Benchmark]) -> list[Result]:
+    def _compare(self, benchmarks: list[Benchmark], matching: plan.Matching) -> list[Result]:
+        at_base = matching.at_base
         base, head = (
             self._checkouts.with_suite(revision, benchmarks, self._suite)
             for revision in (self._base, self._head)
@@ -181,7 +182,7 @@ class _SuiteComparer:
         ]
         retried = self._retry_with_the_bases_version(lacking, head)
         cleared = [pair for pair in pairs if all(r.verdict in _CLEARED for r in results[pair])]
-        retried |= self._recheck_edited(cleared, at_base)
+        retried |= self._recheck_edited(cleared, at_base | matching.replaced)
         results = dict(retried.get(pair, (pair, results[pair])) for pair in pairs)
         self._count_instructions(results)
         if self._options.explain:

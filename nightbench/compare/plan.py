@@ -155,6 +155,7 @@ def edited_benchmarks(
         for pair, old in olds.items()
         if not old.problem
         if old.settings.model_dump(include=keys) != pair.head.settings.model_dump(include=keys)
+        or old.parameters != pair.head.parameters
         or tuple(old.settings.suite) not in kept
     }
 
@@ -185,6 +186,8 @@ class Matching:
 
     at_base: dict[str, Benchmark] = field(default_factory=dict)
     """The base's version of each benchmark, by its label at the head."""
+    replaced: dict[str, Benchmark] = field(default_factory=dict)
+    """Likewise, the base's parameter set that each new one replaces."""
     removed: list[Benchmark] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
 
@@ -201,7 +204,7 @@ def match(before: Sequence[Benchmark], after: Sequence[Benchmark]) -> Matching:
         at_base |= {new.label: old for new in members}
     broken = tuple(new.name for new in added if new.problem)
     gone = [old for old in gone if not old.name.startswith(broken)]
-    renames = []
+    renames, replaced = [], {}
     for identity in (_what_it_runs, _its_name) if gone else ():
         candidates = defaultdict(list)
         for new in added:
@@ -215,9 +218,11 @@ def match(before: Sequence[Benchmark], after: Sequence[Benchmark]) -> Matching:
             renames.append(f"{old.label} to {new.label}")
             if old.parameters == new.parameters:
                 at_base[new.label] = old
+            else:
+                replaced[new.label] = old
         gone, added = left, [new for found in candidates.values() for new in found]
     cautions = [f"Renamed: {first_few(renames, _MOST_NAMED, '; ')}."] if renames else []
-    return Matching(at_base, gone, cautions)
+    return Matching(at_base, replaced, gone, cautions)
 
 
 def _its_name(benchmark: Benchmark) -> Hashable:

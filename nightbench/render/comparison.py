@@ -295,7 +295,8 @@ def _how_to_accept(comparison: Comparison) -> Iterator[Block]:
     elif refused[0].method == "history":
         yield Code("If it is intended, run:", 'nightbench history accept --reason "WHY"')
     else:
-        introduction = "If it is intended, end a commit's message with this line:"
+        lines = "this line" if len(refused) == 1 else "such a line for each benchmark"
+        introduction = f"If it is intended, end a commit's message with {lines}:"
         yield Code(introduction, trailer_for(refused[0], comparison))
 
 

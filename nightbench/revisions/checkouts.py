@@ -17,6 +17,7 @@ from nightbench.revisions.cache import Cache
 from nightbench.revisions.environments import Environment, Outcome, Pins, settle_dependencies
 from nightbench.revisions.inputs import Inputs, is_environment, named_paths
 from nightbench.revisions.interpreters import Interpreter, is_wrapper, python_of
+from nightbench.revisions.projects import NOT_SHIPPED, projects_around
 from nightbench.revisions.repository import Repository
 from nightbench.revisions.shared_builds import shell_words
 from nightbench.revisions.working_copies import tracked_files
@@ -85,6 +86,7 @@ class Checkouts:
         """
         suites = {(found.folder, *found.settings.suite): found for found in benchmarks}
         paths = {path for found in suites.values() for path in _suite_paths(found, source)}
+        _refuse_own_package(paths, self._use(source))
         ours, theirs = (_files_under(self._use(side), paths) for side in (revision, source))
         if ours == theirs and all(_is_same(revision.tree / n, source.tree / n) for n in ours):
             return revision
@@ -280,6 +282,19 @@ def _suite_paths(benchmark: Benchmark, source: Revision) -> list[Path]:
         if path.is_relative_to(source.checkout) and source.path(path).exists():
             paths.append(path.relative_to(source.checkout))
     return paths
+
+
+def _refuse_own_package(suite: set[Path], checkout: _Checkout) -> None:
+    """Both sides get one version of a suite, which would hide every edit of code that it holds."""
+    for project in projects_around(checkout.revision, checkout.files, suite):
+        module = project.name.replace("-", "_")
+        root = project.root_of(module) if module and not NOT_SHIPPED.match(f"{module}/") else None
+        if root and suite & {root, root / module}:
+            raise InputError(
+                f"a benchmark's suite holds the package {module}, so both revisions are the same",
+                path=checkout.revision.checkout / root / module,
+                remedy="Under suite, list only the files that define the benchmarks.",
+            )
 
 
 def _files_under(checkout: _Checkout, paths: set[Path]) -> set[str]:

@@ -95,6 +95,24 @@ def test_an_edit_of_the_benchmark_hides_no_slowdown(project, edit):
     assert "Both sides ran the base's version" in summary(found)
 
 
+def test_a_replaced_parameter_hides_no_slowdown(project):
+    table = '[benchmarks.work]\ncommand = "{{size}}"\nparameters = {{ size = ["{}"] }}'
+    project.commit("Start", {"nightbench.toml": table.format("large"), "large": "2", "small": "1"})
+    project.write({"nightbench.toml": table.format("small")})
+    assert gate().passed
+    project.write({"large": "6"})
+    assert headline(gate()) == "The gate failed: work (size=large) is slower (+200%)."
+
+
+@pytest.mark.parametrize(("package", "suite"), [("shop", "shop"), ("src/shop", "src")])
+def test_a_suite_that_holds_the_projects_package_is_refused(project, package, suite):
+    files = {"pyproject.toml": "[project]\nname = 'shop'", f"{package}/__init__.py": ""}
+    project.commit("Start", {"nightbench.toml": f'{WORK}suite = ["{suite}"]', "cost": "2", **files})
+    project.write({"cost": "2.0"})
+    with pytest.raises(InputError, match="holds the package shop"):
+        gate()
+
+
 def test_a_renamed_script_is_compared_with_the_old_one(change):
     change.git("mv", "cost", "price")
     change.write({"price": "20", "nightbench.toml": WORK.replace("cost", "price") + OTHER})
