@@ -58,7 +58,7 @@ def init(
     if address and address.startswith(UNKNOWN_REPOSITORY):
         show(
             "Nightbench was not installed from GitHub. In both workflows, replace "
-            f"{UNKNOWN_REPOSITORY} with a repository there that holds it."
+            f"{UNKNOWN_REPOSITORY} with a repository there that holds it, or give --action."
         )
     if workflows:
         show("Commit these files. Comments start once they are on the default branch.")

@@ -145,7 +145,7 @@ def edited_benchmarks(
 
     def is_kept(file: Path) -> bool:
         new = head.tree / file.relative_to(base.tree)
-        return new.is_file() and filecmp.cmp(file, new, shallow=False)
+        return new.is_file() and (filecmp.cmp(file, new, shallow=False) or _same_code(file, new))
 
     suites = {tuple(old.settings.suite): old.at(base) for old in olds.values()}
     kept = {suite for suite, old in suites.items() if all(map(is_kept, _suite_files(old)))}
@@ -158,6 +158,14 @@ def edited_benchmarks(
         or old.parameters != pair.head.parameters
         or tuple(old.settings.suite) not in kept
     }
+
+
+def _same_code(old: Path, new: Path) -> bool:
+    """True for Python files that differ only in comments and layout."""
+    with suppress(SyntaxError, ValueError):
+        if old.suffix == ".py":
+            return ast.dump(ast.parse(old.read_bytes())) == ast.dump(ast.parse(new.read_bytes()))
+    return False
 
 
 def edited_scripts(benchmark: Benchmark, base: Revision) -> list[str]:

@@ -95,6 +95,16 @@ def test_an_edit_of_the_benchmark_hides_no_slowdown(project, edit):
     assert "Both sides ran the base's version" in summary(found)
 
 
+@pytest.mark.parametrize(("source", "rounds"), [("size = 1  # Small.", 4), ("size = 2", 8)])
+def test_the_bases_version_runs_only_if_the_code_of_the_benchmark_differs(project, source, rounds):
+    files = {"bench/target": "2", "bench/sizes.py": "size = 1"}
+    project.commit("Start", {"nightbench.toml": SUITE, **files})
+    project.write({"bench/sizes.py": source})
+    runner = FakeRunner()
+    assert gated(runner=runner).passed
+    assert runner.rounds["work"] == rounds
+
+
 def test_a_replaced_parameter_hides_no_slowdown(project):
     table = '[benchmarks.work]\ncommand = "{{size}}"\nparameters = {{ size = ["{}"] }}'
     project.commit("Start", {"nightbench.toml": table.format("large"), "large": "2", "small": "1"})
