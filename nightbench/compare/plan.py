@@ -35,6 +35,11 @@ def choose(
 
     A name may also be one series of a result file, which is known only once the command has run.
     """
+    if not settings.benchmarks and not settings.file:
+        raise InputError(
+            "no benchmark is declared, since this folder has no nightbench.toml",
+            remedy="Change to the folder that has it, give --config, or run `nightbench init`.",
+        )
     if not settings.benchmarks:
         raise InputError(
             "no benchmark is declared",

@@ -52,7 +52,7 @@ def requests_for(sides: Sequence[Files], installed: Mapping[str, Package]) -> li
         request = Request(
             requirements=tuple(sorted(text for name in names for text in entries[name])),
             constraints=tuple(sorted(constraints)),
-            options=tuple(dict.fromkeys(line for file in side.values() for line in file.options)),
+            options=_options(side),
             upgraded=tuple(sorted(upgraded)),
         )
         requests.append(request if names else Request())
@@ -75,6 +75,14 @@ def undeclared(side: Files, sides: Sequence[Files], packages: Mapping[str, Packa
     while more := (names - kept).intersection(_required_by({n: packages[n] for n in kept})):
         kept |= more
     return names - kept
+
+
+def _options(side: Files) -> tuple[str, ...]:
+    """Return where to look for packages. uv takes one default index, so the first file's counts."""
+    files = sorted(side.values(), key=lambda file: file.rank)
+    lines = dict.fromkeys(line for file in files for line in file.options)
+    defaults = [line for line in lines if line.startswith(("-i", "--index-url"))]
+    return tuple(line for line in lines if line not in defaults[1:])
 
 
 def _refuse_unreadable(sides: Sequence[Files]) -> None:

@@ -4,6 +4,7 @@ import ast
 import configparser
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -246,7 +247,11 @@ def _read_pipfile_lock(file: Path, declared: Declared) -> None:
 def _read_toml_lock(file: Path, declared: Declared) -> None:
     """Read the lock file of uv, Poetry or PDM, or a standard pylock.toml."""
     content = read_toml(file)
-    for package in content.get("package") or content.get("packages") or []:
+    packages = content.get("package") or content.get("packages") or []
+    indexes = Counter(filter(None, map(_locked_index, packages)))
+    # Most packages come from the default index. A mirror in the user's settings replaces that one.
+    default = max(indexes, key=indexes.__getitem__, default=None)
+    for package in packages:
         source = package.get("source", {})
         if pin := _locked_pin(package, source, file.parent):
             markers = package.get("resolution-markers") or package.get("markers") or []
@@ -257,12 +262,16 @@ def _read_toml_lock(file: Path, declared: Declared) -> None:
             usable = [text for text in texts if not re.search("extra|dependency_groups", text)]
             marker = " ; " + " or ".join(f"({text})" for text in usable) if usable else ""
             declared.add([Requirement(f"{package['name']}{pin}{marker}")])
-        index = source.get("registry") or package.get("index")
-        index = source["url"] if source.get("type") == "legacy" else index
+        index = source["url"] if source.get("type") == "legacy" else _locked_index(package)
         if index and "://" not in index:
             declared.add_links(file.parent / index)
-        elif index and "//pypi.org/" not in index:
-            declared.options.append(f"--extra-index-url {index}")
+        elif index:
+            option = "--index-url" if index == default else "--extra-index-url"
+            declared.options.append(f"{option} {index}")
+
+
+def _locked_index(package: dict[str, Any]) -> str | None:
+    return package.get("source", {}).get("registry") or package.get("index") or None
 
 
 def _locked_pin(package: dict[str, Any], source: dict[str, str], folder: Path) -> str | None:

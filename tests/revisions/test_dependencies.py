@@ -86,6 +86,17 @@ def test_poetrys_ranges_and_a_locked_commit_become_requirements(tmp_path):
     assert pin.replace(" ", "") == "lib@git+https://example.invalid/lib@abc"
 
 
+def test_a_locks_commonest_index_is_the_default_and_the_others_are_extra(tmp_path):
+    entry = "[[package]]\nname = '{}'\nversion = '1'\nsource.registry = 'https://{}.invalid'\n"
+    places = {"torch": "gpu", "lib": "usual", "other": "usual"}
+    lock = "".join(entry.format(*place) for place in places.items())
+    files = {"uv.lock": lock, "requirements.txt": "-i https://old.invalid"}
+    assert requests(tmp_path, {}, files)[1].options == (
+        "--extra-index-url https://gpu.invalid",
+        "--index-url https://usual.invalid",
+    )
+
+
 @pytest.mark.parametrize(
     "files",
     [{"uv.lock": "<<<<<<< HEAD"}, {"requirements.txt": "lib=2"}, {"pdm.lock": "[[package]]"}],
