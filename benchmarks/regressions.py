@@ -64,11 +64,20 @@ def make_repository(
     for branch, commit in zip(("main", "change"), commits, strict=True):
         git(root, "checkout", "-B", branch)
         git(root, "read-tree", "--reset", "-u", commit)
+        # asv would fetch the submodules, which no workload needs.
+        git(
+            root, "rm", "--cached", "--force", "--ignore-unmatch", ".gitmodules", *_submodules(root)
+        )
         (root / _SUITE).mkdir(exist_ok=True)
         for name, text in files.items():
             (root / name).write_text(text)
         git(root, "add", "--force", *files)
         git(root, "commit", "--message", commit)
+
+
+def _submodules(root: Path) -> list[str]:
+    entries = git(root, "ls-files", "--stage").splitlines()
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
 
 
 def score_gate(root: Path, case: dict[str, Any]) -> Score:

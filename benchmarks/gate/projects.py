@@ -93,8 +93,10 @@ def commit(root: Path, files: dict[str, str]) -> None:
     git(root, "commit", "--message=Change")
 
 
-def git(root: Path, *arguments: str) -> None:
-    subprocess.run(["git", *_IDENTITY, *arguments], cwd=root, check=True, capture_output=True)
+def git(root: Path, *arguments: str) -> str:
+    return subprocess.run(
+        ["git", *_IDENTITY, *arguments], cwd=root, check=True, capture_output=True, text=True
+    ).stdout
 
 
 @dataclass(frozen=True)
