@@ -5,14 +5,14 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.steps import TIMED, blocking_checks
+from dagster_nightbench.assets.steps import TIMED, blocking_checks
+from dagster_nightbench.resources.dataproc import DataprocResource
+from dagster_nightbench.resources.spark import SparkResource
+from dagster_nightbench.resources.steps import AssetEvents, StepsResource
 from nightbench.cells.scaling.steps import model_scaling, sweep_counts
 from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import load_counts, preprocess_cells
 from nightbench.settings.loading import Settings
-from resources.dataproc import DataprocResource
-from resources.spark import SparkResource
-from resources.steps import AssetEvents, StepsResource
 
 # A cancelled run has this long to cancel its jobs and have its clusters deleted.
 _CLEAN_UP_S = 180.0

@@ -6,7 +6,9 @@ from functools import partial
 import dagster as dg
 from pydantic import Field
 
-from assets.steps import TIMED
+from dagster_nightbench.assets.steps import TIMED
+from dagster_nightbench.resources.slurm import SlurmResource
+from dagster_nightbench.resources.steps import AssetEvents, StepsResource
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.steps import COMPLETE_CHECK, record_comparison, run_benchmark
 from nightbench.compare.night.ref import at_followed_ref
@@ -14,8 +16,6 @@ from nightbench.formats import markdown
 from nightbench.history.records import REF_TAG
 from nightbench.model import OWN_WORKLOAD, Benchmark
 from nightbench.settings.loading import Settings
-from resources.slurm import SlurmResource
-from resources.steps import AssetEvents, StepsResource
 
 
 class Overrides(dg.Config):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import dagster as dg
 
+from dagster_nightbench.resources.history import HistoryResource
 from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings
-from resources.history import HistoryResource
 
 GATE_ASSET = "gate_comparison"
 

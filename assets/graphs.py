@@ -4,13 +4,13 @@ from functools import partial
 
 import dagster as dg
 
-from assets.steps import TIMED, blocking_checks
+from dagster_nightbench.assets.steps import TIMED, blocking_checks
+from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.slurm import SlurmResource
+from dagster_nightbench.resources.steps import AssetEvents, StepsResource
 from nightbench.graphs.settings import GraphsSettings
 from nightbench.graphs.steps import build_compact_dataset, list_systems, report_on_dataset
 from nightbench.settings.loading import Settings
-from resources.section import Resource
-from resources.slurm import SlurmResource
-from resources.steps import AssetEvents, StepsResource
 
 
 @dg.asset(

@@ -5,15 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
+from dagster_nightbench.resources.history import (
+    HISTORY_ASSET,
+    TIMED_TAG,
+    HistoryResource,
+    planned_steps,
+)
+from dagster_nightbench.resources.mongo import MongoResource
+from dagster_nightbench.resources.steps import ArtifactsResource, AssetEvents, outcome_metadata
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.figures import Cell, Table
 from nightbench.history.mongo.endpoint import why_off
 from nightbench.history.records import Entry
 from nightbench.runs import HISTORY_GROUP, announce
 from nightbench.steps import Outcome
-from resources.history import HISTORY_ASSET, TIMED_TAG, HistoryResource, planned_steps
-from resources.mongo import MongoResource
-from resources.steps import ArtifactsResource, AssetEvents, outcome_metadata
 
 _LAST = {"dagster/priority": "-1000000"}
 # For a selection that leaves out the investigations, and with them the link to the history.

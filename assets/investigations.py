@@ -6,6 +6,9 @@ from pathlib import Path
 
 import dagster as dg
 
+from dagster_nightbench.resources.history import HISTORY_ASSET, HistoryResource
+from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.steps import outcome_metadata
 from nightbench.errors import describe
 from nightbench.history.records import Run
 from nightbench.redaction import redact
@@ -14,9 +17,6 @@ from nightbench.runtime.worker import run_in_child
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import InvestigateSettings
 from nightbench.steps import Outcome
-from resources.history import HISTORY_ASSET, HistoryResource
-from resources.section import Resource
-from resources.steps import outcome_metadata
 
 ASSET = "investigations"
 _GRACE_S = 20.0

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import dagster as dg
 
+from dagster_nightbench.resources.history import HistoryResource
+from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.steps import AssetEvents
 from nightbench.runs import GATE_JOB, HISTORY_GROUP
 from nightbench.settings.tables import ReportSettings
-from resources.history import HistoryResource
-from resources.section import Resource
-from resources.steps import AssetEvents
 
 GATE_CHECK = "ci_gate_passes"
 

@@ -4,7 +4,9 @@ from functools import partial
 
 import dagster as dg
 
-from assets.steps import TIMED
+from dagster_nightbench.assets.steps import TIMED
+from dagster_nightbench.resources.sqlite import SQLiteResource
+from dagster_nightbench.resources.steps import AssetEvents, StepsResource
 from nightbench.reward.steps import (
     SQLite,
     collect_rollouts,
@@ -13,8 +15,6 @@ from nightbench.reward.steps import (
     time_rewards,
 )
 from nightbench.settings.loading import Settings
-from resources.sqlite import SQLiteResource
-from resources.steps import AssetEvents, StepsResource
 
 
 @dg.asset(

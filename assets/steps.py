@@ -5,11 +5,11 @@ from functools import partial
 
 import dagster as dg
 
+from dagster_nightbench.resources.history import TIMED_TAG
+from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.steps import AssetEvents, StepsResource
 from nightbench.workloads import StepSpec, Workload
 from nightbench.workloads.declaration import call_step, checks_of
-from resources.history import TIMED_TAG
-from resources.section import Resource
-from resources.steps import AssetEvents, StepsResource
 
 TIMED = {TIMED_TAG: "true"}
 """The tag of an asset that records measurements. ``benchmark_history`` depends on all of them."""

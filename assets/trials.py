@@ -4,13 +4,13 @@ from functools import partial
 
 import dagster as dg
 
-from assets.steps import TIMED
+from dagster_nightbench.assets.steps import TIMED
+from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.slurm import SlurmResource
+from dagster_nightbench.resources.steps import AssetEvents, StepsResource
 from nightbench.settings.loading import Settings
 from nightbench.trials.steps import merge_trials, plan_trials, run_trial_shards, summarize_trials
 from nightbench.trials.workload import TrialsSettings
-from resources.section import Resource
-from resources.slurm import SlurmResource
-from resources.steps import AssetEvents, StepsResource
 
 
 @dg.asset(group_name="trials", kinds={"python", "csv"})

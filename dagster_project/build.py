@@ -7,28 +7,28 @@ from typing import Any
 
 import dagster as dg
 
-from assets.gate import build_gate_asset
-from assets.history import build_history_assets
-from assets.investigations import build_investigations_asset
-from assets.report import build_report_asset
-from assets.steps import build_declared_assets
-from jobs.benchmarks import (
+from dagster_nightbench.assets.gate import build_gate_asset
+from dagster_nightbench.assets.history import build_history_assets
+from dagster_nightbench.assets.investigations import build_investigations_asset
+from dagster_nightbench.assets.report import build_report_asset
+from dagster_nightbench.assets.steps import build_declared_assets
+from dagster_nightbench.jobs.benchmarks import (
     build_nightly_job,
     build_nightly_schedule,
     build_workload_jobs,
     expect_nightly,
 )
-from jobs.gate import build_gate_job
-from jobs.sensors import build_alerts_sensors, mongo_outbox
+from dagster_nightbench.jobs.gate import build_gate_job
+from dagster_nightbench.jobs.sensors import build_alerts_sensors, mongo_outbox
+from dagster_nightbench.resources.dataproc import DataprocResource
+from dagster_nightbench.resources.history import HistoryResource
+from dagster_nightbench.resources.mongo import MongoResource
+from dagster_nightbench.resources.section import table_resource
+from dagster_nightbench.resources.slurm import SlurmResource
+from dagster_nightbench.resources.steps import ArtifactsResource, StepsResource
 from nightbench.settings.loading import Settings
 from nightbench.workloads import Workload
 from nightbench.workloads.registry import BUILT_IN, installed_workloads
-from resources.dataproc import DataprocResource
-from resources.history import HistoryResource
-from resources.mongo import MongoResource
-from resources.section import table_resource
-from resources.slurm import SlurmResource
-from resources.steps import ArtifactsResource, StepsResource
 
 
 def build_definitions(
@@ -90,13 +90,13 @@ def build_resources(
 def _build_assets(workload: Workload, settings: Settings) -> list[dg.AssetsDefinition]:
     if workload.name not in BUILT_IN:
         return build_declared_assets(workload)
-    return list(import_module(f"assets.{workload.name}").build_assets(settings))
+    return list(import_module(f"dagster_nightbench.assets.{workload.name}").build_assets(settings))
 
 
 def _build_resource(workload: Workload, settings: Settings) -> object:
     table = getattr(settings, workload.table or workload.name)
     if workload.name in BUILT_IN:
-        module = import_module(f"assets.{workload.name}")
+        module = import_module(f"dagster_nightbench.assets.{workload.name}")
         if service := getattr(module, "RESOURCE", None):
             return service(**table.model_dump())
     return table_resource(table)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import dagster as dg
 
-from assets.gate import GATE_ASSET
-from jobs.benchmarks import AssetJob
+from dagster_nightbench.assets.gate import GATE_ASSET
+from dagster_nightbench.jobs.benchmarks import AssetJob
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.errors import InputError
 from nightbench.formats.messages import suggest

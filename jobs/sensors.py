@@ -5,14 +5,14 @@ from pathlib import Path
 
 import dagster as dg
 
+from dagster_nightbench.resources.history import HistoryResource
+from dagster_nightbench.resources.mongo import MongoResource
+from dagster_nightbench.resources.section import Resource
 from nightbench.errors import NightbenchError
 from nightbench.history.mongo.endpoint import why_off
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import Settings
 from nightbench.settings.tables import AlertsSettings, ReportSettings
-from resources.history import HistoryResource
-from resources.mongo import MongoResource
-from resources.section import Resource
 
 _INTERVAL_S = 120
 _RUNS_LOOKED_AT = 100

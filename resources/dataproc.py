@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from dagster_nightbench.resources.section import Resource
 from nightbench.clusters.dataproc import DataprocClusters
-from resources.section import Resource
 
 if TYPE_CHECKING:
     from nightbench.clusters.dataproc.service import CloudStorage

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import dagster as dg
 
+from dagster_nightbench.resources.section import Resource
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry, Run
 from nightbench.history.review.acceptance import accept_trailers
@@ -17,7 +18,6 @@ from nightbench.model import OWN_WORKLOAD, Series
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings, keep_out_of_git
 from nightbench.settings.tables import HistorySettings, MetricSettings
-from resources.section import Resource
 
 if TYPE_CHECKING:
     from nightbench.compare.ci_gate import SavedGate

@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dagster_nightbench.resources.section import Resource
 from nightbench.history.mongo.endpoint import configured_endpoint
 from nightbench.settings.tables import HistorySettings, MongoSettings
-from resources.section import Resource
 
 if TYPE_CHECKING:
     from nightbench.history.mongo.outbox import Delivery

@@ -1,7 +1,7 @@
 """A SLURM cluster."""
 
+from dagster_nightbench.resources.section import Resource
 from nightbench.clusters.slurm.service import Slurm
-from resources.section import Resource
 
 
 class SlurmResource(Resource, Slurm):

@@ -3,9 +3,9 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
+from dagster_nightbench.resources.section import Resource
 from nightbench.cells.engines import local_spark
 from nightbench.cells.settings import CellsSettings
-from resources.section import Resource
 
 
 class SparkResource(Resource, CellsSettings):

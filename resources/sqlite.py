@@ -1,7 +1,7 @@
 """SQLite, for the reward workload."""
 
+from dagster_nightbench.resources.section import Resource
 from nightbench.reward.steps import SQLite
-from resources.section import Resource
 
 
 class SQLiteResource(Resource, SQLite):

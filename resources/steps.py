@@ -9,6 +9,9 @@ from pathlib import Path
 import dagster as dg
 from pydantic import PrivateAttr
 
+from dagster_nightbench.resources.history import HISTORY_ASSET, HistoryResource, planned_steps
+from dagster_nightbench.resources.mongo import MongoResource
+from dagster_nightbench.resources.section import Resource
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.figures import Chart
 from nightbench.formats import markdown
@@ -20,9 +23,6 @@ from nightbench.runs import announce
 from nightbench.runtime.worker import KeptWorker, run_in_child
 from nightbench.settings.tables import ArtifactsSettings, ReportSettings
 from nightbench.steps import ArtifactStore, Outcome, Step
-from resources.history import HISTORY_ASSET, HistoryResource, planned_steps
-from resources.mongo import MongoResource
-from resources.section import Resource
 
 Metadata = dict[str, dg.MarkdownMetadataValue | int | float | str]
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from dagster_nightbench.resources.history import TIMED_TAG
 from dagster_project.build import build_definitions
 from nightbench.history.store.history import History
 from nightbench.settings.loading import Settings
-from resources.history import TIMED_TAG
 from tests.history import nights
 from tests.support.running import materialize, metadata_of, nightbench
 

@@ -5,7 +5,8 @@ from urllib.parse import quote
 import dagster as dg
 import pytest
 
-from jobs.sensors import mongo_outbox
+from dagster_nightbench.jobs.sensors import mongo_outbox
+from dagster_nightbench.resources.mongo import MongoResource
 from nightbench.cli.health_checks import check_mongo
 from nightbench.errors import InputError, NightbenchError
 from nightbench.history.mongo.endpoint import configured_endpoint
@@ -14,7 +15,6 @@ from nightbench.history.mongo.shared_copy import SharedCopy
 from nightbench.history.records import Entry
 from nightbench.settings.tables import MongoSettings
 from nightbench.steps import Outcome
-from resources.mongo import MongoResource
 from tests.history.jobs import check_of, reporting
 from tests.history.nights import add_everything, add_nights, add_run, command, contents, timed
 from tests.support.mongo import running_mongod

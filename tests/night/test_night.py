@@ -98,7 +98,7 @@ def test_where_nothing_is_investigated_the_asset_says_why(counted, change, said)
 
 
 def test_a_night_with_nothing_new_starts_no_process(counted, monkeypatch):
-    monkeypatch.setattr("assets.investigations.run_in_child", None)
+    monkeypatch.setattr("dagster_nightbench.assets.investigations.run_in_child", None)
     summary = metadata_of(execute(counted), "investigations")["summary"]
     assert summary == "Nothing new to measure; 0 causes of open regressions."
 

@@ -103,7 +103,7 @@ def test_the_workspace_file_loads():
 def test_loading_the_definitions_imports_nothing_heavy():
     loaded = modules_after("from dagster_project.definitions import defs; defs()")
     heavy = {"torch", "rdkit", "scanpy", "numba", "matplotlib", "googleapiclient", "google.auth"}
-    assert "assets.graphs" in loaded
+    assert "dagster_nightbench.assets.graphs" in loaded
     assert loaded & {*heavy, "google.cloud.dataproc_v1", "google.cloud.storage"} == set()
 
 

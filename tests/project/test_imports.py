@@ -4,7 +4,7 @@ import graphlib
 
 import grimp
 
-PACKAGES = ["nightbench", "dagster_project", "assets", "resources", "jobs"]
+PACKAGES = ["nightbench", "dagster_nightbench", "dagster_project"]
 WORKLOADS = ["reward", "graphs", "cells", "trials"]
 
 
@@ -20,4 +20,5 @@ def test_only_its_asset_module_and_its_resource_import_a_workload():
     for name in WORKLOADS:
         inside = {f"nightbench.{name}", *graph.find_descendants(f"nightbench.{name}")}
         users = {user for each in inside for user in graph.find_modules_that_directly_import(each)}
-        assert users - inside <= {f"assets.{name}", services.get(name)}
+        outside = {user.removeprefix("dagster_nightbench.") for user in users - inside}
+        assert outside <= {f"assets.{name}", services.get(name)}

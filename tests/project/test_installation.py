@@ -14,7 +14,7 @@ import pytest
 from tests.support.running import build_wheel
 from tests.support.services import REPOSITORY, require_program
 
-PACKAGES = {"nightbench", "dagster_project", "assets", "resources", "jobs"}
+PACKAGES = {"nightbench", "dagster_nightbench", "dagster_project"}
 
 
 @pytest.fixture(scope="module")

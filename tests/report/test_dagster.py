@@ -3,8 +3,8 @@
 import dagster as dg
 import pytest
 
+from dagster_nightbench.jobs.sensors import build_alerts_sensors
 from dagster_project.build import build_definitions, build_resources
-from jobs.sensors import build_alerts_sensors
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings
 from tests.report.nights import record_values

@@ -3,12 +3,12 @@
 from contextlib import contextmanager
 from pathlib import Path
 
+from dagster_nightbench.resources.dataproc import DataprocResource
+from dagster_nightbench.resources.slurm import SlurmResource
+from dagster_nightbench.resources.spark import SparkResource
+from dagster_nightbench.resources.sqlite import SQLiteResource
 from nightbench.clusters.tasks import LocalTasks
 from nightbench.errors import NightbenchError
-from resources.dataproc import DataprocResource
-from resources.slurm import SlurmResource
-from resources.spark import SparkResource
-from resources.sqlite import SQLiteResource
 
 USES = Path("uses.txt")
 

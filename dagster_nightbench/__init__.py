@@ -1,0 +1,5 @@
+"""Nightbench's assets, jobs and resources, for its own code location or for a team's.
+
+In the repository, ``assets``, ``jobs`` and ``resources`` are links to the top-level folders. The
+wheel installs them inside this package, so they never collide with a team's own packages.
+"""
