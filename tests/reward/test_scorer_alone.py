@@ -65,7 +65,7 @@ def test_an_unguarded_script_in_a_new_environment(clone, shop, tmp_path, source)
         "started",
         "['match', 'mismatch']",
         "[1.0, 0.0]",
-        "['apsw', 'nightbench-scorer']",
+        "['apsw', 'nightbench-scorer', 'sqlglot']",
         "[]",
     ]
 
