@@ -39,6 +39,8 @@ class Run(BaseModel, frozen=True):
     commit_time: UtcTime | None = None
     commit_depth: int = 0
     """How many ancestors the commit has, which orders commits of the same second."""
+    repository: str | None = None
+    """The web address of an imported commit's repository, if its file or its clone names one."""
     branch: str | None = None
     feeds_baseline: bool = True
     tags: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """Runs git."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -21,6 +22,11 @@ _REDIRECTING_VARIABLES = {
 }
 TRACKED_CHANGES = ("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=untracked")
 """Git's arguments to list the uncommitted changes to files that it tracks."""
+_REMOTES = [
+    re.compile(r"(?P<scheme>https?)://([^/]*@)?(?P<host>[\w.-]+(:\d+)?)/(?P<path>[\w./~%-]+)"),
+    re.compile(r"(ssh|git)://([^/]*@)?(?P<host>[\w.-]+)(:\d+)?/(?P<path>[\w./~%-]+)"),
+    re.compile(r"([\w.-]+@)?(?P<host>[\w-]+\.[\w.-]+):/?(?P<path>[\w.~%-][\w./~%-]*)"),
+]
 
 
 class GitError(NightbenchError):
@@ -80,6 +86,15 @@ def git_or_none(folder: Path, *arguments: str) -> str | None:
         return git(folder, *arguments)
     except GitError:
         return None
+
+
+def web_address(remote: str) -> str:
+    """Return the page of a git remote, without its user and password. Empty for a folder."""
+    for pattern in _REMOTES:
+        if match := pattern.fullmatch(remote):
+            path = match["path"].rstrip("/").removesuffix(".git")
+            return f"{match.groupdict().get('scheme', 'https')}://{match['host']}/{path}"
+    return ""
 
 
 def records(listed: str) -> list[str]:
