@@ -22,7 +22,7 @@ from nightbench.formats.json_files import refuse_newer
 from nightbench.formats.rows import Row
 from nightbench.formats.tables import read_table, write_csv
 from nightbench.history.findings import Finding, Reference
-from nightbench.history.records import Decision, Entry, Run, testbed_of
+from nightbench.history.records import Decision, Entry, Ratios, Run, testbed_of
 from nightbench.history.store.history import History
 from nightbench.history.store.packing import (
     UNPACKING_ERRORS,
@@ -37,7 +37,7 @@ from nightbench.model import Measurement
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.runtime.machine import Machine
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "nightbench_record"
 COLUMNS = (
     *("name", "metric", "value", "unit", "time", "commit", "branch", "testbed", "parameters"),
@@ -48,7 +48,7 @@ _PARQUET_GROUP_ROWS = 50_000
 _WHOLE_REMEDY = f"Export again, or delete the column {RECORD} to import the rows as they are."
 _SPREADSHEET_ROUNDING = 0.01
 _PROGRESS_ROWS = 10_000
-_NOTES: tuple[Kind, ...] = ("decision", "finding", "reference")
+_NOTES: tuple[Kind, ...] = ("decision", "finding", "reference", "ratios")
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Archive:
 
     runs: dict[str, Run] = field(default_factory=dict)
     entries: list[WaitingEntry] = field(default_factory=list)
-    notes: list[Decision | Finding | Reference] = field(default_factory=list)
+    notes: list[Decision | Finding | Reference | Ratios] = field(default_factory=list)
     """What people and investigations said about the runs."""
 
     def add_to(self, history: History, on_progress: OnProgress = ignore_progress) -> Added:
@@ -144,6 +144,9 @@ def archive_rows(history: History) -> Iterator[Cells]:
     for held in history.references():
         cells = {"kind": "reference", "time": held.time.isoformat(), "message": held.reason}
         yield finish(cells, {"reference": held.model_dump()})
+    for ratios in history.ratios():
+        cells = {"kind": "ratios", "time": ratios.time.isoformat(), "run": ratios.run_id}
+        yield finish(cells, {"ratios": ratios.model_dump()})
 
 
 def _entry_rows(entry: Entry, packed: Cells, run: Run) -> list[tuple[Cells, Cells]]:
@@ -250,7 +253,7 @@ class _Parts:
         self._runs: list[Cells] = []
         self._entries: dict[str, tuple[Cells, int]] = {}
         self._measurements: dict[str, dict[int, str]] = defaultdict(dict)
-        self._notes: list[Decision | Finding | Reference] = []
+        self._notes: list[Decision | Finding | Reference | Ratios] = []
 
     def add(self, row: Row) -> None:
         record = json.loads(row.text(RECORD))

@@ -1,11 +1,12 @@
 """What the history holds: runs, their entries, the series that these add to, and decisions."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, FiniteFloat
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
 
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.rows import in_utc
@@ -26,6 +27,9 @@ _CLOCK_TOLERANCE = timedelta(days=1)
 _NIGHTS_APART = timedelta(days=2)
 
 UtcTime = Annotated[datetime, AfterValidator(in_utc)]
+LARGEST_LOG = 50.0
+_Logarithm = Annotated[float, Field(ge=-LARGEST_LOG, le=LARGEST_LOG)]
+_SeriesKey = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
 
 
 class Run(BaseModel, frozen=True):
@@ -151,6 +155,20 @@ def testbed_of(measurement: Measurement, run: Run) -> str:
     return run.testbed if here == there else there
 
 
+class Ratios(BaseModel, frozen=True):
+    """What one side-by-side comparison of a run's commit and packages with a reference's gave."""
+
+    id: str
+    time: UtcTime
+    run_id: str
+    reference_run_id: str
+    changes: dict[_SeriesKey, tuple[_Logarithm, _Logarithm] | None]
+    """By the key of each series: the ratio's logarithm, and half the width of its interval.
+
+    Both are zero if the change cannot affect the benchmark. None if it could not be compared.
+    """
+
+
 class Decision(BaseModel, frozen=True):
     """What a person said about a series or a run."""
 
@@ -214,6 +232,7 @@ def in_series_order(runs: Sequence[Run]) -> list[Run]:
     since the branch may have been reset.
     """
     stamps = {run.commit: (run.commit_time, run.commit_depth) for run in runs if run.commit_time}
+    stamps |= _in_git_order(runs)
     ranks: dict[int, tuple[datetime, int]] = {}
     tip = None
     for place, run in enumerate(runs):
@@ -225,6 +244,24 @@ def in_series_order(runs: Sequence[Run]) -> list[Run]:
     for place, source in zip(ranks, sorted(ranks, key=ranks.__getitem__), strict=True):
         ordered[place] = runs[source]
     return ordered
+
+
+def _in_git_order(runs: Sequence[Run]) -> dict[str | None, tuple[datetime, int]]:
+    """Return stamps that sort imported commits by their depth, whatever their dates say.
+
+    Each repository's commits trade dates among themselves. A night's depth is not used in this way,
+    since it may come from a shallow clone.
+    """
+    by_repository: dict[str | None, dict[str | None, tuple[int, datetime]]] = defaultdict(dict)
+    for run in runs:
+        if run.job == IMPORT_JOB and run.commit_depth and run.commit_time and run.feeds_baseline:
+            by_repository[run.repository][run.commit] = (run.commit_depth, run.commit_time)
+    stamps = {}
+    for commits in by_repository.values():
+        dates = sorted(date for _, date in commits.values())
+        for commit, date in zip(sorted(commits, key=commits.__getitem__), dates, strict=True):
+            stamps[commit] = (date, commits[commit][0])
+    return stamps
 
 
 def future_runs(runs: Sequence[Run]) -> list[Run]:

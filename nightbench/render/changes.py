@@ -11,6 +11,7 @@ from nightbench.formats.messages import first_few
 from nightbench.formats.units import format_quantity
 from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import Run
+from nightbench.history.review.changes import LevelChange
 from nightbench.history.review.versions import Versions
 from nightbench.metrics import comparative
 from nightbench.model import Cause, Regression, Series
@@ -18,43 +19,44 @@ from nightbench.model import Cause, Regression, Series
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,40}:[\w.-]{1,20}")
 _COMMIT_DIGITS = 7
 _SHOWN_VERSIONS = 8
-_MANY_TIMES = 1.95
-_TIMES_AS = {"slower": "slow", "faster": "fast", "larger": "large"}
 
 
 def describe_change(series: Series, baseline: float, value: float) -> str:
-    """Return a change in figures, such as ``+102% (101 ms to 204 ms)``."""
+    """Return a change between two levels of measured values, as ``+102% (101 ms to 204 ms)``."""
     before, after = (format_quantity(level, series.unit) for level in (baseline, value))
     change = relative_change(baseline, value)
     if not math.isfinite(change):
         return f"{before} to {after}"
-    return f"{change:+.{1 if abs(change) < 0.1 else 0}%} ({before} to {after})"
+    return f"{percent(change)} ({before} to {after})"
 
 
 def describe_size(series: Series, baseline: float, value: float) -> str:
-    """Return a change in words, such as ``12% slower``, ``twice as slow`` or ``9% lower``."""
+    """Return a change in words, such as ``12% slower``, with the figure of ``describe_change``."""
     worse = series.is_worse(value, than=baseline)
     word = comparative(series.name, series.metric, series.unit, worse=worse)
-    size = abs(relative_change(baseline, value))
     if series.lower_is_better is None:
         word = "higher" if value > baseline else "lower"
-    elif word in _TIMES_AS and baseline > 0 and value > 0:
-        times = max(value / baseline, baseline / value)
-        if times >= _MANY_TIMES:
-            often = "twice" if round(times, 1) == 2 else f"{times:,.{times < 10:d}f} times"
-            return f"{often} as {_TIMES_AS[word]}"
-        size = times - 1 if worse else size
-    return f"{size:.{size < 0.1:d}%} {word}" if math.isfinite(size) else word
+    change = relative_change(baseline, value)
+    return f"{percent(change)[1:]} {word}" if math.isfinite(change) else word
 
 
-def describe_regression(regression: Regression) -> str:
-    """Return the size of a regression in figures, with its interval if it has one."""
-    series, low, high = regression.series, regression.low, regression.high
-    if regression.bound:
-        return f"{format_quantity(regression.value, series.unit)}, and must be {regression.bound}"
-    if low is None or high is None:
-        return describe_change(series, regression.baseline, regression.value)
-    return f"{_percent(regression.change)} ({_percent(low)} to {_percent(high)})"
+def describe_regression(found: Regression | LevelChange) -> str:
+    """Return the size of a regression or of any change. A side-by-side one is ``+24% ± 3%``."""
+    series = found.series
+    if isinstance(found, Regression) and found.bound:
+        return f"{format_quantity(found.value, series.unit)}, and must be {found.bound}"
+    if not found.compared:
+        return describe_change(series, found.baseline, found.value)
+    if found.low is None or found.high is None:
+        return percent(found.change)
+    margin = max(found.high - found.change, found.change - found.low)
+    return f"{percent(found.change)} ± {percent(margin)[1:]}"
+
+
+def describe_levels(found: Regression | LevelChange) -> str:
+    """Return the levels before and after, and say so if they are derived from a ratio."""
+    before, after = (format_quantity(at, found.series.unit) for at in (found.baseline, found.value))
+    return f"{'an estimated ' if found.compared else ''}{before} to {after}"
 
 
 def describe_commits(before: Run, after: Run) -> str:
@@ -87,8 +89,9 @@ def short_commit(commit: str) -> str:
     return commit[:_COMMIT_DIGITS] if is_hash else commit
 
 
-def _percent(fraction: float) -> str:
-    return f"{fraction:+.0%}" if abs(fraction) >= 0.0995 else f"{fraction:+.1%}"
+def percent(fraction: float) -> str:
+    """Return a change with its sign, as every output rounds it."""
+    return f"{fraction:+,.0%}" if abs(fraction) >= 0.0995 else f"{fraction:+.1%}"
 
 
 class Names:

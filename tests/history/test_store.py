@@ -78,7 +78,7 @@ def execute(path, statement):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: execute(path, "PRAGMA user_version = 3"), "newer Nightbench"),
+        (lambda path: execute(path, "PRAGMA user_version = 99"), "newer Nightbench"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "not Nightbench's"),
         (lambda path: execute(path, "UPDATE records SET content = '[]'"), "damaged"),
         (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),

@@ -82,8 +82,8 @@ _LONGEST_WAIT = 25
 
 def without_outliers(values: ArrayLike) -> Floats:
     array = np.asarray(values, dtype=np.float64)
-    distances = np.abs(array - _array_median(array))
-    spread = _DEVIATIONS_PER_MAD * _array_median(distances)
+    distances = np.abs(array - array_median(array))
+    spread = _DEVIATIONS_PER_MAD * array_median(distances)
     # The median deviation of a few values is often far too small.
     return array[distances <= _OUTLIER_DEVIATIONS * spread * (1 + 5 / len(array))]
 
@@ -94,7 +94,7 @@ def typical(values: ArrayLike) -> float:
     return float(kept[0] + (kept - kept[0]).sum() / len(kept))
 
 
-def _array_median(values: Floats) -> float:
+def array_median(values: Floats) -> float:
     """Return the median, several times faster than ``np.median`` for a hundred values."""
     ordered = values.copy()
     ordered.sort()

@@ -34,7 +34,7 @@ from nightbench.history.store.packing import (
 from nightbench.runtime.machine import Machine
 from nightbench.settings.tables import HistorySettings, MongoSettings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORDS_SUFFIX = ".history"
 
 _STAGED_AT_ONCE = 200

@@ -12,21 +12,26 @@ import numpy as np
 from nightbench.errors import NightbenchError
 from nightbench.formats.messages import count
 from nightbench.history.detection.alarms import Baseline
-from nightbench.history.detection.segments import change_points
+from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import UNCOMMITTED_TAG, Decision, Event, Run, future_runs
 from nightbench.history.review.baselines import kept_baselines, watched
+from nightbench.history.review.changes import LevelChange, changes_of
 from nightbench.history.review.outages import Outages
 from nightbench.history.review.regressions import RegressionFinder
+from nightbench.history.review.trend import Trend, trend_of
 from nightbench.history.review.versions import RunVersions, Versions
 from nightbench.history.rules import Bound, Rules
 from nightbench.history.store import cache
 from nightbench.history.store.history import History
-from nightbench.history.store.points import PointReader, Points
+from nightbench.history.store.points import PointReader, Points, RatioReader
 from nightbench.history.store.series_index import StoredSeries
 from nightbench.model import Cause, Regression, RegressionState, Series
 from nightbench.runs import GATE_JOB
 
 Status = Literal["no baseline yet", "ok", "regression", "failed", "muted"]
+
+_WIDEST_BAND = 2
+"""A series is noisy if the top of its usual range is more than this many times the bottom."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Assessment:
     """Its latest run on the baseline branch failed."""
     retired: bool
     """Its asset has since reported without it, or was deleted."""
+    ratios: RatioReader
 
     def in_state(self, *states: RegressionState) -> list[Regression]:
         return [regression for regression in self.regressions if regression.state in states]
@@ -75,7 +81,7 @@ class Assessment:
             return "regression"
         if self.failing:
             return "failed"
-        return "ok" if self.level else "no baseline yet"
+        return "ok" if self.level or self.is_compared else "no baseline yet"
 
     @property
     def latest(self) -> float:
@@ -87,11 +93,53 @@ class Assessment:
 
     @property
     def band(self) -> tuple[float, float] | None:
-        return self.level.band if self.level else None
+        """The range in which single runs usually lie, unless they vary too much to have one."""
+        return self.level.band if self.level and not self.is_noisy else None
+
+    @property
+    def is_noisy(self) -> bool:
+        """True if the runs vary so much that only a very large step would show in their values."""
+        low, high = self.level.band if self.level else (0, 0)
+        return 0 < _WIDEST_BAND * low < high
 
     @cached_property
-    def change_points(self) -> list[int]:
-        return change_points(self.points.baseline_values)
+    def trend(self) -> Trend | None:
+        """The line of the side-by-side ratios, if any of the series' runs were compared."""
+        ratios = self.ratios.of(self.series)
+        return trend_of(self.points, ratios, self.series.lower_is_better) if ratios else None
+
+    @cached_property
+    def changes(self) -> list[LevelChange]:
+        """Every change over the whole history, for the better and for the worse, oldest first."""
+        return changes_of(self.series, self.points, self.trend, self.regressions, self.threshold)
+
+    @property
+    def change(self) -> float | None:
+        """The one figure for where the series stands, as a fraction.
+
+        That is the size of its largest open regression, else the latest run's ratio to its
+        reference, else the distance of the latest value from the baseline.
+        """
+        if self.regression:
+            return None if self.regression.bound else self.regression.change
+        if self.failing:
+            return None
+        if self.trend and self.is_compared:
+            return self.trend.latest_change
+        return None if self.baseline is None else relative_change(self.baseline, self.latest)
+
+    @property
+    def looks_worse(self) -> bool:
+        """True if the latest value is past the noise and the threshold, and nothing cleared it."""
+        if self.level is None or self.points.excluded[-1]:
+            return False
+        is_cleared = self.is_compared and not self.in_state("suspected")
+        return self.level.is_beyond(self.latest) and not is_cleared
+
+    @property
+    def is_compared(self) -> bool:
+        """True if the trend reaches the latest run, which then needs no baseline to be judged."""
+        return self.trend is not None and bool(self.trend.parts[-1] >= 0)
 
 
 @dataclass(frozen=True)
@@ -116,7 +164,7 @@ class Review:
     def with_verdict(self, status: Status) -> list[Assessment]:
         return [assessment for assessment in self.assessments if assessment.status == status]
 
-    def span(self, regression: Regression) -> tuple[Run, Run]:
+    def span(self, regression: Regression | LevelChange) -> tuple[Run, Run]:
         """Return the last good run, which may have no commit, and the first bad one."""
         bad = self.runs[regression.run_id]
         if regression.good_run_id is None:
@@ -131,6 +179,12 @@ class Review:
     @cached_property
     def suspected(self) -> list[Regression]:
         return self._unmuted("suspected")
+
+    @cached_property
+    def changes(self) -> list[LevelChange]:
+        """Every change of every series, the largest first."""
+        every = (change for assessment in self.assessments for change in assessment.changes)
+        return sorted(every, key=lambda change: -change.size)
 
     @property
     def causes(self) -> list[tuple[Cause, list[Regression]]]:
@@ -232,6 +286,7 @@ def _assess(history: History, rules: Rules, warnings: list[str]) -> Review:
             failures=failures,
             failing=failing,
             retired=retired,
+            ratios=reader.ratios,
         )
 
     every = [

@@ -15,6 +15,7 @@ from nightbench.history.records import (
     Entry,
     Event,
     Point,
+    Ratios,
     Run,
     in_series_order,
     series_of,
@@ -36,7 +37,7 @@ from nightbench.history.store.packing import (
 from nightbench.model import Series
 from nightbench.runtime.machine import Machine
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"NBhi")
 _SCHEMA = [
     # A changed record gets a new number, so that an export can ask for all after the last it saw.
@@ -45,6 +46,7 @@ _SCHEMA = [
     "CREATE INDEX records_by_run ON records (run_id)",
     "CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE)",
     *series_index.SCHEMA,
+    series_index.RATIOS_SCHEMA,
     """CREATE TABLE assets (name TEXT PRIMARY KEY, last_run_time REAL NOT NULL, title TEXT)
        WITHOUT ROWID""",
     """CREATE TABLE events (run_id TEXT NOT NULL, time REAL NOT NULL, asset TEXT NOT NULL,
@@ -83,6 +85,9 @@ class History(series_index.SeriesIndex):
                 return False
             if isinstance(record, Run):
                 self.save_run(record)
+            elif isinstance(record, Ratios):  # It holds nothing but ids and numbers.
+                self._put("ratios", pack(record, self._refer))
+                self._add_ratios(record)
             else:
                 self._put(kind_of(record), pack(self._scrub(record), self._refer))
         return True
@@ -183,6 +188,9 @@ class History(series_index.SeriesIndex):
     def references(self) -> list[Reference]:
         return self._in_time_order("reference")
 
+    def ratios(self) -> list[Ratios]:
+        return self._in_time_order("ratios")
+
     def decisions(self) -> list[Decision]:
         """Return every decision, oldest first, the undone ones included."""
         return self._in_time_order("decision")
@@ -239,11 +247,13 @@ class History(series_index.SeriesIndex):
         return str(self._rows(query, change.kind, change.id)[0][0])
 
     def _upgrade(self) -> None:
-        try:
-            self._upgrade_series()
-        except UNPACKING_ERRORS:
-            raise self.damaged("a series cannot be read") from None
-        self._rows("ALTER TABLE assets ADD COLUMN title TEXT")
+        if self._version() < 2:
+            try:
+                self._upgrade_series()
+            except UNPACKING_ERRORS:
+                raise self.damaged("a series cannot be read") from None
+            self._rows("ALTER TABLE assets ADD COLUMN title TEXT")
+        self._rows(series_index.RATIOS_SCHEMA)
 
     def _in_time_order(self, kind: Kind) -> list[Any]:
         return sorted(

@@ -24,7 +24,7 @@ _KEPT_FIELDS = frozenset(
         *("kind", "status", "style", "cause", "mark", "of", "source", "machine", "samples"),
     ]
 )
-_PLACE_FIELDS = frozenset(["commit", "branch", "testbed", "job", "workload"])
+_PLACE_FIELDS = frozenset(["commit", "branch", "repository", "testbed", "job", "workload"])
 _NAME_FIELDS = frozenset(
     [
         *("benchmark", "metric", "unit", "parameters"),

@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 from nightbench.formats.hashing import hash_value
 from nightbench.history.findings import Finding, Reference
-from nightbench.history.records import Decision, Entry, Run, corrected_direction
+from nightbench.history.records import Decision, Entry, Ratios, Run, corrected_direction
 from nightbench.model import Measurement
 from nightbench.runtime.machine import Machine
 
-Revised = Run | Decision | Finding | Reference
-"""The records that may change after they were stored."""
+Revised = Run | Decision | Finding | Reference | Ratios
+"""The records that ``History.merge`` takes. All but ratios may change after they were stored."""
 Record = Machine | Entry | Revised
-Kind = Literal["machine", "run", "entry", "decision", "finding", "reference"]
+Kind = Literal["machine", "run", "entry", "decision", "finding", "reference", "ratios"]
 KINDS: dict[Kind, type[Record]] = {
     "machine": Machine,
     "run": Run,
@@ -22,6 +22,7 @@ KINDS: dict[Kind, type[Record]] = {
     "decision": Decision,
     "finding": Finding,
     "reference": Reference,
+    "ratios": Ratios,
 }
 """Each kind refers only to those before it."""
 

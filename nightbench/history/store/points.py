@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,14 @@ from numpy.typing import NDArray
 from nightbench.formats.units import convert
 from nightbench.history.records import Decision, in_series_order, misdated_runs
 from nightbench.history.store.history import History
-from nightbench.history.store.series_index import SERIES_TYPE, VALUE_TYPE, StoredSeries
+from nightbench.history.store.series_index import (
+    KEY_TYPE,
+    RATIO_TYPE,
+    SERIES_TYPE,
+    VALUE_TYPE,
+    StoredSeries,
+)
+from nightbench.model import Series
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,8 @@ class RunAxis:
     times: NDArray[np.float64]
     """The runs' times as POSIX seconds, sorted. ``own_times`` has them in the order of ``ids``."""
     own_times: NDArray[np.float64]
+    commits: NDArray[np.intp]
+    """A number for each run, which is the same for the runs of one commit."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,43 @@ class Points:
         return int(seen[-1]) + 1 if seen.size else 0
 
 
+@dataclass(frozen=True)
+class SeriesRatios:
+    """The side-by-side ratios of one series, in the order in which they were stored."""
+
+    heads: NDArray[np.int32]
+    bases: NDArray[np.int32]
+    """The positions of the two runs of each ratio."""
+    logs: NDArray[np.float32]
+    """NaN where the two could not be compared."""
+    margins: NDArray[np.float32]
+
+
+class RatioReader:
+    """Holds every stored ratio, and sorts them by series once one is asked for."""
+
+    def __init__(self, history: History, positions: dict[str, int]) -> None:
+        self._rows = [row for row in history.ratio_rows() if positions.keys() >= set(row[:2])]
+        self._positions = positions
+
+    def of(self, series: Series) -> SeriesRatios | None:
+        if not self._rows:
+            return None
+        keys, order, runs, changes = self._arrays
+        key = np.uint64(int(series.key, 16))
+        own = order[keys.searchsorted(key) : keys.searchsorted(key, "right")]
+        return SeriesRatios(*runs[own].T, *changes[own].T) if own.size else None
+
+    @cached_property
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        keys = np.frombuffer(b"".join(row[2] for row in self._rows), KEY_TYPE)
+        changes = np.frombuffer(b"".join(row[3] for row in self._rows), RATIO_TYPE).reshape(-1, 2)
+        runs = np.array([[self._positions[run] for run in row[:2]] for row in self._rows], np.int32)
+        runs = runs.repeat([len(row[2]) // keys.itemsize for row in self._rows], axis=0)
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order, runs, changes
+
+
 class PointReader:
     """Reads every run, series and point. Create it within one transaction."""
 
@@ -78,7 +125,9 @@ class PointReader:
             ids=np.array([run.id for run in ordered], object),
             times=np.array([run.time.timestamp() for run in runs]),
             own_times=np.array([run.time.timestamp() for run in ordered]),
+            commits=np.unique([run.commit or run.id for run in ordered], return_inverse=True)[1],
         )
+        self.ratios = RatioReader(history, self.positions)
         self.stored = history.stored_series()
         self._by_id = {stored.series.id: stored for stored in self.stored}
         self.decisions = [

@@ -1,6 +1,7 @@
-"""The series of the history's file, and their points. Both are indexes into its entries."""
+"""The series of the history's file, their points and their ratios: indexes into its records."""
 
 import json
+import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,14 @@ from statistics import median
 from typing import NamedTuple
 
 from nightbench.formats.units import convert
-from nightbench.history.records import IMPORTED_WORKLOAD, Entry, Run, corrected_direction, series_of
+from nightbench.history.records import (
+    IMPORTED_WORKLOAD,
+    Entry,
+    Ratios,
+    Run,
+    corrected_direction,
+    series_of,
+)
 from nightbench.history.store.database import Database
 from nightbench.history.store.packing import UNPACKING_ERRORS, PlainRow, to_json
 from nightbench.model import Series
@@ -24,6 +32,13 @@ SCHEMA = [
 ]
 SERIES_TYPE, VALUE_TYPE = "<i4", "<f8"
 """The numpy types of the two arrays in a row of points."""
+
+
+# It names series by their keys, since a shared copy may deliver ratios before their runs' entries.
+RATIOS_SCHEMA = """CREATE TABLE ratios (run_id TEXT NOT NULL, reference_run_id TEXT NOT NULL,
+    keys BLOB NOT NULL, changes BLOB NOT NULL)"""
+KEY_TYPE, RATIO_TYPE = "<u8", "<f4"
+"""The numpy types of a row of ratios. It has a logarithm and a margin for each key."""
 
 
 class StoredSeries(NamedTuple):
@@ -83,6 +98,19 @@ class SeriesIndex(Database):
         if any(2 * len(series) != len(values) or len(series) % 4 for *_, series, values in rows):
             raise self.damaged("its points cannot be read")
         return sorted(map(PointRow._make, rows), key=itemgetter(0, 1))
+
+    def ratio_rows(self) -> list[tuple[str, str, bytes, bytes]]:
+        rows = self._rows("SELECT * FROM ratios")
+        if any(len(keys) != len(changes) or len(keys) % 8 for *_, keys, changes in rows):
+            raise self.damaged("its ratios cannot be read")
+        return rows
+
+    def _add_ratios(self, ratios: Ratios) -> None:
+        numbers = [x for change in ratios.changes.values() for x in change or (math.nan, math.nan)]
+        keys = struct.pack(f"<{len(ratios.changes)}Q", *(int(key, 16) for key in ratios.changes))
+        changes = struct.pack(f"<{len(numbers)}f", *numbers)
+        row = (ratios.run_id, ratios.reference_run_id, keys, changes)
+        self._rows("INSERT INTO ratios VALUES (?, ?, ?, ?)", *row)
 
     def numbered_points(self, series_number: int) -> dict[int, float]:
         """Return the value in each run, by the run's number."""
