@@ -17,7 +17,7 @@ ENV DAGSTER_HOME=/opt/nightbench/dagster \
 RUN useradd --create-home nightbench \
     && install -d -o nightbench "$DAGSTER_HOME" "$DAGSTER_HOME/storage" "$NIGHTBENCH_HOME" \
     && git config --system safe.directory /project
-COPY deploy/dagster.yaml deploy/workspace.yaml /opt/nightbench/dagster/
+COPY deploy/dagster.yaml /opt/nightbench/dagster/
 
 USER nightbench
 WORKDIR /opt/nightbench/dagster

@@ -4,8 +4,7 @@ name: nightbench
 x-dagster-environment: &dagster-environment
   # Dagster installs the driver psycopg2, which is not SQLAlchemy's default.
   DAGSTER_POSTGRES_URL: postgresql+psycopg2://dagster:${POSTGRES_PASSWORD:?choose a password}@postgres/dagster
-  NIGHTBENCH_CODE_HOST: code
-  NIGHTBENCH_CODE_PORT: "4000"
+  NIGHTBENCH_CONFIG: /project/nightbench.toml
 
 x-dagster: &dagster
   build:
@@ -16,6 +15,8 @@ x-dagster: &dagster
   environment: *dagster-environment
   volumes:
     - run-logs:/opt/nightbench/dagster/storage
+    - home:/var/lib/nightbench
+    - ${NIGHTBENCH_PROJECT:?name the folder that holds nightbench.toml}:/project:ro
   depends_on:
     postgres:
       condition: service_healthy
@@ -49,32 +50,29 @@ services:
     volumes:
       - mongo:/data/db
 
-  # Runs execute here. Its port is open to the other containers alone.
+  # Runs execute here. Every user of the host can reach a container's ports, so this one opens
+  # none: the other two reach it through a Unix socket in the volume `home`.
   code:
     <<: *dagster
-    command: [dagster, code-server, start, --host, 0.0.0.0, --port, "4000", --module-name, dagster_project.definitions]
+    command: [nightbench, ui, --only, code]
     environment:
       <<: *dagster-environment
-      NIGHTBENCH_CONFIG: /project/nightbench.toml
       NIGHTBENCH_MONGO_URI: mongodb://nightbench:${MONGO_PASSWORD:?choose a password}@mongo/?authSource=admin
       NIGHTBENCH_WEBHOOK_URL: ${NIGHTBENCH_WEBHOOK_URL:-}
     # PyTorch's loader workers hand batches over in shared memory, and Docker's default is 64 MB.
     shm_size: 2gb
+    # Stopping it cancels its runs, which need this long to cancel their jobs and delete clusters.
     stop_grace_period: 6m
-    volumes:
-      - run-logs:/opt/nightbench/dagster/storage
-      - home:/var/lib/nightbench
-      - ${NIGHTBENCH_PROJECT:?name the folder that holds nightbench.toml}:/project:ro
 
   webserver:
     <<: *dagster
-    command: [dagster-webserver, --host, 0.0.0.0, --port, "3000", --workspace, workspace.yaml]
+    command: [nightbench, ui, --only, web, --host, 0.0.0.0, --port, "3000"]
     ports:
       - 127.0.0.1:3000:3000
 
   daemon:
     <<: *dagster
-    command: [dagster-daemon, run, --workspace, workspace.yaml]
+    command: [nightbench, ui, --only, daemon]
 
 volumes:
   home:

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,6 +13,7 @@ from nightbench.cli import backfill, compare, doctor, init, investigate, profile
 from nightbench.cli.history import commands as history
 from nightbench.errors import NightbenchError, describe
 from nightbench.render.terminal import show_error, show_logs
+from nightbench.settings.loading import home_folder, keep_out_of_git
 from nightbench.workloads.registry import installed_workloads, known_workloads
 
 _PLAIN: dict[str, Any] = {
@@ -62,3 +64,7 @@ def run_command() -> None:
     except (NightbenchError, OSError) as error:
         show_error(describe(error))
         sys.exit(error.exit_code if isinstance(error, NightbenchError) else 1)
+    finally:
+        with suppress(OSError):  # The home may be read-only.
+            if home_folder().is_dir():
+                keep_out_of_git(home_folder())

@@ -113,7 +113,7 @@ class ReportSettings(Section):
     dagster_url: str = "http://127.0.0.1:3000"
     """The Dagster UI, as readers reach it. Empty leaves out the links to runs."""
     url: str = ""
-    """Where you publish the report, if you do. Alerts link to it."""
+    """Where you publish the report, if you do. Without it, links lead to the UI's copy."""
     repository_url: str | None = None
     """The repository's web page, for links to commits. Unset, it is found from git's origin."""
     runs_shown: int = Field(90, ge=2, le=1000)

@@ -9,6 +9,7 @@ from pathlib import Path
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render.addresses import report_url
 from nightbench.render.alerts.ledger import Ledger, open_ledger
 from nightbench.render.alerts.messages import (
     EndedRun,
@@ -50,6 +51,7 @@ def send_alerts(
     now: datetime | None = None,
 ) -> Delivery:
     """``running`` has the ids of the runs that Dagster is still executing."""
+    report = report.model_copy(update={"url": report_url(home, report) or ""})
     now, links = now or datetime.now(UTC), Links.find(home, report)
     with open_ledger(home, now) as ledger:
         with History(home) as history:
