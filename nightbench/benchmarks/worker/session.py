@@ -6,7 +6,7 @@ import gc
 import os
 from pathlib import Path
 
-from . import probes, process
+from . import gpu, probes, process
 from .calling import Caller, cpu_s, thread_cpu_s
 
 TYPE_CHECKING = False
@@ -48,7 +48,7 @@ class Session:
         if self.has_measured:
             raise RuntimeError("a test can measure only one function")
         request, is_member = self._request, bool(self._request["member"])
-        synchronize = probes.synchronize if request["gpu"] else None
+        synchronize = gpu.synchronize if request["gpu"] else None
         keeps_result = is_member or bool(request["reports"])
         caller = Caller(function, args, kwargs or {}, before_each, synchronize, keeps_result)
         if not finishes:
