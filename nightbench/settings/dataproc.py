@@ -38,7 +38,7 @@ class DataprocSettings(Section):
     ]
     """Each cluster takes the largest of these that gives it two workers or more."""
     disk_gb: Annotated[int, Field(ge=30, le=65536)] = 100
-    """The boot disk of each machine."""
+    """The size of each machine's boot disk. Its type follows from the machine's series."""
     network: str = ""
     """The VPC network. Without it or a subnetwork, the project's default network is used."""
     subnetwork: str = ""

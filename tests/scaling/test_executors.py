@@ -7,9 +7,9 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from nightbench.cells.scaling.job import JOB_PACKAGES, REPORT_PREFIX
-from nightbench.clusters.dataproc.shapes import executor_properties
+from nightbench.clusters.dataproc.shapes import Shape, cluster_request, executor_properties
 from nightbench.clusters.spark import package_zip
-from nightbench.settings.dataproc import machine_cores
+from nightbench.settings.dataproc import DataprocSettings, machine_cores
 from tests.support.dataproc import nodes
 from tests.support.services import REPOSITORY
 from tests.support.sweeps import saved_rows, sweep, write_settings
@@ -23,6 +23,7 @@ YARN_MB = {
     "n2-standard-16": 52428,
     "n1-highmem-8": 42598,
     "n2-highcpu-8": 6553,
+    "c4-standard-2": 5734,
     "n1-custom-6-23040": 18432,
     "zones/us-central1-a/machineTypes/c3-standard-8-lssd": 26214,
 }
@@ -91,3 +92,30 @@ def test_the_job_imports_only_what_is_sent(tmp_path):
     script = "import sys; sys.path.append(sys.argv[1]); import nightbench.cells.scaling.job"
     done = subprocess.run([python, "-I", "-c", script, tmp_path / "code.zip"], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+BOOT_DISKS = {
+    "pd-standard": ["n1-standard-4", "n2d-highmem-8", "e2-standard-2", "custom-6-23040"],
+    "pd-balanced": ["c3-standard-4", "c3d-standard-8-lssd", "h3-standard-88", "g2-standard-4"],
+    "hyperdisk-balanced": [
+        "n4-standard-2",
+        "n4d-custom-4-16384",
+        "c4a-highmem-8",
+        "c3-standard-192-metal",
+        "zones/us-central1-a/machineTypes/c4-standard-8",
+    ],
+}
+
+
+@pytest.mark.parametrize("disk", BOOT_DISKS)
+def test_each_group_of_machines_gets_a_disk_that_it_can_boot_from(disk):
+    def disks(shape):
+        options = {"name": "a", "owner": "b", "lifetime_s": 600, "python_share": 0.5}
+        config = cluster_request(DataprocSettings(), shape, pip_packages=[], **options)["config"]
+        groups = [config[key] for key in ("master_config", "worker_config") if key in config]
+        return [group["disk_config"]["boot_disk_type"] for group in groups]
+
+    for machine in BOOT_DISKS[disk]:
+        assert disks(Shape(machine)) == [disk]
+        assert disks(Shape("n2-standard-4", machine, 2)) == ["pd-standard", disk]
+        assert disks(Shape(machine, "n4-standard-4", 2)) == [disk, "hyperdisk-balanced"]

@@ -23,10 +23,12 @@ _YARN_SHARE = 0.8
 _APPLICATION_MASTER_MB = 1024
 _SMALLEST_HEAP_MB = 512
 _SMALLEST_OVERHEAD_MB = 384
-# These are the lowest values of any machine series, so they are safe for all of them.
+# These are the lowest values of any machine series, apart from the smaller machines below.
 _MB_PER_CORE = {"highcpu": 920, "highmem": 6656}
 _USUAL_MB_PER_CORE = 3840
+_SMALLER_MACHINES_MB = {"c4-standard-2": 7168, "c4d-standard-2": 7168}
 _CUSTOM_MB = re.compile(r"custom-\d+-(\d+)")
+_GENERATION = re.compile(r"[a-z]+(\d+)")
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,10 @@ def cluster_request(
     python_share: float,
 ) -> dict[str, Any]:
     def machines(count: int, machine_type: str) -> dict[str, Any]:
-        disk = {"boot_disk_size_gb": settings.disk_gb}
+        disk = {
+            "boot_disk_size_gb": settings.disk_gb,
+            "boot_disk_type": _boot_disk_type(machine_type),
+        }
         return {"num_instances": count, "machine_type_uri": machine_type, "disk_config": disk}
 
     executors = executor_properties(
@@ -116,6 +121,20 @@ def cluster_request(
         "labels": {OWNER_LABEL: owner},
         "config": config,
     }
+
+
+def _boot_disk_type(machine_type: str) -> str:
+    """Return a type of disk that this machine can boot from.
+
+    The API's default, pd-standard, suits only the first two generations of machines. From the
+    fourth on, such as N4 and C4, they take nothing but Hyperdisk.
+    """
+    name = machine_type.rpartition("/")[2]
+    series = _GENERATION.match(name)
+    generation = int(series[1]) if series else 1  # N1's custom types name no series.
+    if generation >= 4 or name.endswith("-metal") or name.startswith("a3-ultragpu"):
+        return "hyperdisk-balanced"
+    return "pd-balanced" if generation == 3 or name.startswith("g2-") else "pd-standard"
 
 
 def _properties(settings: DataprocSettings, shape: Shape, packages: list[str]) -> dict[str, str]:
@@ -173,7 +192,8 @@ def _memory_mb(machine_type: str) -> int:
     name = machine_type.rpartition("/")[2]
     if custom := _CUSTOM_MB.search(name):
         return int(custom[1])
-    return machine_cores(name) * _MB_PER_CORE.get(name.split("-")[1], _USUAL_MB_PER_CORE)
+    mb_per_core = _MB_PER_CORE.get(name.split("-")[1], _USUAL_MB_PER_CORE)
+    return _SMALLER_MACHINES_MB.get(name, machine_cores(name) * mb_per_core)
 
 
 def _integer(properties: Mapping[str, str], key: str) -> int:
