@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,7 +11,7 @@ from typer.testing import CliRunner
 
 from nightbench.cli.history.commands import app
 from nightbench.figures import Table
-from nightbench.history.records import Entry, Run
+from nightbench.history.records import Entry, Ratios, Run
 from nightbench.history.review.assessment import assess
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
@@ -63,6 +64,14 @@ def add_nights(home, values, **fields):
     return [add_run(home, Outcome(measurements=[timed(value)]), **fields) for value in values]
 
 
+def add_ratios(home, reference, run, changes, margin=0.01):
+    """Store what a night found: ``changes`` pairs each series with its ratio, or with None."""
+    logs = {series.key: ratio and (math.log(ratio), margin) for series, ratio in changes}
+    runs = {"run_id": run.id, "reference_run_id": reference.id}
+    with History(home) as history:
+        history.merge(Ratios(id=uuid.uuid4().hex, time=run.time, changes=logs, **runs))
+
+
 def import_nights(name, cells, first=0, home=None):
     """Import a plain table. Each of ``cells`` is a value and its unit, as in ``1.5,ms``."""
     days = (START + timedelta(days=night) for night in itertools.count(first))
@@ -73,7 +82,11 @@ def import_nights(name, cells, first=0, home=None):
 
 def add_everything(home):
     """A small history with every kind of record, and with awkward text."""
-    add_nights(home, [*STEADY[:6], 2.0, 2.0, 2.0], machine=machine(numpy="2.0"), tags={"a": "b"})
+    runs = add_nights(
+        home, [*STEADY[:6], 2.0, 2.0, 2.0], machine=machine(numpy="2.0"), tags={"a": "b"}
+    )
+    for run, ratio in [(runs[1], 1.01), (runs[2], None)]:
+        add_ratios(home, runs[0], run, [(only_series(home).series, ratio)])
     awkward = Outcome(
         source=Source(input_hash="abc", sample=True),
         numbers={"rows": 3, "share": float("nan")},
@@ -100,7 +113,8 @@ def contents(home):
         runs = history.runs()
         entries = [entry for run in runs for entry in history.entries(run.id)]
         points = [(series, history.points(series)) for series in history.series()]
-        return list(map(repr, [*runs, *entries, *points, *history.events(), *history.decisions()]))
+        notes = [*history.events(), *history.decisions(), *history.ratios()]
+        return list(map(repr, [*runs, *entries, *points, *notes, *sorted(history.ratio_rows())]))
 
 
 def review(home, **settings):

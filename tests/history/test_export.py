@@ -49,7 +49,7 @@ def test_version_1_still_imports_in_any_order_of_rows(home, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace(r"\"version\":1", r"\"version\":3"), "newer Nightbench"),
+        (lambda text: text.replace(r"\"version\":1", r"\"version\":99"), "newer Nightbench"),
         (lambda text: text.replace('"value": 1.01', '"value": 7'), "line 2.*value was changed"),
         (lambda text: text.partition("\n")[2], "rows of this export are missing"),
     ],

@@ -174,7 +174,7 @@ def test_pull_skips_damaged_records_and_refuses_newer_ones(home, tmp_path, datab
     command("push")
     records = database["results.history"]
     records.insert_one({"_id": "entry:0:x", "format_version": 1, "content": "{"})
-    records.insert_one({"_id": "run:0:x", "format_version": 3})
+    records.insert_one({"_id": "run:0:x", "format_version": 99})
     with pytest.raises(InputError, match="newer Nightbench"):
         command("pull", home=tmp_path)
     assert contents(tmp_path) == []

@@ -3,14 +3,15 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.runner import Runner
 from nightbench.compare.comparison import Options
-from nightbench.compare.night import machine
+from nightbench.compare.night import machine, ratios
 from nightbench.compare.night.backfill import with_inputs_as_suite
 from nightbench.compare.night.causes import CauseFinder, Range, is_decided
 from nightbench.compare.night.fixes import close_fixed
@@ -27,7 +28,7 @@ from nightbench.history.review.versions import PYTHON, requirement
 from nightbench.history.rules import rules_of
 from nightbench.history.store.cache import InvestigationCache
 from nightbench.history.store.history import History
-from nightbench.model import Benchmark, Regression, Result
+from nightbench.model import Benchmark, Regression, Result, Series
 from nightbench.redaction import redact
 from nightbench.revisions.checkouts import Checkouts
 from nightbench.revisions.environments import Pins
@@ -38,6 +39,9 @@ from nightbench.settings.loading import Settings
 _UNFINISHED = "the investigation ran out of time, or was stopped"
 _NOISY = "it is too noisy; raise its budget_s"
 _MOST_NAMED = 3
+_SERIES_AT_ONCE = 20
+_SHARE_FOR_THE_TREND = 0.1
+"""The share of a night's budget that may go into making ratios more precise."""
 _log = logging.getLogger(__name__)
 
 
@@ -53,7 +57,8 @@ class Night:
 
 def has_work(settings: Settings, home: Path, scope: Scope) -> bool:
     with History(home) as history, InvestigationCache(history) as cache:
-        return not _read_queue(settings, history, cache, scope).is_empty
+        queue = _read_queue(settings, history, cache, scope)
+        return not queue.is_empty or bool(ratios.backfilled(queue) or ratios.imprecise(queue))
 
 
 def investigate(
@@ -109,8 +114,15 @@ class _Investigation:
             self._do(tonight, self._check)
             self._do(self._queue.fixes(), self._close_fixed)
             self._explain_steps()
+            if backfilled := ratios.backfilled(self._queue):
+                self._do(backfilled, self._add_to_trend)
+                self._do(self._queue.backfilled(), self._check)
         except OutOfTime:
             return Night(self._budget.steps, False, self._warnings)
+        share_s = _SHARE_FOR_THE_TREND * self._settings.investigate.budget_minutes * 60
+        self._budget.deadline = min(self._budget.deadline, time.monotonic() + share_s)
+        with suppress(OutOfTime):  # Every verdict is in, and a wider interval is still true.
+            self._do(ratios.imprecise(self._queue), self._add_to_trend)
         return Night(self._budget.steps, True, self._warnings)
 
     def _do(self, tasks: list[Task], work: Callable[[Task, Comparer], object]) -> None:
@@ -127,19 +139,26 @@ class _Investigation:
     def _compare(
         self, task: Task, comparer: Comparer
     ) -> tuple[list[CauseFinder], list[list[Result]]]:
-        """Compare the task's commits, and then its packages. Open the regressions that show."""
+        """Compare the task's two runs, store the ratios, and open the regressions that show."""
         finders, compared = [], []
-
-        def add(span: Range, results: list[Result]) -> None:
+        for span, results in self._ranges(task, comparer, is_decided):
             finders.append(CauseFinder(self._history, comparer, task, span, results))
             finders[-1].open()
             compared.append(results)
+        ratios.save_ratios(self._history, task, comparer.benchmarks, compared)
+        return finders, compared
 
+    def _ranges(
+        self, task: Task, comparer: Comparer, is_enough: Callable[[Series, Result], bool]
+    ) -> Iterator[tuple[Range, list[Result]]]:
+        """Compare the task's commits, and then its packages."""
+        results: list[Result] = []
         if task.good.commit != task.bad.commit:
             span = Range.of_commits(task, comparer)
-            add(span, comparer.compare(task.series, *span.ends, is_decided, ""))
+            results = comparer.compare(task.series, *span.ends, is_enough, task.purpose)
+            yield span, results
         # A package that a commit pins has been compared with the commits, tonight or earlier.
-        pinned = {found.name for results in compared for one in results for found in one.packages}
+        pinned = {found.name for one in results for found in one.packages}
         pinned |= {
             change.name
             for assessment in task.assessments
@@ -152,11 +171,19 @@ class _Investigation:
             # The later commit may need the later packages.
             for commit in dict.fromkeys([str(task.bad.commit), str(task.good.commit)]):
                 span = Range.of_packages(task, commit, pins)
-                results = comparer.compare(task.series, *span.ends, is_decided, "")
+                results = comparer.compare(task.series, *span.ends, is_enough, task.purpose)
                 if any(result.change for result in results):
                     break
-            add(span, results)
-        return finders, compared
+            yield span, results
+
+    def _add_to_trend(self, task: Task, comparer: Comparer) -> None:
+        # A few at a time, since the budget is only looked at between comparisons.
+        for start in range(0, len(task.assessments), _SERIES_AT_ONCE):
+            part = replace(task, assessments=task.assessments[start : start + _SERIES_AT_ONCE])
+            ranges = self._ranges(part, comparer, partial(ratios.is_precise, task.purpose))
+            compared = [results for _, results in ranges]
+            ratios.save_ratios(self._history, part, comparer.benchmarks, compared)
+            self._cache.mark_done(map(part.key, part.series))
 
     def _check(self, task: Task, comparer: Comparer, may_retry: bool = True) -> None:
         finders, compared = self._compare(task, comparer)

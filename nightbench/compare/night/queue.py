@@ -75,7 +75,7 @@ class Queue:
     ) -> None:
         self.review = review
         self._cache, self._scope = cache, scope
-        self._benchmarks, self._follows_ref = benchmarks, follows_ref
+        self.benchmarks, self._follows_ref = benchmarks, follows_ref
         self._versions = RunVersions(history)
         self._moved = {reference.id: reference.run_id for reference in history.references()}
         self._runs: dict[bytes, list[Run]] = {}
@@ -85,6 +85,10 @@ class Queue:
         kinds = (self.unfinished, self.backfilled, self.tonight, self.fixes, self.unexplained)
         return not (self.closed_steps() or any(tasks() for tasks in kinds))
 
+    @property
+    def has_backfill(self) -> bool:
+        return any(run.job == BACKFILL_JOB for run in self._counted.values())
+
     def unfinished(self) -> list[Task]:
         """Return the bisections that an earlier night did not finish."""
 
@@ -93,18 +97,18 @@ class Queue:
                 if regression.compared and regression.cause and regression.cause.unfinished:
                     yield self.review.span(regression)
 
-        return self._tasks(spans)
+        return self.tasks(spans)
 
     def backfilled(self) -> list[Task]:
         """Return the steps beside backfilled points, oldest first."""
-        if all(run.job != BACKFILL_JOB for run in self._counted.values()):
+        if not self.has_backfill:
             return []
-        return sorted(self._tasks(self._backfilled_steps), key=lambda task: task.bad.time)
+        return sorted(self.tasks(self._backfilled_steps), key=lambda task: task.bad.time)
 
     def tonight(self) -> list[Task]:
         """Return each series' latest run with its reference. Those that look worst come first."""
-        tasks = self._tasks(
-            lambda assessment: [(self.reference(assessment), self.latest(assessment))],
+        tasks = self.tasks(
+            lambda assessment: [(self.reference(assessment), self.latest_state(assessment))],
             again=lambda found: not self._scope.run_id or bool(found.in_state("suspected")),
         )
         return sorted(tasks, key=lambda task: -task.urgency)
@@ -118,7 +122,7 @@ class Queue:
             if any(self._differ(assessment, bad, latest) for _, bad in found):
                 yield min((good for good, _ in found), key=lambda run: run.time), latest
 
-        return self._tasks(spans, "fixed", again=lambda _: not self._scope.run_id)
+        return self.tasks(spans, "fixed", again=lambda _: not self._scope.run_id)
 
     def unexplained(self) -> list[Assessment]:
         """Return the series in which the detector sees a step that has no cause yet."""
@@ -143,6 +147,16 @@ class Queue:
 
     def latest(self, assessment: Assessment) -> Run:
         return self.runs_of(assessment)[-1]
+
+    def latest_state(self, assessment: Assessment) -> Run:
+        """Return the first run with the latest commit and packages, which is where they came in."""
+        runs, reference = self.runs_of(assessment), self.reference(assessment)
+        first = latest = runs[-1]
+        for run in reversed(runs):
+            if run.commit != latest.commit or run.job == BACKFILL_JOB or run.id == reference.id:
+                break
+            first = run
+        return latest if first is latest or self.packages(assessment, first, latest) else first
 
     def runs_of(self, assessment: Assessment) -> list[Run]:
         """Return the runs that feed the series' baseline and name a commit, oldest first."""
@@ -171,9 +185,10 @@ class Queue:
     def packages(self, assessment: Assessment, before: Run, after: Run) -> Versions:
         return changed_packages(self._versions.changed(assessment.series, before, after))
 
-    def _tasks(
+    def tasks(
         self, spans: Spans, purpose: str = "", again: Callable[[Assessment], bool] = lambda _: False
     ) -> list[Task]:
+        """Return tasks for the spans that are not done yet, or whose series are due again."""
         tasks = self.group(self._current, spans, purpose)
         for task in tasks:
             task.assessments[:] = [
@@ -191,7 +206,7 @@ class Queue:
         series = assessment.series
         if assessment.workload != OWN_WORKLOAD or series.metric == "gpu_memory":
             return False
-        table = table_of(series, self._benchmarks)
+        table = table_of(series, self.benchmarks)
         if table is None or table.settings.slurm:
             return False
         return any(chosen.items() <= series.parameters.items() for chosen in table.parameter_sets)
@@ -226,12 +241,20 @@ class Queue:
         runs, points = self.runs_of(assessment), assessment.points
         by_run = dict(zip(points.run_ids, points.values.tolist(), strict=True))
         values = [by_run[run.id] for run in runs]
+        # The trend shows steps that a busy machine has hidden in the values.
+        paired = {
+            change.run_id
+            for change in assessment.changes
+            if change.compared and not change.regression
+            if assessment.series.severity(change.baseline, change.value) > 1 + assessment.threshold
+        }
         for at in range(1, len(runs)):
             if BACKFILL_JOB not in (runs[at - 1].job, runs[at].job):
                 continue
             before, after = values[max(0, at - _NEIGHBOURS) : at], values[at : at + _NEIGHBOURS]
             pairs = [(before[-1], after[0]), (statistics.median(before), statistics.median(after))]
-            if all(assessment.series.severity(*pair) > 1 + assessment.threshold for pair in pairs):
+            severity = min(assessment.series.severity(*pair) for pair in pairs)
+            if severity > 1 + assessment.threshold or runs[at].id in paired:
                 yield runs[at - 1], runs[at]
 
     def _lacks_cause(self, assessment: Assessment) -> bool:

@@ -80,6 +80,9 @@ def trend_of(points: Points, ratios: SeriesRatios, lower_is_better: bool | None)
     sources = _sources(points, heads[known], bases[known])
     heads, bases = sources[heads], sources[bases]
     known &= np.isfinite(ratios.logs) & (heads != bases)
+    # A night that resumes stores again what it takes from its cache.
+    pairs = np.where(known, heads * len(points) + bases + 1j * np.nan_to_num(ratios.logs), -1)
+    known &= np.bincount(np.unique(pairs, return_index=True)[1], minlength=len(pairs)) > 0
     if not known.any() or points.values.min() <= 0:
         return None
     weights = np.maximum(ratios.margins[known].astype(float), _LEAST_MARGIN) ** -2

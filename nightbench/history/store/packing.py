@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from nightbench.formats.hashing import hash_value
 from nightbench.history.findings import Finding, Reference
-from nightbench.history.records import Decision, Entry, Ratios, Run, corrected_direction
+from nightbench.history.records import IMPORT_JOB, Decision, Entry, Ratios, Run, corrected_direction
 from nightbench.model import Measurement
 from nightbench.runtime.machine import Machine
 
@@ -53,7 +53,10 @@ def kind_of(record: Record) -> Kind:
 def revision(record: Record) -> int:
     """Return a number that is higher for the newer of two copies of a record."""
     if isinstance(record, Run):
-        return _RUN_STATUSES.index(record.status)
+        # Importing a file again may tell more about its commit.
+        known = [record.commit_time, record.commit_depth, record.repository]
+        added = sum(map(bool, known)) if record.job == IMPORT_JOB else 0
+        return _RUN_STATUSES.index(record.status) + added
     if isinstance(record, Finding | Reference):
         return record.revision
     return int(isinstance(record, Decision) and record.undone is not None)
