@@ -12,8 +12,13 @@ from typing import Any
 from nightbench.benchmarks.case import Case
 from nightbench.benchmarks.servers import WORKER_FOLDER
 from nightbench.errors import InputError
-from nightbench.formats.text import read_text
-from nightbench.history.importers.asv import metric_and_unit, parameter_axes
+from nightbench.history.importers.asv import (
+    ASV_CONF_FILES,
+    asv_conf_file,
+    metric_and_unit,
+    parameter_axes,
+    read_asv_conf,
+)
 from nightbench.model import Benchmark, Parameters
 from nightbench.redaction import redact
 from nightbench.runtime.plugin import Plugin
@@ -23,7 +28,6 @@ _ASV_ADAPTER = WORKER_FOLDER / "asv_adapter.py"
 _PYTEST_ADAPTER = WORKER_FOLDER / "pytest_adapter.py"
 _ASV_PACKAGES = ("asv_runner", "pympler")
 _LONGEST_CAUSE = 400
-_ASV_FILES = ("asv.conf.json", "asv.conf.jsonc")
 _ASV_FUNCTION = re.compile(rb"^\s*def (?:time|timeraw|peakmem|mem|track)_\w+\(", re.MULTILINE)
 _PYTEST_BENCHMARK = re.compile(
     rb"def test\w*\((?:[^)]*[\s,])?(?:codspeed_)?benchmark\s*[,:)]"
@@ -38,12 +42,12 @@ def asv_members(case: Case, caches: Path) -> Iterator[Benchmark]:
     suite = case.benchmark
     path = suite_path(case)
     folder = os.path.relpath(asv_folder(path), case.folder)
-    conf = _asv_conf_file(path) or _asv_conf_file(path.parent)
+    conf = asv_conf_file(path) or asv_conf_file(path.parent)
     shared = {
         "folder": folder,
         "packages": {name: _parent_folder(name) for name in _ASV_PACKAGES},
         "caches": str(caches),
-        "project": str(_read_asv_conf(conf).get("project", "") if conf else ""),
+        "project": str(read_asv_conf(conf).get("project", "") if conf else ""),
         "conf_folder": os.path.relpath((conf or case.folder / folder).parent, case.folder),
     }
     found = case.ask(Plugin(_ASV_ADAPTER, shared))
@@ -162,29 +166,11 @@ def _parent_folder(package: str) -> str:
 
 def asv_folder(path: Path) -> Path:
     """Return the folder of benchmarks, given that folder, asv.conf.json or that file's folder."""
-    if file := _asv_conf_file(path):
-        folder = file.parent / str(_read_asv_conf(file).get("benchmark_dir") or "benchmarks")
+    if file := asv_conf_file(path):
+        folder = file.parent / str(read_asv_conf(file).get("benchmark_dir") or "benchmarks")
         if folder.is_dir() or not (path / "__init__.py").exists():
             return folder
     return path
-
-
-def _asv_conf_file(path: Path) -> Path | None:
-    return next(filter(Path.is_file, [path, *(path / name for name in _ASV_FILES)]), None)
-
-
-def _read_asv_conf(file: Path) -> dict[str, Any]:
-    import json5  # Slow to import.
-
-    remedy = "Fix it. asv reads it as JSON5."
-    try:
-        conf = json5.loads(read_text(file))
-    except (ValueError, RecursionError) as error:
-        cause = str(error).replace("<string>:", "line ")
-        raise InputError(f"this is not JSON5 ({cause})", path=file, remedy=remedy) from None
-    if not isinstance(conf, dict):
-        raise InputError("this holds no object", path=file, remedy=remedy)
-    return conf
 
 
 def find_suites(project: Path) -> list[tuple[str, Path]]:
@@ -193,7 +179,7 @@ def find_suites(project: Path) -> list[tuple[str, Path]]:
     tests: list[Path] = []
     for folder, names in _folders(project):
         scripts = [folder / name for name in names if name.endswith(".py")]
-        if any(name in _ASV_FILES for name in names):
+        if any(name in ASV_CONF_FILES for name in names):
             try:
                 asv.append(Path(os.path.normpath(asv_folder(folder))))
             except InputError:  # The first run will say what is wrong with the file.

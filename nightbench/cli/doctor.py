@@ -8,7 +8,7 @@ import typer
 from nightbench.errors import InputError
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.redaction import redact
-from nightbench.render.terminal import show, show_json
+from nightbench.render.terminal import show, show_beside, show_json
 from nightbench.settings.loading import home_folder, load_settings
 from nightbench.workloads.declaration import Diagnosis
 
@@ -39,7 +39,7 @@ def _report(examined: Iterable[Diagnosis], as_json: bool) -> bool:
     for result in examined:
         results.append(result)
         if not as_json:
-            show(f"{result.status:<8} {result.topic:<16} {result.detail}")
+            show_beside(f"{result.status:<8} {result.topic:<16} ", result.detail)
     problems = sum(result.status == "problem" for result in results)
     if as_json:
         show_json({"passed": not problems, "findings": list(map(asdict, results))})

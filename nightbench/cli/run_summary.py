@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from nightbench.cli.launcher import Launched
 from nightbench.errors import InputError, NightbenchError
 from nightbench.figures import Cell, Table
+from nightbench.formats.messages import first_few
 from nightbench.formats.units import format_quantity
 from nightbench.history.records import Entry, series_of
 from nightbench.history.review.assessment import assess
@@ -18,10 +20,12 @@ from nightbench.history.store.history import History
 from nightbench.model import Measurement, Series
 from nightbench.render.changes import Names
 from nightbench.render.regressions import review_warnings
-from nightbench.render.terminal import show, show_error, show_json, show_table
+from nightbench.render.terminal import show, show_beside, show_error, show_json, show_table
 from nightbench.settings.loading import Settings
 
 _FULL_DISK_BYTES = 16 * 2**20
+_LEAST_SHOWN_SPREAD = 0.001
+_MOST_WARNINGS, _MOST_NAMED = 5, 3
 _log = logging.getLogger(__name__)
 
 
@@ -47,12 +51,12 @@ class _Result:
     def table_row(self, names: Names) -> dict[str, Cell]:
         value = self.measurement.value
         shown = format_quantity(value, self.series.unit)
-        if self.spread is not None and value:
-            shown += f" ± {self.spread / abs(value):.0%}"
+        if self.spread and value and (share := self.spread / abs(value)) >= _LEAST_SHOWN_SPREAD:
+            shown += f" ± {share:.0%}" if share >= 0.01 else f" ± {share:.1%}"
         return {
             "benchmark": self.series.name,
             "metric": names.qualifiers(self.series),
-            "value": shown + (" (unsteady)" if self.measurement.warning else ""),
+            "value": shown + (" *" if self.measurement.warning else ""),
             "status": self.status,
             "data": "sample" if self.series.sample else "real",
         }
@@ -82,6 +86,7 @@ def show_results(launched: Launched, settings: Settings, home: Path, as_json: bo
         show()
         names = Names(result.series for result in results)
         show_table(Table.from_records("Results", (found.table_row(names) for found in results)))
+        _show_warnings(results)
     for problem in problems:
         show_error(problem)
     if not launched.succeeded:
@@ -92,6 +97,18 @@ def show_results(launched: Launched, settings: Settings, home: Path, as_json: bo
         return 0
     bad_input = any(entry.bad_input for entry in entries)
     return InputError.exit_code if bad_input else NightbenchError.exit_code
+
+
+def _show_warnings(results: list[_Result]) -> None:
+    """Say why each marked value is unreliable. A busy machine may leave the spread small."""
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for result in results:
+        if result.measurement.warning:
+            labels[result.measurement.warning][result.measurement.label] = None
+    for warning, named in list(labels.items())[:_MOST_WARNINGS]:
+        show_beside("* ", f"{first_few(list(named), _MOST_NAMED)}: {warning}")
+    if len(labels) > _MOST_WARNINGS:
+        show("* The other marked values are unreliable too. --json gives each one's reason.")
 
 
 def _describe_failure(launched: Launched, home: Path, is_explained: bool) -> str:

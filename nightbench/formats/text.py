@@ -45,13 +45,43 @@ def open_text(
         encoding = found["encoding"] if found["encoding"] in _ENCODINGS else "utf-8"
         newline = "" if keep_line_ends else None
         try:
-            yield io.TextIOWrapper(binary, encoding, errors, newline)
+            is_checked = encoding == "cp1252" and errors == "strict"
+            yield (_Windows1252 if is_checked else io.TextIOWrapper)(
+                binary, encoding, errors, newline
+            )
+        except _MixedEncodingsError as error:
+            raise InputError(
+                f"the line {str(error)[:60]!r} is in UTF-8, and others are in Windows-1252",
+                path=path,
+                remedy="Correct the letters that an editor shows wrongly, and save it as UTF-8.",
+            ) from None
         except UnicodeDecodeError:
             raise InputError(
                 "this cannot be decoded: it is no text, or not all in one encoding",
                 path=path,
                 remedy="Check that this is the right file, and save it as UTF-8.",
             ) from None
+
+
+class _Windows1252(io.TextIOWrapper):
+    """Refuses lines that a second program appended in UTF-8, which would be read as other names."""
+
+    def read(self, size: int | None = -1) -> str:
+        return self._checked(super().read(size))
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        return self._checked(super().readline(size))
+
+    def _checked(self, text: str) -> str:
+        for line in () if text.isascii() else text.encode("cp1252").splitlines():
+            is_utf_8 = not line.isascii() and "\ufffd" not in line.decode(errors="replace")
+            if is_utf_8:
+                raise _MixedEncodingsError(line.decode())
+        return text
+
+
+class _MixedEncodingsError(Exception):
+    """Holds a line in UTF-8 from a file that is otherwise in Windows-1252."""
 
 
 def first_bytes(path: Path, size: int) -> bytes:

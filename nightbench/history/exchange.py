@@ -60,9 +60,12 @@ class Added:
     failures: int = 0
     decisions: int = 0
     findings: int = 0
+    updated_runs: int = 0
+    """Known runs that were given their commit's date, their repository or a failure."""
 
     def as_json(self) -> dict[str, int]:
-        return {name: n for name, n in vars(self).items() if n or name != "findings"}
+        rare = ("findings", "updated_runs")
+        return {name: n for name, n in vars(self).items() if n or name not in rare}
 
     def include(self, other: "Added") -> None:
         for name, number in vars(other).items():

@@ -3,12 +3,11 @@
 import json
 import logging
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import rich.box
-import rich.table
 from rich.console import Console
 from rich.progress import Progress
 
@@ -16,12 +15,11 @@ from nightbench.figures import Table
 from nightbench.formats.units import format_cell
 from nightbench.progress import OnProgress, log_progress
 from nightbench.redaction import redact
+from nightbench.render.columns import Column, table_lines, wrap
 from nightbench.render.document import Block, Bullets, Code, Details, Document, Link
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# Wide enough that a table in a CI log or a pipe is never wrapped.
-_WIDTH_WITHOUT_TERMINAL = 400
-_DOCUMENT_WIDTH = 100
+_NARROWEST, _WIDEST = 40, 100
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -44,7 +42,7 @@ def show_document(document: Document) -> None:
 def _show_block(block: Block) -> None:
     match block:
         case Table():
-            show_table(block, _DOCUMENT_WIDTH)
+            show_table(block)
         case Bullets():
             show("".join(f"{item}\n" for item in block.items))
         case Link():
@@ -58,22 +56,35 @@ def _show_block(block: Block) -> None:
             show(block)
 
 
-def show_table(table: Table, piped_width: int = _WIDTH_WITHOUT_TERMINAL) -> None:
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for number, column in enumerate(table.columns):
-        is_text = any(isinstance(row[number], str | bool) for row in table.rows)
-        drawn.add_column(
-            _printable(column), justify="left" if is_text else "right", overflow="fold"
+def show_table(table: Table) -> None:
+    """Print a table within 100 columns, or within the terminal if that is narrower."""
+    columns = [
+        Column(
+            _printable(heading),
+            [_printable(format_cell(row[number])).expandtabs(1) for row in table.rows],
+            is_text=any(isinstance(row[number], str | bool) for row in table.rows),
         )
-    for row in table.rows:
-        drawn.add_row(*(_printable(format_cell(cell)) for cell in row))
-    width = None if sys.stdout.isatty() else piped_width
-    console = Console(markup=False, highlight=False, emoji=False, width=width)
-    with console.capture() as captured:
-        if table.title:
-            console.print(_printable(table.title), style="bold")
-        console.print(drawn)
-    print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n", flush=True)
+        for number, heading in enumerate(table.columns)
+    ]
+    if table.title:
+        title = "\n".join(wrap(_printable(table.title), _width()))
+        Console(markup=False, highlight=False, emoji=False).print(
+            title, style="bold", soft_wrap=True
+        )
+    lines = "".join(f"{line}\n" for line in table_lines(columns, _width()))
+    show(lines if "utf" in (sys.stdout.encoding or "utf").lower() else lines.replace("─", "-"))
+
+
+def show_beside(label: str, text: str) -> None:
+    """Print text after a label, with its further lines indented as far."""
+    first, *others = wrap(_printable(text), _width(), len(label))
+    fits = first.startswith(" " * len(label))
+    show("\n".join([label + first.lstrip(), *others] if fits else [label.rstrip(), first, *others]))
+
+
+def _width() -> int:
+    available = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDEST
+    return max(_NARROWEST, min(_WIDEST, available))
 
 
 def show_error(message: str) -> None:

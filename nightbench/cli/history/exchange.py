@@ -31,19 +31,31 @@ def import_files(
     time: Annotated[
         str | None, typer.Option(metavar="DATE", help="For a file that states none.")
     ] = None,
+    repository: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where the commits are, if they are another project's."),
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add result files. The format is recognised, and nothing is added twice."""
+    from nightbench.history.importers.commits import CommitFinder
     from nightbench.history.importers.imported_runs import Labels, load_file
     from nightbench.history.store.history import History
+    from nightbench.runtime.git import web_address
     from nightbench.settings.loading import home_folder, load_settings
 
-    settings = load_settings(config).history
-    labels = Labels(testbed, commit, branch, parse_time(time, "--time") if time else None)
+    if repository and not web_address(repository):
+        remedy = "Write it as https://github.com/OWNER/NAME."
+        raise InputError("--repository is not the address of a repository", remedy=remedy)
+    settings = load_settings(config)
+    commits = CommitFinder(settings.folder)
+    labels = Labels(
+        testbed, commit, branch, parse_time(time, "--time") if time else None, repository
+    )
     # All are read first, so that a bad file leaves the history as it was.
     with progress("Rows read") as on_progress:
-        loaded = [load_file(path, settings, labels, on_progress) for path in files]
+        loaded = [load_file(path, settings.history, labels, commits, on_progress) for path in files]
     with (
         History(home_folder()) as history,
         progress("Runs stored") as on_progress,
@@ -120,7 +132,9 @@ def pull(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     endpoint = configured_endpoint(settings.mongo)
     if endpoint is None:
         raise InputError(why_off(settings.mongo))
-    added = SharedCopy(home_folder(), endpoint, settings.mongo).pull(settings.history)
+    added = SharedCopy(home_folder(), endpoint, settings.mongo).pull(
+        settings.history, settings.folder
+    )
     if as_json:
         show_json(added.as_json())
     else:
@@ -128,5 +142,8 @@ def pull(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 
 def _describe(added: "Added") -> str:
-    parts = [count(number, name[:-1]) for name, number in asdict(added).items() if number]
-    return f"added {', '.join(parts)}" if parts else "nothing new"
+    counts = asdict(added)
+    updated = counts.pop("updated_runs")
+    new = ", ".join(count(number, name[:-1]) for name, number in counts.items() if number)
+    parts = [f"added {new}" if new else "nothing new"]
+    return "; ".join([*parts, f"updated {count(updated, 'known run')}"] if updated else parts)

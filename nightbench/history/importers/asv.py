@@ -4,6 +4,7 @@ import ast
 import itertools
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,12 +12,14 @@ from pydantic import BaseModel, BeforeValidator
 
 from nightbench.errors import InputError
 from nightbench.formats.json_files import read_json
+from nightbench.formats.text import read_text
 from nightbench.formats.units import base_unit
 from nightbench.history.importers.results import Importer, ResultFile, Results, parse
 from nightbench.history.records import UtcTime, with_setting
 from nightbench.model import Parameters
 
 NAME = "asv"
+ASV_CONF_FILES = ("asv.conf.json", "asv.conf.jsonc")
 _KIND = re.compile(r"(timeraw|time|peakmem|mem)(?-i:[_A-Z])", re.IGNORECASE)
 _METRICS = {
     "time": ("wall_time", "s"),
@@ -79,6 +82,25 @@ def parameter_axes(names: list[str], spellings: list[list[str]]) -> dict[str, li
     return axes
 
 
+def asv_conf_file(path: Path) -> Path | None:
+    """Return asv.conf.json, given that file or its folder."""
+    return next(filter(Path.is_file, [path, *(path / name for name in ASV_CONF_FILES)]), None)
+
+
+def read_asv_conf(file: Path) -> dict[str, Any]:
+    import json5  # Slow to import.
+
+    remedy = "Fix it. asv reads it as JSON5."
+    try:
+        conf = json5.loads(read_text(file))
+    except (ValueError, RecursionError) as error:
+        cause = str(error).replace("<string>:", "line ")
+        raise InputError(f"this is not JSON5 ({cause})", path=file, remedy=remedy) from None
+    if not isinstance(conf, dict):
+        raise InputError("this holds no object", path=file, remedy=remedy)
+    return conf
+
+
 def _literal(spelling: str) -> str | int | float:
     try:
         value = ast.literal_eval(spelling) if _PLAIN_LITERAL.fullmatch(spelling) else spelling
@@ -98,6 +120,9 @@ def _read(source: ResultFile) -> list[Results]:
         _read_run(source.document or read_json(path), path, described[folders[path]])
         for path in paths
     ]
+    repositories = {folder: _repository(folder) for folder in described}
+    for run, path in zip(runs, paths, strict=True):
+        run.repository = repositories[folders[path]]
     return sorted(runs, key=lambda run: str(run.time))
 
 
@@ -108,6 +133,16 @@ def _result_files(folder: Path) -> list[Path]:
     return sorted(
         {file for machine in machines for file in machine.parent.glob("*.json")} - {*machines}
     )
+
+
+def _repository(results_folder: Path) -> str | None:
+    """Return the project's address from the asv.conf.json above ``results`` or ``.asv/results``."""
+    file = next(filter(None, map(asv_conf_file, results_folder.parents[:2])), None)
+    with suppress(InputError):  # The results can do without links.
+        conf = read_asv_conf(file) if file else {}
+        page = re.fullmatch(r"(.+?)(/-)?/commits?/?", str(conf.get("show_commit_url")))
+        return page[1] if page else str(conf.get("repo", ""))
+    return None
 
 
 def _descriptions(folder: Path) -> dict[str, _Description]:

@@ -1,24 +1,25 @@
-"""Reads the results of the benchmark tools of C++, Java, Go and Rust.
+"""Reads the results of the benchmark tools of C++, Java and Rust.
 
-These are the JSON of Google Benchmark and of JMH, the output of ``go test -bench`` with or without
-``-json``, the output of ``cargo bench``, and criterion's folder.
+These are the JSON of Google Benchmark and of JMH, the output of ``cargo bench``, and criterion's
+folder.
 """
 
 import math
 import re
-from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from nightbench.formats.hashing import hash_value
-from nightbench.formats.json_files import read_json, read_json_records
+from nightbench.formats.json_files import read_json
+from nightbench.history.importers.metadata import read_commit
 from nightbench.history.importers.results import (
     LARGEST,
     Amount,
     Importer,
+    Missing,
     ResultFile,
     Results,
     hardware_name,
@@ -31,7 +32,7 @@ _GOOGLE = "Google Benchmark"
 _PER_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 _AGGREGATES = ("mean", "median", "stddev", "cv", "BigO", "RMS")
 _RATES = {"bytes_per_second": "B/s", "items_per_second": "items/s"}
-_BOOKKEEPING = ("iterations", "repetitions", "repetition_index", "threads")
+_BOOKKEEPING = ("iterations", "repetitions", "repetition_index", "threads", "label")
 
 
 class _GoogleRow(BaseModel):
@@ -60,11 +61,10 @@ class _GoogleTimes(BaseModel, extra="allow"):
     time_unit: Literal["ns", "us", "ms", "s"] = "ns"
 
     @property
-    def counters(self) -> dict[str, float]:
+    def counters(self) -> dict[str, object]:
         return {
             name: value
             for name, value in (self.model_extra or {}).items()
-            if type(value) in (int, float) and abs(value) < LARGEST
             if name not in _BOOKKEEPING and name not in _GoogleRow.model_fields
         }
 
@@ -103,9 +103,14 @@ def _read_google(source: ResultFile) -> list[Results]:
             results.add(name, "wall_time", "s", [timed.real_time / _PER_SECOND[timed.time_unit]])
             results.add(name, "cpu_time", "s", [timed.cpu_time / _PER_SECOND[timed.time_unit]])
             for counter, value in timed.counters.items():
-                results.add(name, counter, _RATES.get(counter, ""), [value])
+                if (number := source.number(value, counter)) is None or not abs(number) < LARGEST:
+                    results.missing += Missing.of(name, counter, value)
+                else:
+                    results.add(name, counter, _RATES.get(counter, ""), [number])
     for name, message in errors.items():
         results.fail(name, message)
+    results.as_released = replace(results)
+    read_commit(source, source.document["context"], results)  # From --benchmark_context.
     return [results]
 
 
@@ -140,8 +145,11 @@ def _read_jmh(source: ResultFile) -> list[Results]:
     for name, metric in item.secondaryMetrics.items():
         # A profiler's totals and rates, such as gc.count, rise when the benchmark gets faster.
         is_per_call = metric.scoreUnit == primary.scoreUnit or metric.scoreUnit.endswith("/op")
+        plain_name = name.replace("\N{MIDDLE DOT}", " ").strip()
         if is_per_call and math.isfinite(metric.score):
-            metrics[name.replace("\N{MIDDLE DOT}", " ").strip()] = metric
+            metrics[plain_name] = metric
+        elif is_per_call:
+            results.missing.append(Missing(item.benchmark, plain_name, str(metric.score)))
     for name, metric in metrics.items():
         results.add_value(
             item.benchmark,
@@ -155,89 +163,6 @@ def _read_jmh(source: ResultFile) -> list[Results]:
 
 
 JMH = Importer(_JMH, lambda file: file.has("benchmark", "primaryMetric"), _read_jmh)
-
-
-_GO = "go test -bench"
-_GO_METRICS = {
-    "ns/op": ("wall_time", "ns"),
-    "MB/s": ("throughput", "MB/s"),
-    "B/op": ("allocated_bytes", "B"),
-    "allocs/op": ("allocations", ""),
-}
-_GO_NUMBER = r"(?:-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|NaN|[+-]Inf)"
-_GO_OUTPUT = re.compile(r"^(?:goos: \w+$|Benchmark\S*[ \t]+\d+[ \t]+[\d.]+ ns/op)", re.MULTILINE)
-_EVENTS = re.compile(r'\s*\{("(Time|ImportPath)": ?"[^"]*", ?)?"Action":')
-# What a benchmark prints comes before its name, and between its name and its numbers. Unless it
-# ends its lines, only Go's tabs tell the two apart.
-_BENCHMARK = re.compile(r"^Benchmark(?![a-z])\S*|Benchmark(?![a-z])\S*(?= *\t)")
-_AFTER_A_PRINT = rf"(?<!\d)(?=\d+\t *{_GO_NUMBER} ns/op)"
-_VALUES = re.compile(rf"(?:^\s*|{_AFTER_A_PRINT})(\d+)((?:\s+{_GO_NUMBER}\s+\S+)+)\s*$")
-_CONTEXT = re.compile(r"(goos|goarch|pkg|cpu): (.+)")
-_FAILED = re.compile(r"--- FAIL: (\S+)|^FAIL\s+(\S+)")
-_PROCESSORS = re.compile(r"-(\d{1,5})$")
-_SETTING = re.compile(r"/(\w+)=([^/=]*)(?=/|$)")
-
-
-def _read_go(source: ResultFile) -> list[Results]:
-    results = Results(_GO)
-    context: dict[str, str] = {}
-    name, failed = None, ""
-    for line in _go_lines(source):
-        if found := _CONTEXT.fullmatch(line.strip()):
-            context[found[1]] = found[2]
-        elif found := _FAILED.search(line):
-            # A package or a benchmark that fails because a part of it did is not named again.
-            is_explained = failed.startswith(f"{found[1]}/") if found[1] else bool(failed)
-            if not is_explained:
-                results.fail(_go_identity(found[1] or found[2])[0], line[found.start() :].strip())
-            name, failed = None, found[1] or ""
-        else:
-            if found := _BENCHMARK.search(line):
-                name, line = found[0], line[found.end() :]
-            if name and (values := _VALUES.search(line)):
-                if values[1] == "0":  # Its zeros would look like a benchmark that costs nothing.
-                    results.fail(_go_identity(name)[0], f"{name} ended before its first iteration")
-                else:
-                    _add_go(results, name, values[2].split(), context.get("pkg"))
-                name = None
-    if "cpu" in context:
-        hardware = [context.get(key) for key in ("cpu", "goos", "goarch")]
-        results.testbed = f"imported-{hash_value(hardware)[:6]}"
-    return [results]
-
-
-def _go_lines(source: ResultFile) -> Iterator[str]:
-    outputs: dict[str, list[str]] = {"": [source.text]}
-    if _EVENTS.match(source.text):
-        outputs.clear()
-        for _, event in read_json_records(source.path):
-            if isinstance(event, dict):
-                pieces = outputs.setdefault(str(event.get("Package")), [])
-                pieces.append(str(event.get("Output", "")))
-    for pieces in outputs.values():
-        yield from "".join(pieces).splitlines()
-
-
-def _go_identity(printed: str) -> tuple[str, Parameters]:
-    """Split a name: ``BenchmarkSort/size=10-8`` is BenchmarkSort with two parameters."""
-    name, *processors = _PROCESSORS.split(printed)
-    parameters: Parameters = {"procs": int(processors[0])} if processors else {}
-    settings = _SETTING.findall(name)
-    if len({key for key, _ in settings} - {"procs", "pkg"}) < len(settings):
-        return name, parameters
-    return _SETTING.sub("", name), dict(settings) | parameters
-
-
-def _add_go(results: Results, printed: str, fields: list[str], package: str | None) -> None:
-    name, parameters = _go_identity(printed)
-    if package:
-        parameters["pkg"] = package
-    for value, printed_unit in zip(fields[::2], fields[1::2], strict=True):
-        metric, unit = _GO_METRICS.get(printed_unit, (printed_unit, printed_unit))
-        results.add_value(name, metric, float(value), unit, parameters=parameters)
-
-
-GO = Importer(_GO, lambda file: _GO_OUTPUT.search(file.text) or _EVENTS.match(file.text), _read_go)
 
 
 _CARGO = "cargo bench"

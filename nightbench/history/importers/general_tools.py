@@ -114,6 +114,7 @@ HYPERFINE = Importer(
 
 _ACTION = "github-action-benchmark"
 _ASSIGNMENT = re.compile(r"\s*window\.BENCHMARK_DATA\s*=")
+_COMMIT_PAGE = re.compile(r"(.+?)/(commit|pull/\d+/commits)/\w+$")
 _DEFAULT_SUITE = "Benchmark"
 # The action treats all of JMH's and Go's numbers as costs, so for other tools the unit decides.
 _LOWER_IS_BETTER = {"customSmallerIsBetter": True, "customBiggerIsBetter": False}
@@ -128,6 +129,7 @@ class _Bench(BaseModel):
 class _Commit(BaseModel):
     id: str
     timestamp: UtcTime | None = None
+    url: str | None = None
 
 
 class _Entry(BaseModel):
@@ -139,22 +141,32 @@ class _Entry(BaseModel):
 
 class _ActionFile(BaseModel):
     entries: dict[str, list[_Entry]]
+    repoUrl: str | None = None  # noqa: N815
+
+    def repository(self, suite: str) -> str | None:
+        """Several repositories may write to one file, and ``repoUrl`` names only the last."""
+        found = _COMMIT_PAGE.match(self.entries[suite][-1].commit.url or "")
+        return found[1] if found else self.repoUrl
 
 
 def _read_action(source: ResultFile) -> list[Results]:
     content = source.document
     if assignment := _ASSIGNMENT.match(source.text):
         content = parse_json(source.text[assignment.end() :].rstrip("; \n"), source.path)
-    suites = parse(_ActionFile, content, source.path, _ACTION).entries
-    runs = [(entry, suite) for suite, entries in suites.items() for entry in entries]
+    file = parse(_ActionFile, content, source.path, _ACTION)
+    runs = [
+        (entry, suite, file.repository(suite))
+        for suite, entries in file.entries.items()
+        for entry in entries
+    ]
     runs.sort(key=lambda run: run[0].date)
     return [_action_run(*run) for run in (runs[-1:] if source.latest_only else runs)]
 
 
-def _action_run(entry: _Entry, suite: str) -> Results:
+def _action_run(entry: _Entry, suite: str, repository: str | None) -> Results:
     results = Results(_ACTION, entry.date, entry.commit.id, commit_time=entry.commit.timestamp)
     parameters: Parameters = {} if suite == _DEFAULT_SUITE else {"suite": suite}
-    results.setting = parameters
+    results.setting, results.repository = parameters, repository
     # Of a Go benchmark with several units, the time is stored a second time.
     copies = {f"{bench.name} - ns/op" for bench in entry.benches if entry.tool == "go"}
     for bench in entry.benches:

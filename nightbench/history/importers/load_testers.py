@@ -4,6 +4,7 @@ vLLM's come from ``vllm bench serve --save-result``. Locust's are the ``NAME_sta
 ``--csv``, or the output of ``--json``.
 """
 
+import json
 import re
 from bisect import bisect_right
 from itertools import accumulate
@@ -13,7 +14,16 @@ from pydantic import BaseModel, Field, RootModel
 
 from nightbench.errors import InputError
 from nightbench.formats.tables import read_table
-from nightbench.history.importers.results import Amount, Importer, ResultFile, Results, parse
+from nightbench.history.importers.metadata import names_the_run, read_commit
+from nightbench.history.importers.results import (
+    NO_VALUE,
+    Amount,
+    Importer,
+    Missing,
+    ResultFile,
+    Results,
+    parse,
+)
 from nightbench.history.records import UtcTime, with_setting
 from nightbench.model import Parameters
 
@@ -29,9 +39,15 @@ _UNITS = {
     "total_token_throughput": "tokens/s",
 }
 _LOAD = re.compile(r"num_prompts|request_rate|burstiness|max_concurrency|best_of|ramp_up_\w+")
-# With these as parameters, every run or release would start a series of its own.
-_NAMES_THE_RUN = re.compile(r"(^|[_-])(date|time|timestamp|version|commit|sha|run|build|job)", re.I)
-_NO_SETTING = re.compile(r"endpoint_type|tokenizer_id|completed|failed|std_\w+|total_\w+")
+_NO_SETTING = re.compile(
+    r"endpoint_type|tokenizer_id|completed|failed|std_\w+_ms|total_(input|output)_tokens"
+    r"|max_output_tokens_per_s|max_concurrent_requests|rtfx"
+)
+# What release 346c534 left out of the parameters.
+_LEFT_OUT_BY_RELEASE = re.compile(
+    r"(?i:(^|[_-])(date|time|timestamp|version|commit|sha|run|build|job))"
+    r"|^(endpoint_type|tokenizer_id|completed|failed|std_\w+|total_\w+)$"
+)
 
 
 class _VllmFile(BaseModel):
@@ -46,21 +62,40 @@ _VllmValues = RootModel[dict[str, float | None]]
 
 
 def _read_vllm(source: ResultFile) -> list[Results]:
+    stated = _vllm_settings(source.document)
+    parameters = {
+        key: value
+        for key, value in (stated | _sweep_settings(source.document)).items()
+        if not (_NO_SETTING.fullmatch(key) or names_the_run(key, str(value)))
+    }
+    results = _vllm_run(source, parameters)
+    read_commit(source, source.document, results)
+    results.as_released = _vllm_run(
+        source, {key: stated[key] for key in stated if not _LEFT_OUT_BY_RELEASE.search(key)}
+    )
+    return [results]
+
+
+def _vllm_run(source: ResultFile, parameters: Parameters) -> Results:
     file = source.parse(_VllmFile, _VLLM)
     date = re.sub(r"^(\d{8})-(\d{6})$", r"\1T\2", file.date)
     results = Results(_VLLM, source.time(date, "date"), file.commit)
-    results.setting = parameters = _vllm_settings(source.document)
+    results.setting = parameters
     if not file.completed:  # It writes zeros then, which would look like a fast server.
         results.fail(_VLLM_BENCHMARK, with_setting("no request succeeded", parameters))
-        return [results]
-    stated = {key: value for key, value in source.document.items() if _vllm_metric(key)}
+        return results
+    metrics = {key: metric for key in source.document if (metric := _vllm_metric(key))}
+    stated = {key: source.document[key] for key in metrics}
     for key, value in parse(_VllmValues, stated, source.path, _VLLM).root.items():
-        if value is not None and (metric := _vllm_metric(key)):
-            results.add_value(_VLLM_BENCHMARK, metric[0], value, metric[1], parameters=parameters)
+        metric, unit = metrics[key]
+        if value is not None:
+            results.add_value(_VLLM_BENCHMARK, metric, value, unit, parameters=parameters)
+        elif metric != "request_goodput":  # That is null without --goodput.
+            results.missing.append(Missing(_VLLM_BENCHMARK, metric))
     failed = max(0, file.num_prompts - file.completed) if file.failed is None else file.failed
     share = failed / (failed + file.completed)
     results.add(_VLLM_BENCHMARK, "error_rate", "", [share], parameters=parameters)
-    return [results]
+    return results
 
 
 def _vllm_metric(key: str) -> tuple[str, str] | None:
@@ -77,7 +112,19 @@ def _vllm_settings(document: dict[str, Any]) -> Parameters:
         key: "inf" if value == float("inf") else value
         for key, value in document.items()
         if isinstance(value, str) or (_LOAD.fullmatch(key) and isinstance(value, int | float))
-        if not (_vllm_metric(key) or _NO_SETTING.fullmatch(key) or _NAMES_THE_RUN.search(key))
+        if not _vllm_metric(key)
+    }
+
+
+def _sweep_settings(document: dict[str, Any]) -> Parameters:
+    """Return the settings that ``vllm bench sweep`` appends after the key ``run_number``."""
+    keys = list(document)
+    if "run_number" not in keys or keys == sorted(keys):
+        return {}
+    return {
+        key: value if isinstance(value, str | int | float) else json.dumps(value)
+        for key, value in list(document.items())[keys.index("run_number") :]
+        if value is not None and not _vllm_metric(key)
     }
 
 
@@ -254,8 +301,10 @@ def _read_locust_table(source: ResultFile, results: Results) -> None:
         if _add_errors(results, name, row.number("Request Count"), row.number("Failure Count")):
             results.add_value(name, "requests_per_second", row.number("Requests/s"), "requests/s")
             for column, metric in _TIME_COLUMNS.items():
-                if row.text(column) not in ("", "N/A"):
+                if row.text(column).lower() not in NO_VALUE:
                     results.add_value(name, metric, row.number(column), "ms")
+                elif column in row.cells:
+                    results.missing.append(Missing(name, metric))
 
 
 def _read_endpoint(endpoint: _Endpoint, results: Results) -> None:

@@ -1,5 +1,6 @@
 """Reads results that no known tool wrote: a table of names and values, or a flat JSON object."""
 
+import logging
 import math
 import re
 from array import array
@@ -8,9 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nightbench.formats.rows import DECIMAL_POINT, Row
+from nightbench.formats.rows import DECIMAL_POINT, Row, time_readings
 from nightbench.formats.tables import Wanted, read_table
-from nightbench.history.importers.results import ResultFile, Results
+from nightbench.history.importers.metadata import (
+    COMMIT_SPELLINGS,
+    COMMIT_TIME_SPELLINGS,
+    names_the_run,
+    read_commit,
+)
+from nightbench.history.importers.results import NO_VALUE, Missing, ResultFile, Results
 from nightbench.history.store.packing import PlainRow
 from nightbench.metrics import known_direction
 from nightbench.progress import OnProgress, ignore_progress
@@ -21,7 +28,8 @@ PLAIN_COLUMNS = {
     "time": ["date", "timestamp", "datetime", "date time"],
     "unit": ["units"],
     "commit": ["sha", "revision", "commit id", "git commit"],
-    "commit_time": ["commit date", "committed", "committed at"],
+    "commit_hash": COMMIT_SPELLINGS,
+    "commit_time": COMMIT_TIME_SPELLINGS,
     "metric": [],
     "branch": [],
     "testbed": [],
@@ -32,10 +40,15 @@ MAX_ROWS = 10_000_000
 MAX_SERIES = 100_000
 MAX_RUNS = 200_000
 _LARGEST_VALUE = 1e300
-_NO_VALUE = {"", "-", "na", "n/a", "#n/a", "null", "none"}
 _PROGRESS_ROWS = 10_000
-_RUN_COLUMNS = ("time", "commit", "branch", "testbed")
+_RUN_COLUMNS = ("time", "commit", "commit_hash", "branch", "testbed")
 _SERIES_COLUMNS = ("name", "metric", "unit", "lower_is_better")
+_SUMMARY = re.compile(
+    r"((grand |sub-?)?totals?|sum|average|mean|summe|gesamt(ergebnis)?) ?:?", re.IGNORECASE
+)
+_ROUNDING = 0.005
+_FLAT_LABELS = re.compile(r"name|time|branch|seed|python|cuda|host(name)?|(.*[_-])?id", re.I)
+_logger = logging.getLogger(__name__)
 _FLAT_JSON = "flat JSON"
 _DATE_AND_AFTER = re.compile(r"[-_. ]?(19|20)\d\d-?\d\d-?\d\d.*")
 
@@ -84,6 +97,7 @@ class PlainTable(Sequence[Results]):
         # The same cells come again and again, so each spelling is read once.
         runs: dict[tuple[object, ...], _RunRows] = {}
         labels: dict[tuple[object, ...], int] = {}
+        summary = None
         for number, row in enumerate(rows, 1):
             run_cells = tuple(map(row.cells.get, _RUN_COLUMNS))
             label_cells = tuple(map(row.cells.get, _SERIES_COLUMNS))
@@ -91,6 +105,12 @@ class PlainTable(Sequence[Results]):
                 run, label = runs.get(run_cells), labels.get(label_cells)
             except TypeError:  # A list in a cell, which reading it will name.
                 run = label = None
+            summary = None
+            if (run is None or label is None) and _names_a_summary(row):
+                if _lacks_name_or_time(row):
+                    _leave_out(row)
+                    continue
+                summary = row if label is None else None
             if run is None:
                 run = runs[run_cells] = self._run_of(row)
             if label is None:
@@ -101,6 +121,10 @@ class PlainTable(Sequence[Results]):
                 raise row.error(f"the table has more than {MAX_ROWS:,} rows", "Split it.")
             if number % _PROGRESS_ROWS == 0:
                 on_progress(number, None)
+        if summary and run and self._ends_in_a_total(run):
+            run.labels.pop()
+            run.values.pop()
+            _leave_out(summary)
         self._runs, self._labels = list(self._by_identity.values()), list(self._numbers)
 
     def __len__(self) -> int:
@@ -126,15 +150,28 @@ class PlainTable(Sequence[Results]):
                 rows[label] = PlainRow(name, metric, unit, [value], lower_is_better)
         return results, list(rows.values())
 
+    def _ends_in_a_total(self, last_run: _RunRows) -> bool:
+        """True if the last row holds the sum or the mean of all the others."""
+        runs = self._by_identity.values()
+        values = [value for run in runs for value in run.values if abs(value) < _LARGEST_VALUE]
+        last = last_run.values[-1]
+        others, count = math.fsum(values) - last, len(values) - 1
+        return count > 1 and any(
+            math.isclose(last, figure, rel_tol=_ROUNDING) for figure in (others, others / count)
+        )
+
     def _run_of(self, row: Row) -> _RunRows:
         time = row.time("time") if "time" in row.cells else None
-        commit, branch, testbed = (row.text(name) or None for name in _RUN_COLUMNS[1:])
-        identity = (time, commit, branch, testbed)
+        commit, commit_hash, branch, testbed = (row.text(name) or None for name in _RUN_COLUMNS[1:])
+        identity = (time, commit or commit_hash, branch, testbed)
         if identity not in self._by_identity:
             if len(self._by_identity) == MAX_RUNS:
                 raise row.error(f"the table has more than {MAX_RUNS:,} runs", "Split it.")
             commit_time = row.time("commit_time") if row.has("commit_time") else None
             results = Results("table", *identity, commit_time=commit_time)
+            results.as_released = (
+                None if results.commit == commit else replace(results, commit=None)
+            )
             self._by_identity[identity] = _RunRows(results, array("i"), array("d"))
         return self._by_identity[identity]
 
@@ -149,6 +186,24 @@ class PlainTable(Sequence[Results]):
         return self._numbers.setdefault(_Label(name, metric, unit, lower), len(self._numbers))
 
 
+def _names_a_summary(row: Row) -> bool:
+    """True if the row's first text, in the column of names or of times, is a word like Total."""
+    return bool(_SUMMARY.fullmatch(row.text("name") or row.text("time") or row.text("commit")))
+
+
+def _lacks_name_or_time(row: Row) -> bool:
+    time = row.text("time")
+    is_undated = "time" in row.cells and not (time and time_readings(time))
+    return is_undated or not row.has("name")
+
+
+def _leave_out(row: Row) -> None:
+    _logger.warning(
+        "%s, %s: this row sums up the others, so it is left out. Rename it if it is a benchmark.",
+        *(row.file.path, row.place),
+    )
+
+
 def _plain_number(row: Row) -> float:
     cell = row.cells["value"]
     if not isinstance(cell, str) or row.file.usual_decimal_mark != DECIMAL_POINT or "_" in cell:
@@ -156,13 +211,13 @@ def _plain_number(row: Row) -> float:
     try:
         return float(cell)
     except ValueError:
-        if cell.strip().lower() in _NO_VALUE:
+        if cell.strip().lower() in NO_VALUE:
             return math.nan
         raise _NotPlainError from None
 
 
 def _any_number(row: Row) -> float:
-    return math.nan if row.text("value").lower() in _NO_VALUE else row.number("value")
+    return math.nan if row.text("value").lower() in NO_VALUE else row.number("value")
 
 
 def is_flat_json(file: ResultFile) -> bool:
@@ -172,7 +227,19 @@ def is_flat_json(file: ResultFile) -> bool:
     return (
         not {"name", "value"} <= columns.keys()
         and not any(isinstance(value, list | dict) for value in values)
-        and any(type(value) in (int, float) for value in values)
+        and any(_is_number_or_null(file, key) for key in file.document)
+    )
+
+
+def _is_number_or_null(file: ResultFile, key: str) -> bool:
+    value = file.document[key]
+    return not _is_label(key, value) and (value is None or file.number(value, key) is not None)
+
+
+def _is_label(key: str, value: object) -> bool:
+    """True for text that describes the run, such as a version, even if it looks like a number."""
+    return type(value) not in (int, float) and bool(
+        _FLAT_LABELS.fullmatch(key) or names_the_run(key, str(value))
     )
 
 
@@ -187,8 +254,17 @@ def read_flat_json(file: ResultFile) -> Results:
     results = Results(_FLAT_JSON, time, texts.get("commit"), texts.get("branch"))
     # Behind {results}, the benchmark that wrote the file is the name.
     name = "" if file.latest_only else texts.get("name") or _name_of_file(file)
+    results.as_released = replace(results, measurements=[], failures=[])
     for metric, value in numbers.items():
-        results.add_value(name, metric, value, "")
+        results.as_released.add_value(name, metric, value, "")
+    labels = ["timestamp", *read_commit(file, file.document, results)]
+    for key, value in file.document.items():
+        if key in labels or _is_label(key, value):
+            continue
+        if (number := file.number(value, key)) is None:
+            results.missing += Missing.of(name, key, value)
+        else:
+            results.add_value(name, key, number, "")
     return results
 
 

@@ -1,9 +1,11 @@
-"""Reads the JSON of pytest-benchmark (``--benchmark-json`` or ``-save``), and that of pyperf."""
+"""Reads the JSON of pytest-benchmark, of pytest-codspeed and of pyperf."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from nightbench.errors import InputError
 from nightbench.formats.rows import time_readings
 from nightbench.history.importers.results import (
     Amount,
@@ -74,6 +76,46 @@ PYTEST_BENCHMARK = Importer(
 )
 
 
+_CODSPEED = "pytest-codspeed"
+_CODSPEED_FILE = re.compile(r"results_(\d{13})\.json")
+_ABSOLUTE_FOLDER = re.compile(r"^(/|[A-Za-z]:[/\\])([^:]*[/\\])?")
+
+
+class _CodspeedStatistics(BaseModel):
+    median_ns: Amount
+    """The time of one call."""
+
+
+class _CodspeedBenchmark(BaseModel):
+    name: str
+    uri: str | None = None
+    stats: _CodspeedStatistics
+
+
+class _CodspeedFile(BaseModel):
+    benchmarks: list[_CodspeedBenchmark]
+
+
+def _read_codspeed(source: ResultFile) -> list[Results]:
+    if not source.has("benchmarks"):
+        raise InputError(
+            f"{_CODSPEED} saves results only in its walltime mode, and this file has none",
+            path=source.path,
+            remedy="Run pytest with --codspeed --codspeed-mode walltime.",
+        )
+    results = Results(_CODSPEED)
+    if stamp := _CODSPEED_FILE.match(source.path.name):  # Only the name tells the time.
+        results.written = source.time(stamp[1], "its name")
+    for benchmark in source.parse(_CodspeedFile, _CODSPEED).benchmarks:
+        # Outside a git repository, the test's path is absolute, and differs between machines.
+        name = results.distinct(_ABSOLUTE_FOLDER.sub("", benchmark.uri or benchmark.name))
+        results.add_value(name, "wall_time", benchmark.stats.median_ns, "ns")
+    return [results]
+
+
+CODSPEED = Importer(_CODSPEED, lambda file: file.has("creator", "instrument"), _read_codspeed)
+
+
 _PYPERF = "pyperf"
 _PYPERF_METRICS = {
     "second": ("wall_time", "s"),
@@ -105,6 +147,7 @@ class _PyperfMetadata(BaseModel, coerce_numbers_to_str=True):
     date: UtcTime | None = None
     commit_id: str | None = None
     commit_branch: str | None = None
+    commit_date: str = ""
     cpu_count: int | None = None
     cpu_model_name: str | None = None
 
@@ -120,6 +163,7 @@ def _read_pyperf(source: ResultFile) -> list[Results]:
             about = parse(_PyperfMetadata, inherited, source.path, _PYPERF)
             results.time = min(filter(None, [results.time, about.date]), default=None)
             results.commit, results.branch = about.commit_id, about.commit_branch
+            results.commit_time = source.time(about.commit_date, "commit_date")
             results.testbed = hardware_name(about.cpu_count, about.cpu_model_name)
             name = name or results.distinct(about.name)
             if run.values:

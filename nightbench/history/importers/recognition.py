@@ -18,11 +18,13 @@ from nightbench.formats.text import first_bytes, open_text, read_text
 from nightbench.history.importers import (
     compiled_tools,
     general_tools,
+    go,
     load_testers,
     plain_files,
     python_tools,
 )
 from nightbench.history.importers.asv import ASV
+from nightbench.history.importers.bencher import BENCHER
 from nightbench.history.importers.results import Importer, ResultFile, Results, format_error
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.steps import Outcome
@@ -32,12 +34,14 @@ TimeColumn = Literal["required", "optional", "ignored"]
 
 _TOOLS = (
     python_tools.PYTEST_BENCHMARK,
+    python_tools.CODSPEED,
+    BENCHER,
     compiled_tools.GOOGLE_BENCHMARK,
     python_tools.PYPERF,
     general_tools.HYPERFINE,
     ASV,
     general_tools.GITHUB_ACTION,
-    compiled_tools.GO,
+    go.GO,
     compiled_tools.CARGO,
     compiled_tools.JMH,
     load_testers.VLLM,
@@ -60,7 +64,7 @@ def read_results(path: Path, *, changed_after_ns: int = 0) -> Outcome:
     whole = Results("all")
     for results in runs:
         whole.measurements += results.measurements
-        whole.failures += results.failures
+        whole.failures += results.all_failures(path)
     return Outcome(measurements=whole.pooled_measurements(), failures=whole.failures)
 
 
@@ -170,8 +174,9 @@ def _read_flat(file: ResultFile) -> list[Results]:
 
 def _as_one_run(parts: list[Results]) -> list[Results]:
     """Join the items of a JSON array, which are the benchmarks of one run."""
-    whole = replace(parts[0], measurements=[], failures=[])
+    whole = replace(parts[0], measurements=[], failures=[], missing=[], as_released=None)
     for part in parts:
+        whole.missing += part.missing
         whole.failures += part.failures
         if part.measurements:
             name = whole.distinct(part.measurements[0].benchmark, part.measurements[0].parameters)

@@ -1,5 +1,6 @@
 """Defines an importer, the result file that it is given, and the results that it returns."""
 
+import logging
 import math
 import re
 from collections import Counter
@@ -8,22 +9,47 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from nightbench.errors import InputError
 from nightbench.formats.hashing import hash_value
-from nightbench.formats.rows import time_readings
+from nightbench.formats.rows import DECIMAL_POINT, number_readings, time_readings
 from nightbench.formats.tables import read_table
 from nightbench.formats.text import read_text
 from nightbench.formats.units import base_unit, convert
+from nightbench.history.store.history import History
+from nightbench.metrics import known_direction
 from nightbench.model import Measurement, Parameters
 from nightbench.steps import Failure
 
 LARGEST = 1e100
 Amount = Annotated[float, Field(ge=0, le=LARGEST)]
 """A time, a size or a rate."""
+NO_VALUE = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+"""The ways to write that there is no number, in lower case."""
+# These are also the names of a message, which is null when all went well.
+_MESSAGE_KEYS = ("error", "errors", "err", "failure", "failures")
+_ALMOST_A_NUMBER = re.compile(r"-?(\d[\d.,]* ?(%|[^\W\d]+(/\w+)?)?|nan|inf)$")
+_logger = logging.getLogger(__name__)
+
+
+class Missing(NamedTuple):
+    """A key that holds no number. It may be a metric that was not measured, or only a remark."""
+
+    benchmark: str
+    metric: str
+    found: str | None = None
+    """The text that it holds. None stands for null, and for text such as ``N/A``."""
+
+    @classmethod
+    def of(cls, benchmark: str, metric: str, value: object) -> list["Missing"]:
+        """Describe a value that is no number. A list, an object or a boolean is never a metric."""
+        if isinstance(value, list | dict | bool):
+            return []
+        text = str(value).strip()
+        return [cls(benchmark, metric, None if text.lower() in NO_VALUE else text)]
 
 
 @dataclass
@@ -37,11 +63,16 @@ class Results:
     testbed: str | None = None
     measurements: list[Measurement] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    missing: list[Missing] = field(default_factory=list)
     commit_time: datetime | None = None
+    repository: str | None = None
+    """The address of the commit's repository."""
     setting: Parameters = field(default_factory=dict)
     """The parameters of the whole run. Its failures do not count against other settings."""
     written: datetime | None = None
     """The last change of the files that were read, if they lie in a folder."""
+    as_released: "Results | None" = None
+    """The run as release 346c534 read it, if that may differ. It finds a run stored back then."""
     _named: Counter[str] = field(default_factory=Counter, init=False, repr=False)
 
     def add(
@@ -78,6 +109,25 @@ class Results:
 
     def fail(self, benchmark: str, message: str) -> None:
         self.failures.append(Failure(benchmark=benchmark, message=message))
+
+    def all_failures(self, source: object, history: History | None = None) -> list[Failure]:
+        """Return the failures, with one for each missing number that is known to be a metric.
+
+        It is one if its name is well known, or if the history has a series of it.
+        """
+        known = history.series() if history and self.missing else []
+        measured = {(series.name, series.metric) for series in known}
+        failures = list(self.failures)
+        for benchmark, metric, found in dict.fromkeys(self.missing):
+            problem = f"{metric} has no value" if found is None else f"{metric} is {found[:40]!r}"
+            is_blank = found is None and metric.lower() not in _MESSAGE_KEYS
+            if (benchmark, metric) in measured or (
+                is_blank and known_direction(benchmark, metric, "") is not None
+            ):
+                failures.append(Failure(benchmark=benchmark, message=problem))
+            elif is_blank or _ALMOST_A_NUMBER.match(found or ""):
+                _logger.warning("%s: %s, so it is left out. A metric is a number.", source, problem)
+        return failures
 
     def distinct(self, benchmark: str, parameters: Parameters | None = None) -> str:
         """Number a repeated name (``name #2``), for formats in which a repeat is different work."""
@@ -150,6 +200,17 @@ class ResultFile:
     def text(self) -> str:
         """The file's text, without terminal colour codes."""
         return _TERMINAL_CODES.sub("", read_text(self.path)) if self.is_text else ""
+
+    def number(self, value: object, place: str) -> float | None:
+        """Return a JSON value as a number, even if it is quoted. An ambiguous one is an error."""
+        if not isinstance(value, str):
+            return value if isinstance(value, int | float) and type(value) is not bool else None
+        readings = number_readings(value.strip())
+        if "," in value and len(set(readings.values())) > 1:
+            options = " or ".join(f"{number} ({how})" for how, number in readings.items())
+            problem, remedy = f"{value!r} is ambiguous: {options}", "Write it as 1234.5."
+            raise InputError(problem, path=self.path, place=place, remedy=remedy)
+        return readings.get(DECIMAL_POINT, next(iter(readings.values()), None))
 
     def time(self, text: str, place: str) -> datetime | None:
         """Parse a date that the file states. One that is invalid or ambiguous is an error."""

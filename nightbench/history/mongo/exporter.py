@@ -13,7 +13,11 @@ from bson import ObjectId
 
 from nightbench.errors import NightbenchError, describe
 from nightbench.formats.hashing import hash_value
+from nightbench.formats.rows import time_readings
 from nightbench.history.exchange import Added
+from nightbench.history.importers.commits import CommitFinder
+from nightbench.history.importers.metadata import names_the_run
+from nightbench.history.importers.results import Missing, Results
 from nightbench.history.mongo.connection import connected_for_reading
 from nightbench.history.mongo.documents import (
     Document,
@@ -94,10 +98,10 @@ class DBExporter:
 
 
 def import_uploads(
-    home: Path, endpoint: Endpoint, mongo: MongoSettings, settings: HistorySettings
+    home: Path, endpoint: Endpoint, mongo: MongoSettings, settings: HistorySettings, checkout: Path
 ) -> Added:
     """Add each new upload as a run. Batches are stored as they arrive, so none is lost midway."""
-    added, skipped = Added(), []
+    added, skipped, commits = Added(), [], CommitFinder(checkout)
     with (
         History(home) as history,
         connected_for_reading(endpoint, mongo.timeout_s) as database,
@@ -105,9 +109,9 @@ def import_uploads(
         for documents in _new_documents(database[endpoint.collection], history):
             with history.transaction():
                 for document in documents:
-                    if read := _read(document, mongo.upload_parameters, settings):
+                    if read := _read(document, mongo.upload_parameters, settings, history):
                         run, entry = read
-                        if history.record(run, entry):
+                        if history.record(commits.place(run), entry):
                             added.runs += 1
                             added.count_entry(entry)
                     else:
@@ -134,7 +138,7 @@ def _run_id(document_id: object) -> str:
 
 
 def _read(
-    document: Document, parameter_fields: list[str], settings: HistorySettings
+    document: Document, parameter_fields: list[str], settings: HistorySettings, history: History
 ) -> tuple[Run, Entry] | None:
     name, time = _text(document, "model_name", "model"), document.get("execution_date")
     if (
@@ -146,7 +150,8 @@ def _read(
     setting = as_parameters(
         {field: document[field] for field in parameter_fields if document.get(field) is not None}
     )
-    outcome, branch = _outcome(name, document, setting), _text(document, "branch")
+    outcome, branch = _outcome(name, document, setting, history), _text(document, "branch")
+    commit_times = set(time_readings(_text(document, "commit_date", "commit_time") or "").values())
     run = Run(
         id=_run_id(document["_id"]),
         time=time,
@@ -155,24 +160,29 @@ def _read(
         job=IMPORT_JOB,
         tags={UPLOAD_TAG: str(document["_id"])},
         commit=_text(document, "commit", "model_version"),
+        commit_time=commit_times.pop() if len(commit_times) == 1 else None,
         branch=branch,
         feeds_baseline=branch is None or is_baseline_branch(branch, settings),
     )
     return run, imported_entry(run.id, run.id, time, name, setting, outcome)
 
 
-def _outcome(name: str, document: Document, setting: Parameters) -> Outcome:
+def _outcome(name: str, document: Document, setting: Parameters, history: History) -> Outcome:
     results = dict(document["final_results"])
     if (return_code := results.pop(_RETURN_CODE)) not in (0, "0", None):
         message = with_setting(f"it returned {return_code}", setting)
         return Outcome(failures=[Failure(benchmark=name, message=message)])
-    # A list may be a curve or a histogram as well as samples, so only single numbers count.
-    samples = {
-        metric.removeprefix(_PREFIX): values
-        for metric, value in results.items()
-        if not isinstance(value, list | bool) and (values := as_samples(value))
-    }
-    return outcome_of(name, samples, setting, {})
+    samples, unread = {}, Results(name)
+    for key, value in results.items():
+        metric = key.removeprefix(_PREFIX)
+        # A list may be a curve or a histogram as well as samples, so only single numbers count.
+        if not isinstance(value, list | bool) and (values := as_samples(value)):
+            samples[metric] = values
+        elif not names_the_run(metric, str(value)):
+            unread.missing += Missing.of(name, metric, value)
+    outcome = outcome_of(name, samples, setting, {})
+    failures = unread.all_failures(f"The upload {document['_id']}", history)
+    return outcome.model_copy(update={"failures": [*outcome.failures, *failures]})
 
 
 def _text(document: Document, *fields: str) -> str | None:

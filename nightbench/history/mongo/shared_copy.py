@@ -82,7 +82,7 @@ class SharedCopy:
         delivery.waiting += left
         return delivery
 
-    def pull(self, settings: HistorySettings) -> Added:
+    def pull(self, settings: HistorySettings, checkout: Path = Path()) -> Added:
         """Add the records that other machines pushed, and uploads if the settings ask for them."""
         with History(self.home) as history, Outbox(self.home) as outbox:
             with connected_for_reading(self.endpoint, self.settings.timeout_s) as database:
@@ -94,13 +94,14 @@ class SharedCopy:
                 changes = history.changes()
             if was_staged and changes:
                 self._mark_staged(outbox, changes[-1])
-        added.include(self.pull_uploads(settings))
+        added.include(self.pull_uploads(settings, checkout))
         return added
 
-    def pull_uploads(self, settings: HistorySettings) -> Added:
+    def pull_uploads(self, settings: HistorySettings, checkout: Path = Path()) -> Added:
+        """Add DBExporter's uploads. Their commits are looked up in the checkout."""
         if not self.settings.import_uploads:
             return Added()
-        return import_uploads(self.home, self.endpoint, self.settings, settings)
+        return import_uploads(self.home, self.endpoint, self.settings, settings, checkout)
 
     def _mark_staged(self, outbox: Outbox, change: Change) -> None:
         outbox.set_note(self._note, f"{change.number} {change.kind} {change.id}")
