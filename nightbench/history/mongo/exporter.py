@@ -4,6 +4,7 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -175,10 +176,15 @@ def _outcome(name: str, document: Document, setting: Parameters, history: Histor
     samples, unread = {}, Results(name)
     for key, value in results.items():
         metric = key.removeprefix(_PREFIX)
+        if isinstance(value, str):
+            if names_the_run(metric, value):
+                continue
+            with suppress(ValueError):
+                value = float(value)
         # A list may be a curve or a histogram as well as samples, so only single numbers count.
         if not isinstance(value, list | bool) and (values := as_samples(value)):
             samples[metric] = values
-        elif not names_the_run(metric, str(value)):
+        else:
             unread.missing += Missing.of(name, metric, value)
     outcome = outcome_of(name, samples, setting, {})
     failures = unread.all_failures(f"The upload {document['_id']}", history)
