@@ -61,7 +61,10 @@ def show_table(table: Table) -> None:
     columns = [
         Column(
             _printable(heading),
-            [_printable(format_cell(row[number])).expandtabs(1) for row in table.rows],
+            [
+                re.sub(r"\s*[\n\t]\s*", " ", _printable(format_cell(row[number])))
+                for row in table.rows
+            ],
             is_text=any(isinstance(row[number], str | bool) for row in table.rows),
         )
         for number, heading in enumerate(table.columns)
