@@ -53,26 +53,32 @@ def report(
     delivery = send_alerts(url, home, rules, settings.alerts, settings.report) if url else None
     overview = written.overview
     if as_json:
-        findings = [
-            {
-                "kind": card.kind,
-                "subject": card.subject,
-                "change": card.size,
-                "detail": card.explanation,
-                "series": [member.series_id for member in card.members],
-                "next": card.advice,
-                "commands": list(card.commands.values()),
-            }
-            for card in overview.cards
-        ]
+        findings, improvements = (
+            [
+                {
+                    "kind": card.kind,
+                    "subject": card.subject,
+                    "change": card.size,
+                    "detail": card.explanation,
+                    "series": [member.series_id for member in card.members],
+                    "next": card.advice,
+                    "commands": list(card.commands.values()),
+                }
+                for card in cards
+            ]
+            for cards in (overview.cards, overview.improvements)
+        )
         result = {"path": str(page), "headline": overview.headline, "findings": findings}
+        result["improvements"] = improvements
         show_json({**result, "alerts": asdict(delivery) if delivery else None})
     else:
         show(f"{overview.headline}.")
-        for card in overview.cards:
-            show(f"  {card.kind}: {card.title}: {card.size or card.detail}")
+        for card in [*overview.cards, *overview.improvements]:
+            show(f"  {card.badge}: {card.title}: {card.size or card.detail}")
             if card.cause:
                 show(f"    {card.detail}")
+            elif card.kind == "better":
+                show(f"    {card.explanation}")
         if delivery:
             show(delivery.describe())
         show(f"Report: {page}")

@@ -32,7 +32,14 @@ _PREFIXED = {
     "op": "(?i:ops?)",
 }
 _PER = re.compile(r"\s*/\s*|[ _]per[ _]")
-_UNIT_BY_ENDING = {"s": ("s", 1.0), "ms": ("s", 1e-3), "bytes": ("B", 1.0), "mib": ("B", 2.0**20)}
+_STATED_UNIT = re.compile(r"(?P<label>.*) \[(?P<unit>[^\[\]]+)\]")
+_UNIT_BY_ENDING = {
+    "s": ("s", 1.0, "time"),
+    "seconds": ("s", 1.0, "time"),
+    "ms": ("s", 1e-3, "time"),
+    "bytes": ("B", 1.0, "size"),
+    "mib": ("B", 2.0**20, "size"),
+}
 _THOUSANDS = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")]
 _SCALES = {
     "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
@@ -85,7 +92,7 @@ def unit_scale(value: float, unit: str) -> tuple[float, str]:
     if unit not in ("s", "B") and 1 <= abs(value) < 999.5:
         return 1.0, unit
     # What would round up to a thousand of one prefix is shown as one of the next.
-    scales = _scales(unit)
+    scales = prefixed_units(unit)
     for scale in scales:
         if abs(value) >= 0.9995 * scale[0]:
             return scale
@@ -93,7 +100,7 @@ def unit_scale(value: float, unit: str) -> tuple[float, str]:
 
 
 @lru_cache(maxsize=1024)
-def _scales(unit: str) -> list[tuple[float, str]]:
+def prefixed_units(unit: str) -> list[tuple[float, str]]:
     """List a unit's prefixed forms with their sizes, the largest first."""
     plain, factor = base_unit(unit)
     amount, slash, per = plain.partition("/")
@@ -106,16 +113,6 @@ def format_quantity(value: float, unit: str = "") -> str:
     """Format a value with the prefix that fits: ``0.01234, "s"`` gives ``12.3 ms``."""
     factor, unit = unit_scale(value, unit)
     return f"{_digits(value / factor)} {unit}".rstrip()
-
-
-def format_quantities(values: list[float], unit: str) -> list[str]:
-    """Apply ``format_quantity`` to many values, faster where they share a prefix."""
-    sizes = list(map(abs, values)) or [0.0]
-    factor, prefixed = unit_scale(max(sizes), unit)
-    if not min(sizes) or unit_scale(min(sizes), unit) != (factor, prefixed):
-        return [format_quantity(value, unit) for value in values]
-    ending = f" {prefixed}".rstrip()
-    return [_digits(value / factor) + ending for value in values]
 
 
 def _digits(value: float) -> str:
@@ -134,12 +131,15 @@ def format_cell(value: object) -> str:
 
 
 def label_number(name: str, value: float) -> tuple[str, str]:
-    """``"p95_latency_ms", 4.88`` gives ``"p95 latency", "4.88 ms"``."""
-    *words, ending = name.split("_")
-    if ending in _UNIT_BY_ENDING and words and "per" not in words:
-        unit, factor = _UNIT_BY_ENDING[ending]
-        return " ".join(words), format_quantity(value * factor, unit)
-    return " ".join([*words, ending]), format_cell(value)
+    """Return a label and a value in the unit that a name tells, as ``p95_ms`` or ``time [s]`` do."""
+    if stated := _STATED_UNIT.fullmatch(name):
+        return stated["label"], format_quantity(value, stated["unit"])
+    amount, per, rest = name.replace("_", " ").partition(" per ")
+    *words, ending = amount.split(" ")
+    if ending not in _UNIT_BY_ENDING:
+        return amount + per + rest, format_cell(value)
+    unit, factor, quantity = _UNIT_BY_ENDING[ending]
+    return " ".join(words or [quantity]) + per + rest, format_quantity(value * factor, unit)
 
 
 def short_number(value: float) -> str:

@@ -7,11 +7,14 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from datetime import timedelta
+from typing import Literal, NamedTuple, get_args
 
 from nightbench.formats.messages import and_more, count
+from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment, Review
+from nightbench.history.review.changes import LevelChange
 from nightbench.metrics import comparative
 from nightbench.model import OWN_PREFIX, Cause, Regression, Series
 from nightbench.render.changes import (
@@ -19,6 +22,7 @@ from nightbench.render.changes import (
     day,
     describe_change,
     describe_commits,
+    describe_levels,
     describe_regression,
     describe_size,
     describe_versions,
@@ -26,11 +30,13 @@ from nightbench.render.changes import (
     short_commit,
 )
 
-Kind = Literal["regression", "failed", "inconclusive", "watch"]
-KINDS: tuple[Kind, ...] = ("regression", "failed", "inconclusive", "watch")
+Kind = Literal["regression", "failed", "inconclusive", "watch", "better"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 """In the order in which they are listed."""
-STATUS_ORDER = ("regression", "failed", "inconclusive", "watch", "ok", "new", "muted", "retired")
+STATUS_ORDER = (*KINDS[:-1], "ok", "noisy", "new", "muted", "retired")
 """In the order in which they are listed."""
+RECENT = timedelta(days=14)
+"""How long a change for the better stays on the first screen."""
 _OF_STATUS = {"no baseline yet": "new"}
 _REASON = '--reason "WHY"'
 _FEWEST_FOR_THE_MACHINE = 4
@@ -46,6 +52,8 @@ class Commits(NamedTuple):
     words: str
     before: str | None
     after: str | None
+    run: Run
+    """The run that measured them, which tells whose repository they are in."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +65,19 @@ class Member:
     change: str
     """In figures, such as ``+24% (410 ms to 510 ms)``."""
     words: str = ""
-    """Such as ``24% slower``."""
+    """Its direction, such as ``slower``."""
     sample: bool = False
+    fraction: float | None = None
+    """The size that ``change`` tells, as a number."""
+    compared: bool = False
+    """True if it was measured side by side."""
+    levels: str = ""
+    """The values before and after, if ``change`` does not have them."""
 
 
 @dataclass(frozen=True)
 class Card:
-    """One thing that needs attention."""
+    """One thing that needs attention, or that got better."""
 
     kind: Kind
     subject: str
@@ -79,6 +93,10 @@ class Card:
     cause: Cause | None = None
     accepted: Sequence[Member] = ()
     """The other series that the cause made worse, where that was accepted."""
+
+    @property
+    def badge(self) -> str:
+        return self.members[0].words if self.kind == "better" else self.kind
 
     @property
     def size(self) -> str:
@@ -111,16 +129,11 @@ def shown_status(assessment: Assessment, of_gate: str | None = None) -> str:
         return of_gate
     if assessment.retired and status != "regression":
         return "retired"
-    if status == "ok" and _latest_is_worse(assessment):
+    if status == "ok" and assessment.looks_worse:
         return "watch"
+    if status == "ok" and assessment.is_noisy and not assessment.is_compared:
+        return "noisy"
     return _OF_STATUS.get(status, status)
-
-
-def _latest_is_worse(assessment: Assessment) -> bool:
-    """True if it is past both the noise and the threshold, which once is not yet a regression."""
-    if assessment.level is None or assessment.points.excluded[-1]:
-        return False
-    return assessment.level.is_beyond(assessment.latest)
 
 
 def accept_command(names: Iterable[str] = (), run: Run | None = None) -> str:
@@ -146,24 +159,48 @@ def bisect_command(series: Series, good: Run, bad: Run) -> dict[str, str]:
     return {"Bisect": shlex.join(words)}
 
 
-def member_of(series: Series, before: float, after: float, names: Names) -> Member:
-    change, words = describe_change(series, before, after), describe_size(series, before, after)
-    return Member(series.id, names.title(series), change, words, series.sample)
+def member_between(series: Series, before: float, after: float, names: Names) -> Member:
+    """Return the member for a change between two measured values."""
+    return Member(
+        series.id,
+        names.title(series),
+        describe_change(series, before, after),
+        describe_size(series, before, after).split()[-1],
+        series.sample,
+        relative_change(before, after),
+    )
 
 
-def commits_between(before: Run, after: Run) -> Commits:
-    return Commits(describe_commits(before, after), before.commit, after.commit)
+def member_of(found: Regression | LevelChange, names: Names) -> Member:
+    member = member_between(found.series, found.baseline, found.value, names)
+    if isinstance(found, Regression) and found.bound:
+        return replace(member, change=describe_regression(found), words="", fraction=None)
+    if not found.compared:
+        return member
+    return replace(
+        member,
+        change=describe_regression(found),
+        fraction=found.change,
+        compared=True,
+        levels=describe_levels(found),
+    )
+
+
+def commits_of(found: Regression | LevelChange, review: Review) -> Commits:
+    before, after = review.span(found)
+    return Commits(describe_commits(before, after), before.commit, after.commit, after)
 
 
 def cause_card(cause: Cause, regressions: list[Regression], review: Review, names: Names) -> Card:
     """Return the card of the open regressions that share a cause."""
-    members = [_member(regression, names) for regression in regressions]
+    members = [member_of(regression, names) for regression in regressions]
     accepted = [
-        replace(_member(found, names), words=f"accepted: {found.reason}")
+        replace(member_of(found, names), words=f"accepted: {found.reason}")
         for assessment in review.assessments
         for found in assessment.in_state("accepted")
         if found.cause and found.cause.id == cause.id
     ]
+    run = review.runs[regressions[0].run_id]
     going_on = "The next run goes on with the search. " if cause.unfinished else ""
     return Card(
         "regression",
@@ -171,7 +208,7 @@ def cause_card(cause: Cause, regressions: list[Regression], review: Review, name
         cause.summary,
         going_on + _ADVICE_FOR[cause.kind],
         {"Accept": accept_command(names.argument(found.series) for found in regressions)},
-        Commits("", None, cause.commit.id) if cause.commit else None,
+        Commits("", None, cause.commit.id, run) if cause.commit else None,
         members,
         series_anchor(regressions[0].series),
         cause,
@@ -183,7 +220,7 @@ def step_card(group: Sequence[Regression], review: Review, names: Names) -> Card
     """Return the card of the regressions without a cause that began in one run."""
     worst, series = group[0], group[0].series
     good, bad = review.span(worst)
-    members = [_member(regression, names) for regression in group]
+    members = [member_of(regression, names) for regression in group]
     todo = bisect_command(series, good, bad)
     if acceptable := [found.series for found in group if not review.of(found.series).broken_bound]:
         advice = "Bisect to find the commit." if todo else "Look at what changed."
@@ -200,7 +237,7 @@ def step_card(group: Sequence[Regression], review: Review, names: Names) -> Card
         " · ".join(filter(None, details)),
         advice,
         todo,
-        commits_between(good, bad),
+        commits_of(worst, review),
         members,
         series_anchor(series),
     )
@@ -221,7 +258,7 @@ def watch_cards(review: Review, names: Names, judged: Collection[str]) -> Iterat
             by_run[run_id].append((assessment.series, assessment.level.value, assessment.latest))
     for run_id, suspects in by_run.items():
         suspects.sort(key=lambda suspect: -suspect[0].severity(*suspect[1:]))
-        members = [member_of(*suspect, names) for suspect in suspects]
+        members = [member_between(*suspect, names) for suspect in suspects]
         detail = "Beyond the usual noise in the latest run."
         advice = "It is a regression if it lasts. If the machine was busy, exclude the run."
         if len(suspects) >= max(_FEWEST_FOR_THE_MACHINE, measured[run_id] / 2):
@@ -236,8 +273,15 @@ def watch_cards(review: Review, names: Names, judged: Collection[str]) -> Iterat
         yield Card("watch", members[0].title, detail, advice, exclude, None, members, anchor)
 
 
-def _member(regression: Regression, names: Names) -> Member:
-    series = regression.series
-    member = member_of(series, regression.baseline, regression.value, names)
-    words = "" if regression.bound else member.words
-    return replace(member, change=describe_regression(regression), words=words)
+def better_cards(review: Review, last: Run, names: Names) -> Iterator[Card]:
+    """Yield a card for each recent run since which series are better, the largest change first."""
+    latest = [found.changes[-1] for found in review.assessments if found.changes]
+    by_run = defaultdict(list)
+    for change in sorted(latest, key=lambda change: -change.size):
+        if change.is_worse is False and last.time - review.runs[change.run_id].time <= RECENT:
+            by_run[change.run_id].append(change)
+    for group in by_run.values():
+        members = [member_of(change, names) for change in group]
+        commits, anchor = commits_of(group[0], review), series_anchor(group[0].series)
+        since = f"Since {day(commits.run.time)}"
+        yield Card("better", members[0].title, since, "", {}, commits, members, anchor)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nightbench.compare.ci_gate import comparison_of_run
 from nightbench.compare.limits import METHOD
@@ -18,7 +18,7 @@ from nightbench.render.report.cards import (
     Commits,
     Member,
     accept_command,
-    member_of,
+    member_between,
 )
 
 
@@ -84,7 +84,7 @@ def _cards(
         commits = None
         if since and run.commit:
             words = f"commits {short_commit(since)}..{short_commit(run.commit)}"
-            commits = Commits(words, since, run.commit)
+            commits = Commits(words, since, run.commit, run)
         series = known.get(_key(worst.series))
         yield Card(
             "inconclusive" if verdict == "inconclusive" else "regression",
@@ -101,7 +101,13 @@ def _cards(
 def _member(result: Result, series: Series | None, names: Names) -> Member:
     base, head = result.medians
     if series and base is not None and head is not None and not result.message:
-        return member_of(series, base, head, names)
+        member = member_between(series, base, head, names)
+        if result.method == METHOD or result.ratio is None:
+            return member
+        # The gate judged the ratio of its rounds, which is not quite that of their medians.
+        ratio = result.ratio[1]
+        member = member_between(series, base, base * ratio, names)
+        return replace(member, change=change_text(result), fraction=ratio - 1, compared=True)
     title = names.title(series) if series else f"{result.label} {result.series.metric}"
     return Member(series.id if series else "", title, result.message or change_text(result))
 

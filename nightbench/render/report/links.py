@@ -12,15 +12,12 @@ from nightbench.errors import InputError
 from nightbench.formats.atomic import write_json
 from nightbench.formats.json_files import read_versioned_json
 from nightbench.history.provenance import origin_of
+from nightbench.history.records import IMPORT_JOB, Run
+from nightbench.runtime.git import web_address
 from nightbench.settings.tables import ReportSettings
 
 _UI_FORMAT_VERSION = 1
 _HASH = re.compile(r"[0-9a-f]{7,64}")
-_REMOTES = [
-    re.compile(r"(?P<scheme>https?)://([^/]*@)?(?P<host>[\w.-]+(:\d+)?)/(?P<path>[\w./~%-]+)"),
-    re.compile(r"(ssh|git)://([^/]*@)?(?P<host>[\w.-]+)(:\d+)?/(?P<path>[\w./~%-]+)"),
-    re.compile(r"([\w.-]+@)?(?P<host>[\w-]+\.[\w.-]+):/?(?P<path>[\w.~%-][\w./~%-]*)"),
-]
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,18 @@ class Links:
     def run(self, dagster_run_id: str | None) -> str | None:
         return self.settings.run_url(dagster_run_id)
 
-    def commits(self, before: str | None, after: str | None) -> str | None:
-        """Return the page of a range of commits, or of the one that is known."""
+    def commit(self, run: Run) -> str | None:
+        return self.commits(None, run.commit, run)
+
+    def commits(self, before: str | None, after: str | None, run: Run | None = None) -> str | None:
+        """Return the page of a range of commits, or of the one that is known.
+
+        ``run`` measured them. Without one, they are taken to be the project's own.
+        """
         commits = list(dict.fromkeys(filter(None, (before, after))))
-        if not (self.repository and commits and all(map(_HASH.fullmatch, commits))):
+        root = (self._repository_of(run) if run else self.repository).rstrip("/")
+        if not (root and commits and all(map(_HASH.fullmatch, commits))):
             return None
-        root = self.repository.rstrip("/")
         if "//bitbucket.org/" in root:
             if len(commits) == 1:
                 return f"{root}/commits/{commits[0]}"
@@ -51,19 +54,20 @@ class Links:
         # GitHub's form, which GitLab, Gitea and Forgejo take too.
         return f"{root}/{'commit' if len(commits) == 1 else 'compare'}/{'...'.join(commits)}"
 
+    def _repository_of(self, run: Run) -> str:
+        if self.settings.repository_url == "":
+            return ""
+        if run.repository:
+            return web_address(run.repository)
+        # An import that git did not find in the checkout may come from any project.
+        if run.job == IMPORT_JOB and not run.commit_depth:
+            return self.settings.repository_url or ""
+        return self.repository
+
 
 def remember_ui(home: Path, port: int) -> None:
     """Later pages and alerts link to the Dagster UI on this port, whichever process writes them."""
     write_json(_ui_file(home), {"format_version": _UI_FORMAT_VERSION, "port": port})
-
-
-def web_address(remote: str) -> str:
-    """Return the page of a git remote, without its user and password. Empty for a folder."""
-    for pattern in _REMOTES:
-        if match := pattern.fullmatch(remote):
-            path = match["path"].rstrip("/").removesuffix(".git")
-            return f"{match.groupdict().get('scheme', 'https')}://{match['host']}/{path}"
-    return ""
 
 
 def _ui_file(home: Path) -> Path:

@@ -14,6 +14,7 @@ from nightbench.render.document import Block, Document
 from nightbench.render.regressions import review_warnings
 from nightbench.render.report.cards import (
     Card,
+    better_cards,
     cause_card,
     exclude_command,
     run_command,
@@ -35,6 +36,7 @@ class Overview:
     cards: list[Card]
     notes: list[str]
     warnings: Sequence[str] = ()
+    improvements: Sequence[Card] = ()
 
     def number_of(self, kind: str) -> int:
         return sum(card.kind == kind for card in self.cards)
@@ -69,13 +71,9 @@ def build_overview(
         if all(card.detail != gate.summary for card in cards):
             notes.insert(0, gate.summary)
         return Overview(_gate_headline(gate, run), run, cards, notes, review_warnings(review))
-    return Overview(
-        _headline(cards, current, bool(review.suspected)),
-        run,
-        cards,
-        notes,
-        review_warnings(review),
-    )
+    headline = _headline(cards, current, bool(review.suspected))
+    improvements = list(better_cards(review, run, names))
+    return Overview(headline, run, cards, notes, review_warnings(review), improvements)
 
 
 def run_marks(runs: list[Run], review: Review, gate: GateView | None) -> list[tuple[Run, str]]:
@@ -125,7 +123,7 @@ def _headline(cards: list[Card], current: list[Assessment], is_suspected: bool) 
     worse = "worse" if "worse" in words else "slower"
     if any(found.open for found in current):
         return f"Nothing broke; only muted series got {worse}"
-    unjudged = sum(found.level is None for found in current)
+    unjudged = sum(found.level is None and not found.is_compared for found in current)
     if unjudged == len(current):
         return "Nothing broke; no baseline yet"
     if unjudged:
@@ -140,6 +138,7 @@ def _notes(current: list[Assessment], of_gate: dict[str, str]) -> Iterator[str]:
         f"{counts[status]:,} series {one if counts[status] == 1 else many}"
         for status, one, many in [
             ("ok", "is steady", "are steady"),
+            ("noisy", "is too noisy to call steady", "are too noisy to call steady"),
             ("new", "needs more runs for a baseline", "need more runs for a baseline"),
             ("muted", "is muted", "are muted"),
             ("accepted", "has an accepted change", "have an accepted change"),
@@ -215,20 +214,21 @@ def summary_document(overview: Overview) -> Document:
     blocks: list[Block] = []
     run = overview.run
     parts = [f"Last run {moment(run.time)}", revision(run)] if run else ["No run yet"]
+    cards = [*overview.cards, *overview.improvements]
     rows: list[list[Cell]] = [
         [
-            card.kind,
+            card.badge,
             card.title + " (sample data)" * card.sample,
             card.size,
             card.explanation,
             _next_step(card),
         ]
-        for card in overview.cards[:_MOST_CARDS]
+        for card in cards[:_MOST_CARDS]
     ]
     if rows:
         columns = ["status", "what", "change", "detail", "next"]
         blocks.append(Table(title="", columns=columns, rows=rows))
-    if left_out := len(overview.cards) - len(rows):
+    if left_out := len(cards) - len(rows):
         blocks.append(f"The report lists {left_out:,} more.")
     notes = [*overview.notes, *(f"Warning: {warning}" for warning in overview.warnings)]
     return Document(overview.headline, " · ".join(filter(None, parts)), [*blocks, *notes])

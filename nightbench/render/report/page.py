@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from markupsafe import Markup
@@ -25,13 +26,17 @@ from nightbench.render.markdown import to_markdown
 from nightbench.render.report.gate_cards import view_gate
 from nightbench.render.report.links import Links
 from nightbench.render.report.overview import Overview, build_overview, run_marks, summary_document
-from nightbench.render.report.series import BADGES, SeriesRow, build_rows, runs_in_series_order
+from nightbench.render.report.packing import pack
+from nightbench.render.report.series import BADGES, Range, SeriesRow, build_rows, range_choices
 from nightbench.render.report.templating import new_environment, read_file
 from nightbench.render.report.workloads import Workload, read_workloads
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.tables import ReportSettings
 
 _RUNS_IN_STRIP = 60
+_RUNS_WITH_RESULTS = 90
+"""How far back an asset's latest results are looked for."""
+_SCRIPTS = ["data.js", "axes.js", "chart.js", "views.js", "series.js", "page.js"]
 _BESIDE_A_CHART = 70
 """The characters of a table's row that fit there."""
 _CARDS_SHOWN = 3
@@ -96,7 +101,7 @@ def build_report(
     # A run that only wrote the report, or only exported, measured nothing.
     recent = [
         run
-        for run in own_runs[-max(settings.runs_shown, _RUNS_IN_STRIP) :]
+        for run in own_runs[-max(settings.runs_shown or 0, _RUNS_WITH_RESULTS) :]
         if run.job in (NIGHTLY_JOB, GATE_JOB) or history.has_entries(run.id)
     ]
     kept = [run for run in dated if run.id not in excluded]
@@ -104,14 +109,16 @@ def build_report(
     gate = view_gate(history, review, last, rules, names) if last and last.job == GATE_JOB else None
     workloads = read_workloads(history, recent)
     overview = build_overview(review, workloads, last, gate, names)
-    rows = build_rows(history, review, names, gate, settings.runs_shown)
+    rows = build_rows(history, review, names, gate, overview.cards)
+    links = Links.find(history.path.parent, settings)
     html = _render_page(
         overview,
         rows,
         workloads,
         run_marks(recent[-_RUNS_IN_STRIP:], review, gate),
-        runs_in_series_order(review),
-        Links.find(history.path.parent, settings),
+        range_choices(review, settings.runs_shown) if rows else [],
+        pack(review, links) if rows else {"runs": []},
+        links,
     )
     return Report(overview, len(rows), html, to_markdown(summary_document(overview)))
 
@@ -121,10 +128,10 @@ def _render_page(
     series: list[SeriesRow],
     workloads: list[Workload],
     marks: list[tuple[Run, str]],
-    every_run: list[Run],
+    ranges: list[Range],
+    data: dict[str, Any],
     links: Links,
 ) -> str:
-    """``every_run`` is in the order that the runs have in a series."""
     templates = new_environment()
     templates.filters |= {
         "cell": format_cell,
@@ -143,23 +150,19 @@ def _render_page(
     kinds = {card.kind for card in overview.cards}
     templates.globals["links"] = links
     statuses = [*(row.status for row in series), *(word for row in series for word in row.also)]
-    script = read_file("page.js")
-    plotted = {number for row in series for number in row.plot.runs}
+    script = "\n".join(['"use strict";', *map(read_file, _SCRIPTS)])
     return templates.get_template("page.html").render(
         overview=overview,
         series=series,
         workloads=workloads,
         marks=marks,
         statuses={status: BADGES.get(status, status) for status in statuses},
-        run_names={number: _run_name(every_run[number], links) for number in plotted},
+        ranges=ranges,
+        data=data,
         cards_shown=max(1, _CARDS_SHOWN // max(1, len(kinds))),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def _run_name(run: Run, links: Links) -> list[str | None]:
-    return [changes.moment(run.time), changes.revision(run), links.commits(None, run.commit)]
 
 
 def _is_wide(table: Table) -> bool:

@@ -2,181 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import pairwise
+from dataclasses import dataclass
 
-import numpy as np
-
-from nightbench.formats.messages import count, failure_in_brief
+from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
-from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment, Review, direction_hint
-from nightbench.history.review.regressions import SAME_CHANGE_RUNS
-from nightbench.history.review.versions import RunVersions
 from nightbench.history.store.history import History
 from nightbench.model import Series
-from nightbench.render.changes import (
-    Names,
-    cause_anchor,
-    day,
-    describe_change,
-    describe_regression,
-    describe_versions,
-    series_anchor,
-)
-from nightbench.render.report.cards import (
-    STATUS_ORDER,
-    Commits,
-    accept_command,
-    bisect_command,
-    commits_between,
-    shown_status,
-)
+from nightbench.render.changes import Names, percent, series_anchor
+from nightbench.render.report.cards import STATUS_ORDER, Card, shown_status
 from nightbench.render.report.gate_cards import GateView
-from nightbench.render.report.plot import Plot, Plotter
+from nightbench.render.report.timeline import ChangeItem, EventItem, Timelines
 
-_FAILURES_LISTED = 3
-_CHANGES_LISTED = 6
-_MESSAGE_CHARACTERS = 200
 BADGES = {"ok": "steady", "new": "no baseline"}
 _OPEN_AT_FIRST = 3
-
-
-@dataclass(frozen=True)
-class TimelineItem:
-    time: datetime
-    title: str
-    detail: str
-    commits: Commits | None = None
-    versions: str = ""
-    commands: dict[str, str] = field(default_factory=dict)
-    anchor: str = ""
-
-
-class Timeline:
-    """What happened to a series: its regressions, changes, decisions and failures."""
-
-    def __init__(
-        self, assessment: Assessment, review: Review, versions: RunVersions, names: Names
-    ) -> None:
-        self._assessment, self._series, self._points = (
-            assessment,
-            assessment.series,
-            assessment.points,
-        )
-        self._review, self._versions, self._names = review, versions, names
-        self._edges = _level_edges(assessment)
-
-    def turns(self) -> dict[str, str]:
-        """Return what began at each run: a change, an accepted one, or a regression."""
-        turns = {self._run(index).id: "change" for index in self._edges[1:-1]}
-        turns |= {found.run_id: "accepted" for found in self._assessment.accepted if found.run_id}
-        return turns | {found.run_id: "regression" for found in self._assessment.open}
-
-    def items(self, namesakes: list[Assessment]) -> list[TimelineItem]:
-        """Return the open regressions and their causes, and then the newest first."""
-        others = [
-            *self._changes(),
-            *self._closed(),
-            *self._decisions(),
-            *self._fresh_start(namesakes),
-        ]
-        for found in self._assessment.failures[-_FAILURES_LISTED:]:
-            message = failure_in_brief(found.message, _MESSAGE_CHARACTERS)
-            others.append(TimelineItem(found.time, "Failed.", message))
-        others.sort(key=lambda item: item.time, reverse=True)
-        causes = {found.cause.id: found.cause for found in self._assessment.open if found.cause}
-        told = [
-            TimelineItem(cause.time, "Cause:", cause.summary, anchor=cause_anchor(cause))
-            for cause in causes.values()
-            if not self._assessment.muted
-        ]
-        return [*self._regressions(), *told, *others]
-
-    def _regressions(self) -> Iterator[TimelineItem]:
-        series, opened = self._series, self._assessment.open
-        for regression in reversed(opened):
-            good, bad = self._review.span(regression)
-            todo = {} if regression.cause else bisect_command(series, good, bad)
-            if regression is opened[0] and not self._assessment.broken_bound:
-                todo["Accept"] = accept_command([self._names.argument(series)])
-            size, commits = describe_regression(regression), commits_between(good, bad)
-            versions = describe_versions(self._review.versions[regression.id])
-            yield TimelineItem(bad.time, "Regression:", size, commits, versions, todo)
-
-    def _closed(self) -> Iterator[TimelineItem]:
-        for regression in self._assessment.in_state("accepted", "fixed")[-_CHANGES_LISTED:]:
-            parts = [
-                describe_regression(regression),
-                regression.cause.summary if regression.cause else "",
-            ]
-            yield TimelineItem(
-                self._review.runs[regression.run_id].time,
-                f"Regression, {regression.state}:",
-                " · ".join(filter(None, [*parts, regression.reason])),
-            )
-
-    def _changes(self) -> Iterator[TimelineItem]:
-        if len(self._edges) <= 2:
-            return
-        series, points = self._series, self._points
-        inside = np.flatnonzero(points.in_baseline)
-        edges = inside.searchsorted(self._edges[-_CHANGES_LISTED - 2 :])
-        levels = [inside[start:end] for start, end in pairwise(edges) if start < end]
-        told = {points.index_of(regression.run_id) for regression in self._assessment.open}
-        for old, new in pairwise(levels):
-            if new[0] in told:
-                continue
-            before, after = (float(np.median(points.values[level])) for level in (old, new))
-            last, first = self._run(old[-1]), self._run(new[0])
-            worse = series.is_worse(after, than=before)
-            yield TimelineItem(
-                first.time,
-                _title_of_change(series, worse),
-                describe_change(series, before, after),
-                commits_between(last, first),
-                describe_versions(self._versions.changed(series, last, first)),
-                bisect_command(series, last, first) if worse else {},
-            )
-
-    def _decisions(self) -> Iterator[TimelineItem]:
-        for decision in self._assessment.accepted:
-            yield TimelineItem(decision.time, "Accepted:", decision.reason)
-        if (mute := self._assessment.muted) and mute.until:
-            yield TimelineItem(mute.time, f"Muted until {day(mute.until)}:", mute.reason)
-
-    def _fresh_start(self, namesakes: list[Assessment]) -> Iterator[TimelineItem]:
-        first = self._points.positions[0]
-        if earlier := [found for found in namesakes if found.points.positions[-1] < first]:
-            same_testbed = earlier[-1].series.testbed == self._series.testbed
-            cause = "other input" if same_testbed else "another testbed"
-            detail = f"Earlier results had {cause}, and are not compared with these."
-            yield TimelineItem(self._run(0).time, "New baseline.", detail)
-
-    def _run(self, index: int) -> Run:
-        return self._review.runs[self._points.axis.ids[self._points.positions[index]]]
-
-
-def _title_of_change(series: Series, worse: bool) -> str:
-    if series.lower_is_better is None:
-        return "Changed:"
-    return "Worse:" if worse else "Better:"
-
-
-def _level_edges(assessment: Assessment) -> list[int]:
-    """Return the index at which each level starts, and then the number of points."""
-    points = assessment.points
-    accepted = (points.index_of(found.run_id or "") for found in assessment.accepted)
-    opened = (points.index_of(regression.run_id) for regression in assessment.open)
-    known = {index for index in (*accepted, *opened) if index is not None}
-    detected = (
-        index
-        for index in (assessment.level.changes if assessment.level else ())
-        if all(abs(index - other) > SAME_CHANGE_RUNS for other in known)
-    )
-    return sorted({0, *known, *detected, len(points)})
+_DAY_MS = 24 * 3600 * 1000
+_RANGES = {"year": 365, "90 days": 90, "30 days": 30, "7 days": 7}
 
 
 @dataclass(frozen=True)
@@ -189,8 +30,11 @@ class SeriesRow:
     tags: list[str]
     latest: str
     change: str
-    plot: Plot
-    timeline: list[TimelineItem]
+    is_compared: bool
+    """True if ``change`` was measured side by side, and does not follow from ``latest``."""
+    of_gate: list[EventItem]
+    changes: list[ChangeItem]
+    events: list[EventItem]
     particulars: list[str]
     starts_open: bool
     also: list[str]
@@ -201,17 +45,41 @@ class SeriesRow:
         return BADGES.get(self.status, self.status)
 
 
-def runs_in_series_order(review: Review) -> list[Run]:
-    if not review.assessments:
-        return []
-    return [review.runs[run_id] for run_id in review.assessments[0].points.axis.ids]
+@dataclass(frozen=True)
+class Range:
+    """A choice of how far back the charts go."""
+
+    name: str
+    words: str
+    since: int | None = None
+    """In milliseconds of POSIX time."""
+
+
+def range_choices(review: Review, runs_shown: int | None) -> list[Range]:
+    """Return the ranges that end at the latest run. The page opens on the first."""
+    times = [1000 * found.points.times for found in review.assessments]
+    first, last = min(own[0] for own in times), max(own[-1] for own in times)
+    choices = [Range("all", "Whole history")]
+    choices += [
+        Range(f"{days}d", f"Last {words}", round(last - days * _DAY_MS) + 1)
+        for words, days in _RANGES.items()
+        if last - days * _DAY_MS >= first
+    ]
+    if runs_shown:
+        current = [found for found in review.assessments if not found.retired]
+        since = min(found.points.times[-runs_shown:][0] for found in current or review.assessments)
+        choices.insert(0, Range("recent", f"Last {count(runs_shown, 'run')}", round(1000 * since)))
+    return [*choices, Range("dates", "Between dates")]
 
 
 def build_rows(
-    history: History, review: Review, names: Names, gate: GateView | None, runs_shown: int
+    history: History, review: Review, names: Names, gate: GateView | None, cards: list[Card]
 ) -> list[SeriesRow]:
     """Return a row for each series. Those that need attention come first, the worst at the top."""
-    plotter, versions = Plotter(runs_in_series_order(review), runs_shown), RunVersions(history)
+    timelines = Timelines(history, review, names)
+    # The gate and a card to watch have figures of their own, which their rows repeat.
+    told = [*(card for card in cards if card.kind == "watch"), *(gate.cards if gate else [])]
+    members = {member.series_id: member for card in told for member in card.members}
     namesakes: dict[str, list[Assessment]] = defaultdict(list)
     for assessment in review.assessments:
         namesakes[assessment.series.label].append(assessment)
@@ -223,8 +91,9 @@ def build_rows(
     ranked.sort(key=lambda pair: (STATUS_ORDER.index(pair[0]), -_severity(pair[1])))
     rows = []
     for place, (status, assessment) in enumerate(ranked):
-        series, timeline = assessment.series, Timeline(assessment, review, versions, names)
-        alike = namesakes[series.label]
+        series = assessment.series
+        alike, member = namesakes[series.label], members.get(series.id)
+        change = member.fraction if member else assessment.change
         also = {
             "failed": assessment.failing and status != "failed",
             "accepted": assessment.accepted,
@@ -240,9 +109,11 @@ def build_rows(
                 latest=""
                 if assessment.failing
                 else format_quantity(assessment.latest, series.unit),
-                change=_change(assessment),
-                plot=plotter.plot(assessment, timeline.turns()),
-                timeline=[*(from_gate[series.id] if gate else []), *timeline.items(alike)],
+                change=percent(change) if change is not None and math.isfinite(change) else "",
+                is_compared=member.compared if member else _is_compared(assessment),
+                of_gate=from_gate.get(series.id, []),
+                changes=timelines.changes(assessment),
+                events=timelines.events(assessment, alike),
                 particulars=_particulars(assessment),
                 starts_open=status == "regression" and place < _OPEN_AT_FIRST,
                 also=[word for word, holds in also.items() if holds],
@@ -251,23 +122,23 @@ def build_rows(
     return rows
 
 
-def _gate_items(gate: GateView) -> dict[str, list[TimelineItem]]:
+def _gate_items(gate: GateView) -> dict[str, list[EventItem]]:
     """Return the gate's verdicts by the id of their series."""
     items = defaultdict(list)
     for card in gate.cards:
         title = "Failed the gate:" if card.kind == "regression" else "Inconclusive in the gate:"
         for member in card.members:
-            told = TimelineItem(
-                gate.run.time, title, member.change, card.commits, "", card.commands
-            )
+            told = EventItem(gate.run.time, title, member.change, card.commits, card.commands)
             items[member.series_id].append(told)
     return items
 
 
 def _severity(assessment: Assessment) -> float:
-    if not (steps := assessment.open):
-        return 0.0
-    return assessment.series.severity(steps[0].baseline, steps[-1].value)
+    return assessment.regression.severity if assessment.regression else 0.0
+
+
+def _is_compared(assessment: Assessment) -> bool:
+    return assessment.regression.compared if assessment.regression else assessment.is_compared
 
 
 def _tags(series: Series, namesakes: list[Series]) -> list[str]:
@@ -281,15 +152,6 @@ def _tags(series: Series, namesakes: list[Series]) -> list[str]:
     return tags
 
 
-def _change(assessment: Assessment) -> str:
-    if assessment.failing or not assessment.baseline:
-        return ""
-    percent = 100 * (assessment.latest - assessment.baseline) / abs(assessment.baseline)
-    if not math.isfinite(percent):
-        return ""
-    return f"{round(percent):+,}%" if round(percent) else "0%"
-
-
 def _particulars(assessment: Assessment) -> list[str]:
     series = assessment.series
     hint = direction_hint(series)
@@ -300,10 +162,13 @@ def _particulars(assessment: Assessment) -> list[str]:
             format_quantity(value, series.unit) for value in (assessment.baseline, *assessment.band)
         )
         particulars.append(f"baseline {baseline}, usually {low} to {high}")
+    elif assessment.is_noisy:
+        particulars.append("single runs vary too much for a usual range")
+    if set_aside := assessment.points.set_aside:
+        particulars.append(f"not drawn: {count(set_aside, 'run')} dated in the future")
     return [
         *particulars,
         f"threshold {100 * assessment.threshold:g}%",
-        count(len(assessment.points), "run"),
         f"testbed {series.testbed}",
         *(f"{key}={value}" for key, value in series.parameters.items()),
     ]

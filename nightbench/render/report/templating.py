@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from nightbench.explanations import Frame
 
+_STYLE_SHEETS = ["page.css", "history.css", "evidence.css"]
 _SHADES = 4
 _LEAST_CHANGE = 0.01
 
@@ -24,7 +25,7 @@ def new_environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters["boxes"] = lay_out
-    templates.globals["style"] = Markup(read_file("page.css") + read_file("evidence.css"))
+    templates.globals["style"] = Markup("".join(map(read_file, _STYLE_SHEETS)))
     return templates
 
 

@@ -1,104 +1,199 @@
-// The page is whole without this script, which adds the filter and the values under the pointer.
-"use strict";
+// The filter, the range and the list of changes. The address holds all of the page's state,
+// as in #series-ID?filter=parse&range=90d&run=ID, since a sandboxed page has no storage.
 
-const HOUR_MS = 3600 * 1000;
 const FRESH_HOURS = 48;
-const filters = document.getElementById("filters");
-const runNames = JSON.parse(document.getElementById("run-names").textContent);
-const rows = [...document.querySelectorAll(".series")].map((element) => {
-  const { status, also, workload, words } = element.dataset;
-  const text = `${element.querySelector(".name").textContent} ${workload} ${words}`;
-  return { element, statuses: [status, ...also.split(" ")], workload, text: text.toLowerCase() };
-});
+const CHANGES_AT_FIRST = 5;
+const MORE_CHANGES = 100;
 
-function applyFilters() {
-  const { words, status, workload } = Object.fromEntries(new FormData(filters));
-  const wanted = words.toLowerCase().split(/\s+/);
-  let shown = 0;
-  for (const row of rows) {
-    const matches =
+class Page {
+  constructor(form) {
+    this.form = form;
+    this.defaults = this.choices();
+    this.rows = new Map(
+      [...document.querySelectorAll(".series")].map((element) => [element.id, new SeriesRow(element, this)]),
+    );
+    this.changes = [...this.rows.values()].flatMap((row) => row.changes).sort((a, b) => a.rank - b.rank);
+    // Only the rows near the screen are drawn, which keeps thousands of them quick.
+    this.observer = new IntersectionObserver((entries) => this.drawNear(entries), { rootMargin: "100%" });
+    form.addEventListener("input", () => this.onChoice());
+    form.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("input") && event.preventDefault());
+    document.addEventListener("toggle", ({ target }) => target.open && this.rows.get(target.id)?.drawChart(), true);
+    document.addEventListener("click", (event) => this.onLink(event));
+    window.addEventListener("hashchange", () => this.readAddress());
+    this.readAddress();
+  }
+
+  choices() {
+    return Object.fromEntries(new FormData(this.form));
+  }
+
+  choose(choices) {
+    for (const [name, value] of Object.entries(choices)) {
+      const field = this.form.elements[name];
+      if (field.type === "checkbox") field.checked = Boolean(value);
+      else field.value = value;
+      if (field.selectedIndex < 0) field.value = this.defaults[name];
+    }
+  }
+
+  isInRange(run) {
+    return runs[run].at >= this.since && runs[run].at < this.until;
+  }
+
+  // The row stays where it is on the screen, though the lists above it change.
+  chooseRange(choices, row) {
+    const { top } = row.element.getBoundingClientRect();
+    this.choose(choices);
+    this.apply();
+    this.remember(row);
+    window.scrollBy(0, row.element.getBoundingClientRect().top - top);
+  }
+
+  onChoice() {
+    this.apply();
+    this.remember(null);
+  }
+
+  addressOf(row, anchor = row?.element.id ?? "history") {
+    const chosen = this.choices();
+    const state = {
+      ...chosen,
+      ...(chosen.range === "dates" ? {} : { from: "", to: "" }),
+      view: row && row.view !== "series" ? row.view : "",
+      run: runs[row?.pinned]?.id ?? "",
+    };
+    const changed = Object.entries(state).filter(([name, value]) => value !== (this.defaults[name] ?? ""));
+    return `#${anchor}${changed.length ? "?" : ""}${new URLSearchParams(changed)}`;
+  }
+
+  remember(row) {
+    history.replaceState(null, "", this.addressOf(row));
+  }
+
+  // A link within the page keeps the filter and the range.
+  onLink(event) {
+    const link = event.target.closest("a[href^='#']");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    const [anchor, own] = link.hash.slice(1).split("?");
+    const [, kept] = this.addressOf(null).split("?");
+    const state = new URLSearchParams(Object.fromEntries(new URLSearchParams(`${kept ?? ""}&${own ?? ""}`)));
+    history.pushState(null, "", `#${anchor}${state.size ? "?" : ""}${state}`);
+    this.readAddress();
+  }
+
+  readAddress() {
+    const [anchor, query] = location.hash.slice(1).split(/\?(.*)/);
+    const state = new URLSearchParams(query);
+    const names = [...this.form.elements].map((field) => field.name);
+    this.choose(Object.fromEntries(names.map((name) => [name, state.get(name) ?? this.defaults[name] ?? ""])));
+    const row = this.rows.get(anchor);
+    if (row) this.openRow(row, state);
+    this.apply();
+    const target = document.getElementById(anchor);
+    const fold = target?.parentElement.closest("details");
+    if (fold) fold.open = true;
+    target?.scrollIntoView();
+    row?.parts.plot.focus({ preventScroll: true });
+  }
+
+  // What a link leads to is shown, whatever the filter and the range say.
+  openRow(row, state) {
+    const hasView = row.series.family !== null && ["variants", "ratio"].includes(state.get("view"));
+    row.view = hasView ? state.get("view") : "series";
+    row.pinned = runNumbers.get(state.get("run"));
+    this.readChoices();
+    if (!this.matches(row)) this.choose({ filter: "", status: "", workload: "" });
+    if (row.pinned !== undefined && !this.isInRange(row.pinned)) this.choose({ range: "all" });
+    row.element.open = true;
+    this.remember(row);
+  }
+
+  readChoices() {
+    const { filter, status, workload, range, from, to, even } = this.choices();
+    const words = filter.toLowerCase().split(/\s+/);
+    this.matches = (row) =>
       (!status || row.statuses.includes(status)) &&
       (!workload || row.workload === workload) &&
-      wanted.every((word) => row.text.includes(word));
-    row.element.hidden = !matches;
-    shown += matches;
+      words.every((word) => row.text.includes(word));
+    const { since } = this.form.elements.range.selectedOptions[0].dataset;
+    this.since = range === "dates" && from ? Date.parse(from) : Number(since ?? -Infinity);
+    this.until = range === "dates" && to ? Date.parse(to) + DAY_MS : Infinity;
+    this.isEven = Boolean(even);
+    this.form.querySelector(".dates").hidden = range !== "dates";
   }
-  const part = shown === rows.length ? "" : `${shown} of `;
-  document.getElementById("count").textContent = `${part}${rows.length} series`;
-}
 
-function reveal(hash) {
-  const target = document.getElementById(hash.slice(1));
-  const fold = target?.parentElement.closest("details");
-  if (fold) fold.open = true;
-  if (!target?.matches(".series")) return;
-  if (target.hidden) {
-    filters.reset();
-    applyFilters();
+  apply() {
+    this.readChoices();
+    this.observer.disconnect();
+    let shown = 0;
+    for (const row of this.rows.values()) {
+      row.element.hidden = !this.matches(row);
+      if (row.element.hidden) continue;
+      shown += 1;
+      this.observer.observe(row.element);
+      if (row.element.open) row.drawChart();
+    }
+    const [part, all] = [shown, this.rows.size].map((number) => number.toLocaleString("en-US"));
+    document.getElementById("count").textContent = part === all ? `${all} series` : `${part} of ${all} series`;
+    const changes = this.changes.filter(({ row, run }) => !row.element.hidden && this.isInRange(run));
+    for (const column of document.querySelectorAll("[data-kinds]")) {
+      const kinds = column.dataset.kinds.split(" ");
+      listChanges(column, changes.filter((change) => kinds.includes(change.kind)));
+    }
   }
-  target.open = true;
-  target.scrollIntoView();
-}
 
-// A plot has one slot of equal width for each run. `choose` picks one, given their number.
-function showSlot(plot, choose) {
-  const values = plot.dataset.values.split("\t");
-  const slot = Math.max(0, Math.min(values.length - 1, choose(values.length)));
-  const svg = plot.firstElementChild;
-  const cursor =
-    svg.querySelector(".cursor") ??
-    svg.appendChild(document.createElementNS(svg.namespaceURI, "line"));
-  const x = `${(100 * (slot + 0.5)) / values.length}%`;
-  for (const [name, value] of Object.entries({ class: "cursor", x1: x, x2: x, y2: "100%" })) {
-    cursor.setAttribute(name, value);
+  drawNear(entries) {
+    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+      this.observer.unobserve(target);
+      this.rows.get(target.id).drawSparkline();
+    }
   }
-  plot.dataset.slot = slot;
-  const caption = plot.lastElementChild;
-  caption.setAttribute("aria-live", "polite");
-  const [time, revision, address] = runNames[plot.dataset.runs.split(" ")[slot]];
-  const [value, commit] = ["b", address ? "a" : "span"].map((tag) => document.createElement(tag));
-  value.textContent = values[slot];
-  commit.textContent = revision;
-  if (address) commit.href = address;
-  caption.replaceChildren(value, ` · ${time}${revision && " · "}`, commit);
 }
 
-function followPointer(event) {
-  const plot = event.target.closest?.(".plot");
-  if (!plot || event.target.closest("figcaption")) return;
-  const box = plot.firstElementChild.getBoundingClientRect();
-  showSlot(plot, (slots) => Math.floor((slots * (event.clientX - box.left)) / box.width));
+// `changes` are in the order of their size. Those that began in one run share a line.
+function listChanges(column, changes) {
+  const groups = [...Map.groupBy(changes, (change) => change.run).values()];
+  const [list, more] = [column.querySelector("ol"), column.querySelector("button")];
+  column.querySelector("h3 span").textContent = changes.length ? counted(changes.length, "change") : "none";
+  function extend(number) {
+    list.append(...groups.splice(0, number).map(changeLine));
+    more.hidden = !groups.length;
+    const next = Math.min(groups.length, MORE_CHANGES);
+    more.textContent = `Show ${next === groups.length ? "the other" : "the next"} ${next}`;
+  }
+  list.replaceChildren();
+  extend(CHANGES_AT_FIRST);
+  more.onclick = () => extend(MORE_CHANGES);
 }
 
-function followArrows(event) {
-  const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
-  if (!step || !event.target.matches(".plot")) return;
-  event.preventDefault();
-  showSlot(event.target, (slots) => Number(event.target.dataset.slot ?? slots) + step);
+// The words are copied from the series' own list, so the two cannot differ.
+function changeLine([first, ...others]) {
+  const copy = (change, selector) => change.item.querySelector(selector)?.cloneNode(true);
+  const named = (change) => [
+    html("a", { class: "changed", href: change.item.querySelector("time a").hash }, change.row.name.textContent),
+    copy(change, ".size"),
+  ];
+  const when = html("p", { class: "quiet" }, formatDay(runs[first.run].time), " · ", copy(first, ".commits"));
+  const line = html("li", {}, ...named(first), when, copy(first, ".cause"));
+  if (others.length) {
+    const fold = html("details", { class: "members" }, html("summary", {}, `and ${others.length} more series in that run`));
+    const addOthers = () => fold.append(html("ul", {}, ...others.map((change) => html("li", {}, ...named(change)))));
+    fold.addEventListener("toggle", addOthers, { once: true });
+    line.append(fold);
+  }
+  return line;
 }
 
 // A page that is no longer being written must not pass for last night's.
 function markIfStale(time) {
-  const hours = time ? (Date.now() - Date.parse(time.dateTime)) / HOUR_MS : 0;
+  const hours = time ? (24 * (Date.now() - Date.parse(time.dateTime))) / DAY_MS : 0;
   if (hours < FRESH_HOURS) return;
   time.classList.add("stale");
-  time.append(`, ${Math.floor(hours / 24)} days ago`);
+  time.append(`, ${counted(Math.floor(hours / 24), "day")} ago`);
 }
 
-if (filters) {
-  filters.hidden = false;
-  filters.addEventListener("input", applyFilters);
-  filters.addEventListener("submit", (event) => event.preventDefault());
-  window.addEventListener("pageshow", applyFilters);
-}
-document.addEventListener("pointermove", followPointer);
-document.addEventListener("pointerdown", followPointer);
-document.addEventListener("keydown", followArrows);
-document.addEventListener("click", (event) => {
-  const link = event.target.closest("a[href^='#']");
-  if (link) reveal(link.hash);
-});
-window.addEventListener("hashchange", () => reveal(location.hash));
 document.body.classList.add("scripted");
-reveal(location.hash);
 markIfStale(document.getElementById("last-run"));
+const filters = document.getElementById("filters");
+if (filters) new Page(filters);
