@@ -131,7 +131,7 @@ def format_cell(value: object) -> str:
 
 
 def label_number(name: str, value: float) -> tuple[str, str]:
-    """Return a label and a value in the unit that a name tells, as ``p95_ms`` or ``time [s]`` do."""
+    """Return a label, and the value in the unit that its name tells: ``p95_ms``, ``time [s]``."""
     if stated := _STATED_UNIT.fullmatch(name):
         return stated["label"], format_quantity(value, stated["unit"])
     amount, per, rest = name.replace("_", " ").partition(" per ")

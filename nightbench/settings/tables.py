@@ -116,8 +116,8 @@ class ReportSettings(Section):
     """Where you publish the report, if you do. Without it, links lead to the UI's copy."""
     repository_url: str | None = None
     """The repository's web page, for links to commits. Unset, it is found from git's origin."""
-    runs_shown: int = Field(90, ge=2, le=1000)
-    """How many of its latest runs each series' chart shows."""
+    runs_shown: int | None = Field(None, ge=2)
+    """If set, the charts open on this many of the latest runs, and not on the whole history."""
 
     @field_validator("dagster_url", "url", "repository_url")
     @classmethod

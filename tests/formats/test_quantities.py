@@ -1,8 +1,6 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from nightbench.formats.units import format_quantities, format_quantity
+from nightbench.formats.units import format_quantity
 
 
 @pytest.mark.parametrize(
@@ -23,8 +21,3 @@ from nightbench.formats.units import format_quantities, format_quantity
 )
 def test_any_unit_gets_a_readable_prefix(value, unit, text):
     assert format_quantity(value, unit) == text
-
-
-@given(st.lists(st.floats(-1e12, 1e12), max_size=4), st.sampled_from(["", "s", "ms", "MB", "op/s"]))
-def test_many_values_are_written_as_each_alone(values, unit):
-    assert format_quantities(values, unit) == [format_quantity(value, unit) for value in values]

@@ -2,7 +2,7 @@
 
 const LEAST_DRAG_PX = 12;
 const HINT = "Click a run to pin it, or use the keys ← →. Drag to zoom.";
-const KEYS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+const KEYS = { Enter: 0, ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
 
 class SeriesRow {
   // `page` has the chosen range and every row, and keeps the address.
@@ -125,6 +125,8 @@ class SeriesRow {
       this.drawChart();
     });
     plot.addEventListener("keydown", (event) => this.onKey(event));
+    // Browsers limit how often the address may change, so a key that is held changes it once.
+    plot.addEventListener("keyup", ({ key }) => key in KEYS && this.page.remember(this));
     for (const type of ["pointerdown", "pointermove", "pointerup", "pointerleave"]) {
       plot.addEventListener(type, (event) => this.chart && this.onPointer(event));
     }
@@ -138,12 +140,13 @@ class SeriesRow {
     if (!this.chart || event.altKey || event.ctrlKey || event.metaKey) return;
     const { numbers } = this.chart;
     const at = numbers.indexOf(this.pinned);
-    const step = event.key === "Enter" ? 0 : KEYS[event.key];
+    const step = KEYS[event.key];
     if (event.key === "Escape") this.pin(undefined);
     if (step === undefined) return;
     event.preventDefault();
     const next = at < 0 && Number.isFinite(step) ? Infinity : at + step;
-    this.pin(numbers[Math.min(Math.max(next, 0), numbers.length - 1)]);
+    this.pinned = numbers[Math.min(Math.max(next, 0), numbers.length - 1)];
+    this.showPinned();
   }
 
   onPointer(event) {
