@@ -60,7 +60,7 @@ class Login:
             return _forbidden("Unknown host name. Behind a proxy, set report.dagster_url.")
         if not self._is_from_our_page(request) and not _is_link_followed(request):
             return _forbidden("Requests from other pages are refused.")
-        if request.scope["path"].startswith("/graphql") and request.scope["query_string"]:
+        if request.scope["path"].startswith("/graphql") and "query" in request.query_params:
             # Dagster would run a mutation for anyone who follows a link.
             return _forbidden("Send GraphQL in the body of a POST.")
         if "token" in request.query_params:
