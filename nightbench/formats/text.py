@@ -1,5 +1,6 @@
 """Reads users' text files, whatever their encoding, line ends or compression."""
 
+import codecs
 import gzip
 import io
 import zlib
@@ -19,6 +20,9 @@ MAX_EMPTY_LINES = 2**20
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 # Unless it may answer ASCII, chardet guesses from the language, and spoils a later UTF-8 letter.
 _UNDECIDED = "ascii"
+# Nearly any bytes are valid in these, so decoding does not show that a file is mixed. In UTF-16, a
+# short run of Chinese letters may be valid UTF-8 by chance. The values are the shortest lines.
+_MAY_HIDE_UTF_8 = {"cp1252": 0, "utf-16": 24, "utf-16-le": 24, "utf-16-be": 24}
 _GZIP_MAGIC = b"\x1f\x8b"
 _SNIFF_BYTES = 2**22
 _BLOCK_CHARACTERS = 2**20
@@ -45,13 +49,12 @@ def open_text(
         encoding = found["encoding"] if found["encoding"] in _ENCODINGS else "utf-8"
         newline = "" if keep_line_ends else None
         try:
-            is_checked = encoding == "cp1252" and errors == "strict"
-            yield (_Windows1252 if is_checked else io.TextIOWrapper)(
-                binary, encoding, errors, newline
-            )
+            is_checked = encoding in _MAY_HIDE_UTF_8 and errors == "strict"
+            reader = _UnmixedText if is_checked else io.TextIOWrapper
+            yield reader(binary, encoding, errors, newline)
         except _MixedEncodingsError as error:
             raise InputError(
-                f"the line {str(error)[:60]!r} is in UTF-8, and others are in Windows-1252",
+                f"the line {str(error)[:60]!r} is in UTF-8, and others are in {encoding}",
                 path=path,
                 remedy="Correct the letters that an editor shows wrongly, and save it as UTF-8.",
             ) from None
@@ -63,8 +66,8 @@ def open_text(
             ) from None
 
 
-class _Windows1252(io.TextIOWrapper):
-    """Refuses lines that a second program appended in UTF-8, which would be read as other names."""
+class _UnmixedText(io.TextIOWrapper):
+    """Refuses lines that another program added in UTF-8, which would be read as other letters."""
 
     def read(self, size: int | None = -1) -> str:
         return self._checked(super().read(size))
@@ -73,15 +76,17 @@ class _Windows1252(io.TextIOWrapper):
         return self._checked(super().readline(size))
 
     def _checked(self, text: str) -> str:
-        for line in () if text.isascii() else text.encode("cp1252").splitlines():
-            is_utf_8 = not line.isascii() and "\ufffd" not in line.decode(errors="replace")
-            if is_utf_8:
-                raise _MixedEncodingsError(line.decode())
+        for line in () if text.isascii() else text.encode(self.encoding).splitlines():
+            as_utf_8 = line.removeprefix(codecs.BOM_UTF16).strip(b"\0").decode(errors="replace")
+            is_valid = not {"\0", "\ufffd"} & {*as_utf_8}
+            is_long = len(line) > _MAY_HIDE_UTF_8[self.encoding]
+            if is_valid and is_long and as_utf_8 != line.decode(self.encoding, "replace"):
+                raise _MixedEncodingsError(as_utf_8)
         return text
 
 
 class _MixedEncodingsError(Exception):
-    """Holds a line in UTF-8 from a file that is otherwise in Windows-1252."""
+    """Holds a line in UTF-8 from a file that is otherwise in another encoding."""
 
 
 def first_bytes(path: Path, size: int) -> bytes:

@@ -179,6 +179,26 @@ DOCUMENTS |= {
         "result_columns": ["result", "params", "version"],
         "results": {"b.C.peakmem_x": [[7, 8], [["'a'", "(1, 2)"]], "f00"], "b.time_y": [None, []]},
     },
+    "codspeed": {
+        "creator": {"name": "pytest-codspeed", "version": "5.1.0"},
+        "instrument": {"type": "walltime"},
+        "benchmarks": [
+            {"name": "test_a", "uri": uri, "stats": {"median_ns": 2000, "iter_per_round": 10}}
+            for uri in ["tests/test_x.py::test_a[a/b]", "/home/me/test_y.py::test_a[a/b]"]
+        ],
+    },
+    "bencher 0": {
+        "results-bencher-ignore": {
+            "latency": {"value": 88, "lower_value": 87, "upper_value": 89},
+            "throughput": {"value": 5},
+        },
+        "binary": {"File Size": {"value": 42}, "build-time": {"value": 7}, "gas": {"value": 3}},
+    },
+    "bencher 1": {
+        "results": [
+            {"parameters": {"size": 16.0}, "measures": {"latency": {"value": 42, "p99": 97}}}
+        ]
+    },
     "flat": {"accuracy": 0.9, "widgets": 3, "loss": float("nan"), "note": "text", "ok": True},
 }
 

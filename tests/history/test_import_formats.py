@@ -120,6 +120,30 @@ EXPECTED = {
         {"param1": "a", "asv_env": "py3"},
         ["b.time_y"],
     ),
+    "codspeed": (
+        [
+            ("tests/test_x.py::test_a[a/b]", "wall_time", 2e-6, "s", LOWER),
+            ("test_y.py::test_a[a/b]", "wall_time", 2e-6, "s", LOWER),
+        ],
+        {},
+        [],
+    ),
+    "bencher 0": (
+        [
+            ("results", "latency", 88e-9, "s", LOWER),
+            ("results", "throughput", 5, "op/s", HIGHER),
+            ("binary", "file_size", 42, "B", LOWER),
+            ("binary", "build_time", 7, "s", LOWER),
+            ("binary", "gas", 3, "", UNKNOWN),
+        ],
+        {},
+        [],
+    ),
+    "bencher 1": (
+        [("results", "latency", 42e-9, "s", LOWER), ("results", "p99_latency", 97e-9, "s", LOWER)],
+        {"size": 16},
+        [],
+    ),
     "flat": (
         [("eval", "accuracy", 0.9, "", HIGHER), ("eval", "widgets", 3, "", UNKNOWN)],
         {},
@@ -385,3 +409,10 @@ def test_an_outside_workload_adds_a_format(monkeypatch):
     assert read_results(written({"laps": [1, 2, 9]})).measurements[0].value == 2
     with pytest.raises(InputError, match=r"These are read: .*Locust, laps"):
         read_results(written({"rounds": [1]}))
+
+
+def test_codspeeds_file_is_dated_by_its_name_and_needs_the_walltime_mode():
+    command("import", written(DOCUMENTS["codspeed"], "results_1735689600000.json"))
+    assert command("runs", "--json")[0]["time"].startswith("2025-01-01")
+    with pytest.raises(InputError, match="--codspeed-mode walltime"):
+        read_results(written({"creator": {}, "instrument": {"type": "analysis"}}))

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import statistics
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -43,9 +44,8 @@ _LARGEST_VALUE = 1e300
 _PROGRESS_ROWS = 10_000
 _RUN_COLUMNS = ("time", "commit", "commit_hash", "branch", "testbed")
 _SERIES_COLUMNS = ("name", "metric", "unit", "lower_is_better")
-_SUMMARY = re.compile(
-    r"((grand |sub-?)?totals?|sum|average|mean|summe|gesamt(ergebnis)?) ?:?", re.IGNORECASE
-)
+# In lower case, sum and mean are more likely the functions that were measured.
+_SUMMARY = re.compile(r"((?i:(grand |sub-?)?totals?|gesamt\w*)|Sum|SUM|Summe|Average|Mean) ?:?")
 _ROUNDING = 0.005
 _FLAT_LABELS = re.compile(r"name|time|branch|seed|python|cuda|host(name)?|(.*[_-])?id", re.I)
 _logger = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ class PlainTable(Sequence[Results]):
         # The same cells come again and again, so each spelling is read once.
         runs: dict[tuple[object, ...], _RunRows] = {}
         labels: dict[tuple[object, ...], int] = {}
-        summary = None
+        summaries: dict[int, tuple[Row, _RunRows]] = {}
         for number, row in enumerate(rows, 1):
             run_cells = tuple(map(row.cells.get, _RUN_COLUMNS))
             label_cells = tuple(map(row.cells.get, _SERIES_COLUMNS))
@@ -105,26 +105,24 @@ class PlainTable(Sequence[Results]):
                 run, label = runs.get(run_cells), labels.get(label_cells)
             except TypeError:  # A list in a cell, which reading it will name.
                 run = label = None
-            summary = None
-            if (run is None or label is None) and _names_a_summary(row):
-                if _lacks_name_or_time(row):
-                    _leave_out(row)
-                    continue
-                summary = row if label is None else None
+            is_summary = (run is None or label is None) and _names_a_summary(row)
+            if is_summary and _lacks_name_or_time(row):
+                _leave_out(row)
+                continue
             if run is None:
                 run = runs[run_cells] = self._run_of(row)
             if label is None:
                 label = labels[label_cells] = self._label_of(row)
+            if is_summary:
+                summaries[label] = row, run
             run.labels.append(label)
             run.values.append(read_value(row))
             if number > MAX_ROWS:
                 raise row.error(f"the table has more than {MAX_ROWS:,} rows", "Split it.")
             if number % _PROGRESS_ROWS == 0:
                 on_progress(number, None)
-        if summary and run and self._ends_in_a_total(run):
-            run.labels.pop()
-            run.values.pop()
-            _leave_out(summary)
+        if summaries:
+            self._remove_summaries(summaries)
         self._runs, self._labels = list(self._by_identity.values()), list(self._numbers)
 
     def __len__(self) -> int:
@@ -150,15 +148,23 @@ class PlainTable(Sequence[Results]):
                 rows[label] = PlainRow(name, metric, unit, [value], lower_is_better)
         return results, list(rows.values())
 
-    def _ends_in_a_total(self, last_run: _RunRows) -> bool:
-        """True if the last row holds the sum or the mean of all the others."""
+    def _remove_summaries(self, candidates: dict[int, tuple[Row, _RunRows]]) -> None:
+        """Remove a row such as Total if it comes once, and is empty or sums up all the others."""
         runs = self._by_identity.values()
-        values = [value for run in runs for value in run.values if abs(value) < _LARGEST_VALUE]
-        last = last_run.values[-1]
-        others, count = math.fsum(values) - last, len(values) - 1
-        return count > 1 and any(
-            math.isclose(last, figure, rel_tol=_ROUNDING) for figure in (others, others / count)
-        )
+        others = [
+            value
+            for run in runs
+            for label, value in zip(run.labels, run.values, strict=True)
+            if label not in candidates and abs(value) < _LARGEST_VALUE
+        ]
+        figures = [math.fsum(others), statistics.fmean(others)] if len(others) > 1 else []
+        for label, (row, own_run) in candidates.items():
+            value = own_run.values[place := own_run.labels.index(label)]
+            sums_up = any(math.isclose(value, figure, rel_tol=_ROUNDING) for figure in figures)
+            is_alone = sum(run.labels.count(label) for run in runs) == 1
+            if is_alone and (sums_up or not row.has("value")):
+                del own_run.labels[place], own_run.values[place]
+                _leave_out(row)
 
     def _run_of(self, row: Row) -> _RunRows:
         time = row.time("time") if "time" in row.cells else None
@@ -187,7 +193,7 @@ class PlainTable(Sequence[Results]):
 
 
 def _names_a_summary(row: Row) -> bool:
-    """True if the row's first text, in the column of names or of times, is a word like Total."""
+    """True if the row's name is a word like Total. A row without one may have it in front."""
     return bool(_SUMMARY.fullmatch(row.text("name") or row.text("time") or row.text("commit")))
 
 

@@ -199,7 +199,11 @@ class ResultFile:
     @cached_property
     def text(self) -> str:
         """The file's text, without terminal colour codes."""
-        return _TERMINAL_CODES.sub("", read_text(self.path)) if self.is_text else ""
+        text = read_text(self.path) if self.is_text else ""
+        if "\n\0" in text:  # The results in that part would be passed over.
+            problem = "this holds zero bytes, as when PowerShell appends UTF-16 to a file in UTF-8"
+            raise InputError(problem, path=self.path, remedy="Save each part as a file in UTF-8.")
+        return _TERMINAL_CODES.sub("", text)
 
     def number(self, value: object, place: str) -> float | None:
         """Return a JSON value as a number, even if it is quoted. An ambiguous one is an error."""
