@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -20,6 +21,7 @@ from nightbench.history.mongo.endpoint import parse_endpoint
 from nightbench.settings.tables import MongoSettings
 from tests.history.jobs import reporting, run_job
 from tests.history.nights import command
+from tests.history.result_files import written
 from tests.support.docs import code_blocks
 
 ARGS = {
@@ -255,3 +257,27 @@ def test_uploads_enter_the_history_once_and_raise_an_alarm(args, database, monke
 def test_any_address_is_parsed_or_refused(text):
     with suppress(InputError):
         assert "@" not in parse_endpoint(f"mongodb://{text}", "it").hosts
+
+
+def test_the_manuals_commands(database):
+    (example,) = code_blocks("mongodb.md", "sh")
+    setting, *commands = (shlex.split(line, comments=True) for line in example.splitlines())
+    assert parse_endpoint(setting[1].partition("=")[2], "it").database == "benchmarks"
+    command("import", written({"loss": 1}))
+    pushed, pulled = commands
+    command(*pushed[2:])
+    assert "added 1 run" in command(*pulled[2:], home=Path("other").absolute())
+
+
+def test_uploads_keep_quoted_numbers_missing_values_and_their_commits_dates(database, mongod):
+    for day, accuracy in [(2, "0.8"), (1, "0.9"), (3, None)]:
+        arguments = {
+            "db_endpoint": f"{mongod.uri}:{database.name}:results",
+            "db_metadata": [f"commit:c{day}", f"commit_date:2025-01-0{day}"],
+            "model_name": "tagger",
+        }
+        DBExporter(arguments, 0).upload_results({"accuracy": accuracy, "version": "2.1"}, 0)
+    Path("nightbench.toml").write_text("[mongo]\nimport_uploads = true\ntimeout_s = 60")
+    command("pull")
+    (row,) = command("list", "--json")
+    assert (row["metric"], row["latest"], row["failing"]) == ("accuracy", 0.8, True)

@@ -38,7 +38,12 @@ def import_files(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add result files. The format is recognised, and nothing is added twice."""
+    """Add result files. The format is recognised, and nothing is added twice.
+
+    --testbed, --commit, --branch and --repository override what a file says. Times are stored in
+    seconds, and sizes in bytes. A second result of one name in a file becomes `NAME #2`, unless
+    the format marks it as a repetition. A table that has grown adds only its new rows.
+    """
     from nightbench.history.importers.commits import CommitFinder
     from nightbench.history.importers.imported_runs import Labels, load_file
     from nightbench.history.store.history import History

@@ -1,4 +1,9 @@
-"""Reads the results folder of airspeed velocity, or one file in it, in format 1 or 2."""
+"""Reads the results folder of airspeed velocity, or one file in it, in format 1 or 2.
+
+The machine's name is the testbed, and the environment is the parameter ``asv_env``. Results of an
+older version of a benchmark get the parameter ``asv_version``, so that an edit to the benchmark is
+not taken for a change in speed.
+"""
 
 import ast
 import itertools

@@ -1,7 +1,8 @@
 """Reads the results of load tests of servers: vLLM's serving benchmark, guidellm and Locust.
 
 vLLM's come from ``vllm bench serve --save-result``. Locust's are the ``NAME_stats.csv`` of
-``--csv``, or the output of ``--json``.
+``--csv``, or the output of ``--json``. Generated text is never stored, and a load in which no
+request succeeded is a failure.
 """
 
 import json
@@ -84,7 +85,7 @@ def _vllm_run(source: ResultFile, parameters: Parameters) -> Results:
     if not file.completed:  # It writes zeros then, which would look like a fast server.
         results.fail(_VLLM_BENCHMARK, with_setting("no request succeeded", parameters))
         return results
-    metrics = {key: metric for key in source.document if (metric := _vllm_metric(key))}
+    metrics = {key: found for key in source.document if (found := _vllm_metric(key))}
     stated = {key: source.document[key] for key in metrics}
     for key, value in parse(_VllmValues, stated, source.path, _VLLM).root.items():
         metric, unit = metrics[key]

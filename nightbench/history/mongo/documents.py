@@ -1,7 +1,23 @@
 """Builds the documents that dashboards read: one for each run of a benchmark.
 
-Any Python value is converted to one that MongoDB can store and query. Values that would take a
-document past MongoDB's 16 MB limit are moved to GridFS files.
+A document is made when its run starts, so a crash shows as empty ``final_results``. It holds:
+
+- ``model_name`` and ``model_version``: those arguments, or a run's asset and commit.
+- ``execution_date`` (the start), ``client_version`` (``"2.7"``) and ``internal_results`` (``[]``).
+- Each ``key:value`` of ``db_metadata``, split at the first colon.
+- Unless the metadata set them: ``model`` (``model_name``), ``batchsize`` (``bs`` joined by ``-``),
+  ``iterations`` (``steps_number``), ``concurr`` (``concurrency``), ``duration``, ``window`` and
+  ``warmup``.
+- ``opt_NAME`` for each argument but ``db_endpoint``, ``db_metadata``, ``quantile_list`` and those
+  that are None. Lists are joined by ``_``, and one named like a password or a key is ``***``.
+- ``final_results``: ``xcli_return_code``, and ``xcli_NAME`` for each result. A run's results are
+  named ``xcli_BENCHMARK_METRIC[_PARAMETER_VALUE...]``.
+- For a run, ``nightbench``: its status, id, job, branch, testbed, measurements and failures.
+
+numpy values, tuples and sets become plain numbers and lists. A pandas object becomes a document by
+its labels, or else a list. Integers past 64 bits, other objects, nesting past 60 levels and all
+keys become text. In a key, ``.`` and ``$`` become ``_``. A value that would take a document past
+15 MiB goes to the GridFS bucket ``COLLECTION.overflow``, and leaves ``{"overflow_file": ID}``.
 """
 
 import hashlib

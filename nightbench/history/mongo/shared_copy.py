@@ -1,6 +1,7 @@
 """Pushes the history to MongoDB, and pulls what other machines pushed.
 
-Each revision of a record is one document that never changes.
+Each revision of a record is one document in ``COLLECTION.history`` that never changes. A run that
+finds the server down leaves it alone for ten minutes.
 """
 
 import json
