@@ -3,6 +3,8 @@
 Two things would otherwise blur a short command. Starting a shell takes about as long as the
 command, so the shell starts first and waits for a signal to go. And Linux counts the memory of
 whoever started a process towards its peak, so a tiny outer shell starts it, and we then adopt it.
+
+On macOS, a small command's peak memory may still include some of Nightbench's own.
 """
 
 import ctypes

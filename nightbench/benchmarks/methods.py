@@ -1,6 +1,11 @@
 """The ways of measuring one round of a pair, and the choice among them.
 
 ``cases`` are always the base's and the head's, in that order.
+
+``auto`` first watches each revision alone. It takes turns if the work uses several cores, a GPU, a
+port, a shared file or a ``prepare`` command, would not fit in memory twice, or is a command that
+mostly waits. It starts again by turns if two copies fail or hold each other up, or if the head is
+slower alone than beside the base. A loss of parallelism is inconclusive if no core is free.
 """
 
 import math

@@ -2,6 +2,8 @@
 
 Whatever slows the machine then slows them alike (Bulej et al., "Duet benchmarking", 2020).
 This is for commands, and for functions that work in several threads or processes.
+
+Blocked time is sampled every millisecond, so a short sleep is harder to see under heavy load.
 """
 
 import os

@@ -1,4 +1,10 @@
-"""Measures pairs round by round, and gives each series its verdict as soon as that is clear."""
+"""Measures pairs round by round, and gives each series its verdict as soon as that is clear.
+
+Each round has a new hash seed, the same for both sides, and the sides swap places. The 98% interval
+is enough to clear a series. To call it slower, fresh rounds must confirm that, with an interval
+that is widened for the number of series and of looks at them. Zero and negative values get a
+verdict and no ratio. If nobody has said which way a metric is better, any change counts as slower.
+"""
 
 import logging
 import math

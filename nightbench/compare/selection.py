@@ -2,6 +2,10 @@
 
 This module compares the two checkouts and holds the rules that need no run. ``tracer.py`` has the
 rest. Whatever is in doubt is measured.
+
+The checkouts are compared on disk, so uncommitted changes count, and ``suite`` files do not. The
+benchmarks of a suite share its imports and its ``setup_cache``, so an edit that one of them reaches
+there may select others too.
 """
 
 import filecmp
@@ -96,7 +100,7 @@ def find_unaffected(
     if by_trees:
         _log.info("The change can affect %s of %s", len(reasons), count(len(pairs), "benchmark"))
         for reason, number in Counter(reasons.values()).most_common(_MOST_REASONS):
-            _log.info("  %s: %s", number, reason)
+            _log.info("  %s: %s", count(number, "benchmark"), reason)
     return {pair: list(_results(pair.head, criteria)) for pair in unaffected}
 
 

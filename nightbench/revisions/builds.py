@@ -1,6 +1,12 @@
 """Builds a project's wheel with its own backend, and lays what the build made into the revision.
 
 The project's Python then runs from the revision's files, beside the compiled and generated ones.
+
+A build is reused until one of these changes: the project's files, apart from Python, tests, docs
+and lock files; Python that the build imports, compiles or names; compiled sources anywhere in the
+repository; the interpreter, the compiler, the build requirements, or variables such as ``CFLAGS``.
+So a generated ``_version.py`` may name an earlier commit. If a pure-Python project cannot be built,
+as with no index, the version file of the user's own build is used.
 """
 
 import filecmp

@@ -2,6 +2,9 @@
 
 From first to last, a process finds the revision's folders, what its build made, the packages that
 were installed for it, and the user's packages.
+
+A command that starts a Python outside the checkout by its absolute path gets the revision through
+``PYTHONPATH`` alone, which ``python -I`` ignores.
 """
 
 import logging

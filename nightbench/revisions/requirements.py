@@ -1,4 +1,9 @@
-"""Reads the dependencies that a revision declares, from requirements, project and lock files."""
+"""Reads the dependencies that a revision declares, from requirements, project and lock files.
+
+Where files disagree, the first of these decides: lock files; ``requirements.txt`` and
+``requirements.in``, with what they include; ``pyproject.toml``, ``setup.cfg`` and ``setup.py``;
+other requirements and constraints files.
+"""
 
 import ast
 import configparser

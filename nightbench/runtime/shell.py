@@ -3,6 +3,12 @@
 A placeholder becomes a reference to an environment variable, so its value stays text whichever
 quotes surround it. The shell is set up so that a crash inside a command fails the command, and is
 not measured as a speed-up.
+
+A value is code only if the user hands it to ``eval`` or ``sh -c``. Other braces, as in
+``awk '{print}'``, and quoted here-documents are left alone. The shell is ``/bin/sh``, or bash for a
+command with a pipe. A failure that the command handles does not count: ``a || b``, the condition
+of ``if`` or ``while``, and the writer in ``yes | head``. A background command counts only through
+``wait $!``.
 """
 
 import re

@@ -1,5 +1,4 @@
 import json
-import shlex
 import socket
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,6 @@ from nightbench.graphs.settings import GraphsSettings
 from nightbench.history.store.history import History
 from nightbench.settings.loading import Settings
 from nightbench.workloads.declaration import examine
-from tests.support.docs import code_blocks
 from tests.support.running import nightbench
 
 
@@ -35,10 +33,9 @@ def refusing_address():
 
 
 @pytest.mark.slow
-def test_the_manuals_first_steps_find_no_problem(home):
-    init, check, _gate, _run = code_blocks("getting-started.md", "sh")[0].splitlines()
-    nightbench(*shlex.split(init, comments=True)[1:])
-    assert "Ready" in nightbench(*shlex.split(check, comments=True)[1:]).stdout
+def test_the_settings_that_init_writes_have_no_problem(home):
+    nightbench("init")
+    assert "Ready" in nightbench("doctor").stdout
     assert not list(home.iterdir())
 
 

@@ -1,7 +1,4 @@
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,8 +8,8 @@ from nightbench.benchmarks.measuring import measure_parameter_sets
 from nightbench.benchmarks.results import Measured
 from nightbench.settings.benchmarks import BenchmarkSettings
 from nightbench.settings.loading import load_settings
-from tests.support.docs import code_blocks
-from tests.support.services import REPOSITORY
+from tests.support.docs import code_blocks, shell
+from tests.support.services import REPOSITORY, require_service
 
 pytestmark = pytest.mark.slow
 
@@ -35,13 +32,16 @@ def test_the_examples_are_measured():
 
 
 def test_every_setting_is_in_the_table():
-    page = (REPOSITORY / "docs" / PAGE).read_text()
+    page = (REPOSITORY / "docs" / PAGE).read_text().partition("## Settings")[2]
     keys = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", page, re.MULTILINE)))
     assert sorted(keys) == sorted(BenchmarkSettings.model_fields)
 
 
 def test_the_example_of_importing_runs():
-    (example,) = code_blocks("importing.md", "sh")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    shown = subprocess.check_output(["sh", "-ec", example], env=environment, text=True)
-    assert "131 ns" in shown
+    assert "131 ns" in shell(*code_blocks("importing.md", "sh"))
+
+
+def test_the_first_example_runs():
+    require_service("Dagster")
+    Path("nightbench.toml").write_text(code_blocks(PAGE, "toml")[0])
+    assert "custom.compress" in shell(*code_blocks(PAGE, "sh"))

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import tomllib
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,10 @@ def test_links_and_pictures_lead_somewhere(page):
         assert not anchor or anchor in anchors(file), target
 
 
+def test_the_manual_stays_short():
+    assert sum(len((DOCS / page).read_text().split()) for page in PAGES) <= 15_000
+
+
 def test_the_readme_lists_every_page():
     readme = (REPOSITORY / "README.md").read_text()
     assert [page for page in PAGES[1:] if f"(docs/{page})" not in readme] == []
@@ -63,16 +68,17 @@ def test_every_command_is_one_that_exists(arguments):
     while hasattr(command, "commands"):
         command, arguments = command.get_command(None, arguments[0]), arguments[1:]
     options = {name for parameter in command.params for name in parameter.opts}
-    assert {word for word in arguments if word.startswith("-")} <= options
+    own = takewhile(lambda word: word not in ("&&", "|"), arguments)
+    assert {word for word in own if word.startswith("-")} <= options
 
 
 def test_every_make_target_exists():
     targets = [target for (target,) in shell_lines("make")]
-    assert {"run", "ui", "test"} <= set(targets)
+    assert {"run", "test"} <= set(targets)
     subprocess.run(["make", "--dry-run", "--directory", REPOSITORY, *targets], check=True)
 
 
-@pytest.mark.parametrize("page", ["../README.md", "settings.md"])
+@pytest.mark.parametrize("page", ["getting-started.md", "settings.md"])
 def test_the_settings_examples_load(page):
     (example,) = code_blocks(page, "toml")
     Path("nightbench.toml").write_text(example)

@@ -1,6 +1,10 @@
 """Joins the profiles of a base and a head with the edits between them.
 
 Everything here is worded for a slowdown. For a speed-up, the two sides trade places.
+
+An edit is listed only if it ran and holds a share. Edits are ordered by the added time that no edit
+below them accounts for. If they hold less than half of it, the rest is divided among those that
+ran, at import and in the set-up too, as an estimate. Test files get none of it.
 """
 
 import builtins

@@ -1,4 +1,8 @@
-"""A profile in one form for every profiler: costs by function and by call, and a flame graph."""
+"""A profile in one form for every profiler: costs by function and by call, and a flame graph.
+
+The flame graph is drawn from the costs of calls, so it is an estimate for a function with several
+callers.
+"""
 
 import os
 import re
