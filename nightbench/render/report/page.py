@@ -109,7 +109,7 @@ def build_report(
     gate = view_gate(history, review, last, rules, names) if last and last.job == GATE_JOB else None
     workloads = read_workloads(history, recent)
     overview = build_overview(review, workloads, last, gate, names)
-    rows = build_rows(history, review, names, gate, overview.cards)
+    rows = build_rows(history, review, names, gate, overview)
     links = Links.find(history.path.parent, settings)
     html = _render_page(
         overview,

@@ -10,8 +10,9 @@ from nightbench.history.review.assessment import Assessment, Review, direction_h
 from nightbench.history.store.history import History
 from nightbench.model import Series
 from nightbench.render.changes import Names, percent, series_anchor
-from nightbench.render.report.cards import STATUS_ORDER, Card, shown_status
+from nightbench.render.report.cards import STATUS_ORDER, shown_status
 from nightbench.render.report.gate_cards import GateView
+from nightbench.render.report.overview import Overview
 from nightbench.render.report.timeline import ChangeItem, EventItem, Timelines
 
 BADGES = {"ok": "steady", "new": "no baseline"}
@@ -73,13 +74,14 @@ def range_choices(review: Review, runs_shown: int | None) -> list[Range]:
 
 
 def build_rows(
-    history: History, review: Review, names: Names, gate: GateView | None, cards: list[Card]
+    history: History, review: Review, names: Names, gate: GateView | None, overview: Overview
 ) -> list[SeriesRow]:
     """Return a row for each series. Those that need attention come first, the worst at the top."""
     timelines = Timelines(history, review, names)
     # The gate and a card to watch have figures of their own, which their rows repeat.
-    told = [*(card for card in cards if card.kind == "watch"), *(gate.cards if gate else [])]
+    told = [card for card in overview.cards if card.kind == "watch"] + (gate.cards if gate else [])
     members = {member.series_id: member for card in told for member in card.members}
+    improved = {member.series_id for card in overview.improvements for member in card.members}
     namesakes: dict[str, list[Assessment]] = defaultdict(list)
     for assessment in review.assessments:
         namesakes[assessment.series.label].append(assessment)
@@ -97,6 +99,7 @@ def build_rows(
         also = {
             "failed": assessment.failing and status != "failed",
             "accepted": assessment.accepted,
+            "improved": series.id in improved,
         }
         rows.append(
             SeriesRow(
@@ -157,7 +160,9 @@ def _particulars(assessment: Assessment) -> list[str]:
     hint = direction_hint(series)
     better = f"{'Lower' if series.lower_is_better else 'Higher'} is better"
     particulars = [hint[0].upper() + hint[1:] if hint else better]
-    if assessment.baseline is not None and assessment.band:
+    if assessment.is_compared:
+        particulars.append("the latest run was compared side by side with its reference")
+    elif assessment.baseline is not None and assessment.band:
         baseline, low, high = (
             format_quantity(value, series.unit) for value in (assessment.baseline, *assessment.band)
         )

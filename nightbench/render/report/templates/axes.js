@@ -23,7 +23,7 @@ function lastingValues(values) {
 
 // The axis covers all of `needed`, and those of `optional` that lie near them.
 function valueAxis(needed, optional, unit) {
-  const [least, most] = extent(needed);
+  const [least, most] = needed.length ? extent(needed) : [0, 0];
   // The arithmetic is in multiples of `size`, so that no finite value makes it overflow.
   const size = Math.max(Math.abs(least), Math.abs(most), 1e-300);
   const reach = Math.max(most / size - least / size, LEAST_SPAN);

@@ -3,9 +3,10 @@
 const MARGIN = { top: 26, right: 10, bottom: 24 };
 const CHARACTER_PX = 7;
 const DOT_SPACING_PX = 4;
+const LEAST_PAUSE_PX = 24;
 
-// A line is { style, points, read }, where `read` gives a point's value. Its style names its classes in the style sheet:
-// `interval` is filled between the points' ends, and `outside` has dots alone.
+// A line is { style, points, read }, where `read` gives a point's value. Its style names its
+// classes in the style sheet: `interval` is filled between two ends, and `outside` has dots alone.
 class Chart {
   // `marks` are the changes, the most important first. `failures` are the numbers of runs.
   constructor({ lines, y, isEven, width, height, marks = [], failures = [], band = null }) {
@@ -61,7 +62,7 @@ class Chart {
 
   // Return where to centre a label so that all of it is inside the chart.
   centred(x, label) {
-    const half = (label.length * CHARACTER_PX) / 2;
+    const half = (label.length * CHARACTER_PX) / 2 + 4;
     return Math.min(Math.max(x, half), this.width - half);
   }
 
@@ -87,22 +88,31 @@ class Chart {
     }
   }
 
+  // Split points where no run lies for ten times as long as usual.
+  stretches(points) {
+    const gaps = points.slice(1).map((point, at) => this.x(point.run) - this.x(points[at].run));
+    const longest = Math.max(LEAST_PAUSE_PX, 10 * quantile(gaps, 0.5));
+    const starts = [0, ...gaps.flatMap((gap, at) => (gap > longest ? [at + 1] : []))];
+    return starts.map((start, at) => points.slice(start, starts[at + 1]));
+  }
+
   drawLine({ style, points, read }) {
     if (!points.length) return;
-    const places = (read) => points.map((point) => `${this.x(point.run)} ${this.y(read(point))}`);
+    const places = (some, value = read) => some.map((point) => `${this.x(point.run)} ${this.y(value(point))}`);
+    const stretches = this.stretches(points);
     if (style === "interval") {
-      const outline = [...places((point) => point.low), ...places((point) => point.high).reverse()];
-      this.add("path", { class: style, d: `M${outline.join(" ")}z` });
+      const outline = (some) => [...places(some, (point) => point.low), ...places(some, (point) => point.high).reverse()];
+      this.add("path", { class: style, d: stretches.map((some) => `M${outline(some).join(" ")}z`).join("") });
       return;
     }
-    const placed = places(read);
+    const placed = places(points);
     const isSparse = points.length * DOT_SPACING_PX < this.width;
     if (style !== "outside") {
-      this.add("path", { class: `line ${style} ${isSparse ? "" : "dense"}`, d: `M${placed.join(" ")}` });
+      const d = stretches.map((some) => `M${places(some).join(" ")}`).join("");
+      this.add("path", { class: `line ${style} ${isSparse ? "" : "dense"}`, d });
     }
-    if (isSparse || style === "outside") {
-      this.add("path", { class: `dots ${style}`, d: `M${placed.join("h0M")}h0` });
-    }
+    const dotted = isSparse || style === "outside" ? placed : places(stretches.filter((some) => some.length < 3).flat());
+    if (dotted.length) this.add("path", { class: `dots ${style}`, d: `M${dotted.join("h0M")}h0` });
     const arrows = points.flatMap((point, index) => {
       const share = this.yAxis.share(read(point));
       const side = share > 1 + 1e-9 ? 1 : share < -1e-9 ? -1 : 0;

@@ -82,19 +82,21 @@ class Page {
     this.readAddress();
   }
 
-  readAddress() {
+  async readAddress() {
     const [anchor, query] = location.hash.slice(1).split(/\?(.*)/);
     const state = new URLSearchParams(query);
     const names = [...this.form.elements].map((field) => field.name);
     this.choose(Object.fromEntries(names.map((name) => [name, state.get(name) ?? this.defaults[name] ?? ""])));
     const row = this.rows.get(anchor);
     if (row) this.openRow(row, state);
-    this.apply();
+    await this.apply();
     const target = document.getElementById(anchor);
     const fold = target?.parentElement.closest("details");
     if (fold) fold.open = true;
     target?.scrollIntoView();
-    row?.parts.plot.focus({ preventScroll: true });
+    // The keyboard goes on from where the link led.
+    const control = row?.pinned === undefined ? target?.querySelector("summary, a, input") : row.parts.plot;
+    control?.focus({ preventScroll: true });
   }
 
   // What a link leads to is shown, whatever the filter and the range say.
@@ -123,16 +125,18 @@ class Page {
     this.form.querySelector(".dates").hidden = range !== "dates";
   }
 
+  // Return a promise that the open charts are drawn.
   apply() {
     this.readChoices();
     this.observer.disconnect();
+    const drawings = [];
     let shown = 0;
     for (const row of this.rows.values()) {
       row.element.hidden = !this.matches(row);
       if (row.element.hidden) continue;
       shown += 1;
       this.observer.observe(row.element);
-      if (row.element.open) row.drawChart();
+      if (row.element.open) drawings.push(row.drawChart());
     }
     const [part, all] = [shown, this.rows.size].map((number) => number.toLocaleString("en-US"));
     document.getElementById("count").textContent = part === all ? `${all} series` : `${part} of ${all} series`;
@@ -141,6 +145,7 @@ class Page {
       const kinds = column.dataset.kinds.split(" ");
       listChanges(column, changes.filter((change) => kinds.includes(change.kind)));
     }
+    return Promise.all(drawings);
   }
 
   drawNear(entries) {
@@ -159,8 +164,7 @@ function listChanges(column, changes) {
   function extend(number) {
     list.append(...groups.splice(0, number).map(changeLine));
     more.hidden = !groups.length;
-    const next = Math.min(groups.length, MORE_CHANGES);
-    more.textContent = `Show ${next === groups.length ? "the other" : "the next"} ${next}`;
+    more.textContent = `Show ${Math.min(groups.length, MORE_CHANGES)} more`;
   }
   list.replaceChildren();
   extend(CHANGES_AT_FIRST);

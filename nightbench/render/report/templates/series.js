@@ -1,7 +1,9 @@
 // One series' row: its sparkline, its chart, and the run that is pinned on it.
 
 const LEAST_DRAG_PX = 12;
-const HINT = "Click a run to pin it, or use the keys ← →. Drag to zoom.";
+const HINT = matchMedia("(pointer: coarse)").matches
+  ? "Tap a run to pin it."
+  : "Click a run, or use ← →, to pin it. Drag to zoom.";
 const KEYS = { Enter: 0, ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
 
 class SeriesRow {
@@ -65,6 +67,7 @@ class SeriesRow {
     const drawing = ++this.drawings;
     const points = await this.pointsInRange();
     const members = this.view === "series" ? null : await this.variants();
+    const extent = await this.extent(points);
     const { plot, title, legend, tabs } = this.parts;
     if (drawing !== this.drawings || !plot.clientWidth) return;
     const failures = this.series.failures.filter((run) => this.page.isInRange(run));
@@ -77,7 +80,7 @@ class SeriesRow {
     this.chart = isEmpty ? null : new Chart({ ...view, ...size, isEven: this.page.isEven });
     this.describe = view.describe;
     plot.replaceChildren(this.chart?.element ?? html("p", {}, "No run lies in this range."));
-    title.replaceChildren(view.title + (view.y.isLogarithmic ? " · log scale" : ""), " · ", ...(await this.extent(points)));
+    title.replaceChildren(view.title + (view.y.isLogarithmic ? " · log scale" : ""), ...extent);
     const offScale = plot.querySelector(".off-scale") && legendItem("off-scale", "off the scale");
     const focused = legend.querySelector(":focus")?.value;
     legend.replaceChildren(...[...view.legend, offScale].filter(Boolean));
@@ -90,13 +93,15 @@ class SeriesRow {
   // A chart always says how many of the runs it shows.
   async extent(shown) {
     const { length } = await this.points;
-    if (shown.length === length) return [length === 1 ? "1 run" : `all ${counted(length, "run")}`];
+    if (shown.length === length) {
+      return this.view === "series" ? [` · ${length > 1 ? "all " : ""}${counted(length, "run")}`] : [];
+    }
     const showAll = html("button", { type: "button", class: "link" }, "Show all");
     showAll.addEventListener("click", () => {
       this.page.chooseRange({ range: "all" }, this);
       this.parts.plot.focus();
     });
-    return [`${shown.length.toLocaleString("en-US")} of ${counted(length, "run")} `, showAll];
+    return [` · ${shown.length.toLocaleString("en-US")} of ${counted(length, "run")} `, showAll];
   }
 
   addFigure() {

@@ -34,7 +34,7 @@ function seriesView(series, points, marks, failures) {
   const main = estimates.length ? mainLine(points).map(measured) : values;
   const middle = estimates.length ? [quantile(values, 0.25), quantile(values, 0.75)] : [];
   const needed = [...estimates.map(estimated), ...lastingValues(main), ...middle];
-  const y = valueAxis(needed.length ? needed : [0], values, unit);
+  const y = valueAxis(needed, values, unit);
   const legend = [
     estimates.length && legendItem("main estimate", "estimate from side-by-side ratios"),
     estimates.length && legendItem("interval", "its confidence interval"),
@@ -79,13 +79,15 @@ function ratiosTo(reference, points) {
 // `members` are { series, points, ratios, colour }, with their values in the first one's unit.
 function variantsView(members, showsRatios) {
   const unit = showsRatios ? "×" : members[0].series.unit;
-  const lines = members.map(({ points, ratios, colour }) => ({
+  // The first variant's ratio is always 1, so it is drawn only as far as the others have one.
+  const compared = new Set(members.slice(1).flatMap(({ ratios }) => ratios.map((ratio) => ratio.against)));
+  const lines = members.map(({ points, ratios, colour }, place) => ({
     style: `variant colour-${colour}`,
-    points: showsRatios ? ratios : points,
+    points: showsRatios ? ratios.filter(({ run }) => place || compared.has(run)) : points,
     read: measured,
   }));
   const values = lines.map((line) => line.points.map(measured));
-  const y = valueAxis([...values.flatMap(lastingValues), ...(showsRatios ? [1] : [])], values.flat(), unit);
+  const y = valueAxis(values.flatMap(lastingValues), values.flat(), unit);
 
   function describe(run) {
     // The variants' own runs of one commit are told together.
@@ -100,7 +102,7 @@ function variantsView(members, showsRatios) {
     });
   }
   const { axisTitle, variant } = members[0].series;
-  const title = showsRatios ? `measured values divided by those of ${variant}` : `measured ${axisTitle}`;
+  const title = showsRatios ? `divided by ${variant}, where both ran` : `measured ${axisTitle}`;
   return { lines, y, legend: [], describe, title };
 }
 
@@ -118,11 +120,12 @@ function variantsTable(members, hidden) {
     return html(
       "tr",
       {},
-      html("td", {}, box, legendItem(`variant colour-${colour}`, name)),
+      html("td", {}, html("div", {}, box, html("i", { class: `variant colour-${colour}` }), name)),
       html("td", { class: "number" }, points.length ? formatQuantity(points.at(-1).value, own.series.unit) : ""),
-      html("td", { class: "number" }, html("b", {}, times), " ", html("span", { class: "quiet" }, basis)),
+      html("td", { class: "number" }, html("b", {}, times)),
+      html("td", { class: "quiet" }, basis),
     );
   });
   const heads = [html("th", {}, "Variant"), ...["Last run", "Ratio"].map((text) => html("th", { class: "number" }, text))];
-  return html("table", { class: "variants" }, html("tr", {}, ...heads), ...rows);
+  return html("table", { class: "variants" }, html("tr", {}, ...heads, html("td")), ...rows);
 }
