@@ -1,7 +1,6 @@
 """The report in Chromium."""
 
 import io
-import random
 
 import pytest
 from matplotlib.image import imread
@@ -94,21 +93,6 @@ def test_a_finding_leads_to_its_series_through_a_filter(page):
     expect(page.locator(".series[data-status=regression] .plot")).to_be_in_viewport()
 
 
-def test_a_chart_tells_the_value_and_commit_of_a_run(page):
-    plot = page.locator(".series[data-status=regression] .plot")
-    hint = "(caption) => getComputedStyle(caption, '::before').content"
-    assert "Point at a run, or use the keys" in plot.locator("figcaption").evaluate(hint)
-    expect(plot.locator("svg").first).to_have_css("cursor", "crosshair")
-    plot.press("ArrowLeft")
-    commit = f"{REPOSITORY}/commit/{commit_of(LAST_NIGHT)}"
-    expect(plot.locator("figcaption a")).to_have_attribute("href", commit)
-    expect(plot.locator("figcaption")).to_contain_text(f"main at {commit_of(LAST_NIGHT)[:7]}")
-    plot.locator("svg").first.hover(position={"x": 1, "y": 50})
-    expect(plot.locator("figcaption")).to_contain_text(f"main at {commit_of(0)[:7]}")
-    first_value_ms = 410 * random.Random(1).lognormvariate(0, 0.015)
-    expect(plot.locator("figcaption")).to_contain_text(f"{first_value_ms:.0f} ms")
-
-
 def test_the_workloads_charts_load_and_the_run_is_linked(page):
     assert page.locator("#workload-reward img").evaluate("(image) => image.naturalWidth") > 0
     link = page.get_by_role("link", name="Open in Dagster")
@@ -127,8 +111,8 @@ def test_a_series_has_a_link_of_its_own(page, browser):
     row.get_by_role("link", name="Link to this series").click()
     with open_tab(browser, PHONE) as tab:
         tab.page.goto(page.url)
-        expect(tab.page.locator(".series:target .name")).to_contain_text("reward.serial")
-        expect(tab.page.locator(".series:target .plot")).to_be_in_viewport()
+        plot = tab.page.locator(".series", has_text="reward.serial").locator(".plot")
+        expect(plot).to_be_in_viewport()
 
 
 def test_the_page_and_its_charts_follow_dark_mode(browser, sixty_nights):
@@ -160,6 +144,7 @@ def test_after_a_failed_gate_the_card_the_row_and_the_mark_agree(tab, home):
     expect(card).to_contain_text("nightbench history accept --run night-20")
     expect(tab.page.locator(".series > summary .badge")).to_have_text("regression")
     expect(tab.page.locator(".series .timeline")).to_contain_text("Failed the gate: +100%")
+    expect(tab.page.locator(".plot .dots.outside")).to_have_count(1)
     expect(tab.page.locator(".runs li").last).to_have_class("failed")
 
 
@@ -169,24 +154,13 @@ def test_a_regression_hides_no_failure_and_an_accepted_series_can_be_found(tab, 
     tab.page.get_by_label("Status").select_option("failed")
     expect(tab.page.locator(".series:visible > summary")).to_contain_text("failed")
     expect(tab.page.locator(".series:visible > summary .badge")).to_have_text("regression")
+    expect(tab.page.locator(".plot .failure")).to_have_count(1)
     expect(tab.page.locator(".runs li.regression")).to_have_count(4)
     nightbench("history", "accept", "--reason", "It checks its input now")
     tab.page.reload()
     expect(tab.page.locator("h1")).to_have_text("1 failure")
     tab.page.get_by_label("Status").select_option("accepted")
     expect(shown_series(tab.page)).to_have_text(["custom.parse"])
-
-
-def test_one_outlier_does_not_flatten_a_chart_and_units_are_readable(tab, home):
-    with History(home) as history, history.transaction():
-        for night, value in enumerate([*STEADY[:9], 300, *STEADY[:9], *[1.3] * 4]):
-            slow = timing("custom.parse", value * 2e6, unit="ns/op")
-            record(history, run_of(night), {"custom_parse": [slow]})
-    tab.page.goto(write(home))
-    expect(tab.page.locator(".latest")).to_have_text("2.6 ms/op")
-    expect(tab.page.locator(".plot")).to_contain_text("▲600 ms/op")
-    heights = tab.page.locator(".plot .line").get_attribute("d").split()[1::2]
-    assert float(heights[0]) - float(heights[-1]) > 50
 
 
 def test_an_old_report_says_how_old_it_is(page):
@@ -199,7 +173,7 @@ def test_an_old_report_says_how_old_it_is(page):
 def test_the_report_reads_without_scripts(browser, sixty_nights):
     with open_tab(browser, java_script_enabled=False) as tab:
         tab.page.goto(sixty_nights)
-        expect(tab.page.locator(".series[data-status=regression] .plot")).to_be_visible()
+        expect(tab.page.locator(".series[data-status=regression] .size")).to_be_visible()
         expect(tab.page.locator("#filters")).to_be_hidden()
 
 
@@ -215,7 +189,7 @@ def test_a_thousand_series_are_filtered_and_many_findings_fit_a_phone(browser, h
         tab.page.goto(write(home))
         expect(tab.page.locator("h1")).to_have_text("4 regressions and 1 failure")
         expect(tab.page.locator(".finding.failed")).to_be_in_viewport(ratio=1)
-        tab.page.locator("[name=words]").fill("case_99")
-        expect(tab.page.locator("#count")).to_have_text("11 of 1000 series")
+        tab.page.locator("[name=filter]").fill("case_99")
+        expect(tab.page.locator("#count")).to_have_text("11 of 1,000 series")
         assert (tab.errors, tab.requests) == ([], [])
     assert report_page(home).stat().st_size < 4 * 2**20

@@ -1,5 +1,6 @@
 """What the first screen says, and what it says to do."""
 
+import re
 import subprocess
 from itertools import pairwise
 
@@ -7,14 +8,15 @@ import pytest
 
 from nightbench.compare.ci_gate import SavedGate
 from nightbench.history.detection.alarms import Alarm, Step
-from nightbench.history.records import BACKFILL_JOB, Entry
+from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB, Entry
 from nightbench.history.review.regressions import standing_steps
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Comparison, Interval, Result, Series
-from nightbench.render.report.links import Links, remember_ui, web_address
+from nightbench.render.report.links import Links, remember_ui
 from nightbench.render.report.page import build_report
 from nightbench.runs import GATE_JOB
+from nightbench.runtime.git import web_address
 from nightbench.settings.tables import MetricSettings, ReportSettings
 from nightbench.steps import Failure, Outcome
 from tests.report.nights import (
@@ -46,11 +48,14 @@ def test_series_that_step_together_are_one_card_and_a_halved_rate_outranks_70_pe
 
     record_nights(home, measure, 8)
     together, accuracy = report_of(home).overview.cards
-    assert [member.words for member in together.members] == ["twice as slow", "70% slower"]
+    assert [(member.words, member.change[:4]) for member in together.members] == [
+        ("slower", "-50%"),
+        ("slower", "+70%"),
+    ]
     assert together.commands["Accept"] == (
         'nightbench history accept custom.serve:throughput custom.load:wall_time --reason "WHY"'
     )
-    assert accuracy.members[0].words == "21% worse"
+    assert accuracy.members[0].words == "worse"
 
 
 def test_each_of_two_steps_has_its_own_commits(home):
@@ -112,7 +117,7 @@ def test_a_finding_needs_no_baseline_and_takes_the_place_of_its_series(home):
     report = report_of(home)
     (card,) = report.overview.cards
     assert (card.size, card.detail) == (
-        "+100% (+90% to +110%)",
+        "+100% ± 10%",
         f"Commit {commit_of(1)[:10]} (Sort twice)",
     )
     assert 'id="finding-f1"' in report.html
@@ -177,6 +182,8 @@ def test_a_gate_beside_its_base_decides_the_headline_and_the_row(home, result, h
     assert report.overview.headline == headline
     assert "parse" in report.overview.notes[0]
     assert f'data-status="{status}"' in report.html
+    assert report.overview.cards[0].size.startswith("+9.4%")
+    assert '<span class="change">+9.4% <small>side by side' in report.html
 
 
 def test_a_gate_without_a_baseline_is_inconclusive(home):
@@ -226,3 +233,29 @@ def test_links_follow_the_origin_and_the_port_of_the_ui_unless_they_are_set(home
     assert links.commits(None, "v1/../x") is None
     links = Links.find(home, ReportSettings(dagster_url="https://d.example.org", repository_url=""))
     assert (links.run("a"), links.commits(None, "b" * 7)) == ("https://d.example.org/runs/a", None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "repository_url", "root"),
+    [
+        ({"repository": "https://example.org/theirs"}, None, "https://example.org/theirs"),
+        ({"repository": "javascript:alert(1)"}, None, None),
+        ({}, None, None),
+        ({"commit_depth": 5}, None, "https://example.org/ours"),
+        ({}, "https://example.org/ours", "https://example.org/ours"),
+    ],
+)
+def test_an_import_links_to_its_own_repository_and_never_to_a_guess(fields, repository_url, root):
+    links = Links(ReportSettings(repository_url=repository_url), "https://example.org/ours")
+    address = links.commit(run_of(0, job=IMPORT_JOB, **fields))
+    assert address == (root and f"{root}/commit/{commit_of(0)}")
+
+
+def test_a_recent_speed_up_has_a_card_and_an_old_one_has_none(home):
+    record_values(home, [*STEADY, *[0.5] * 10])
+    report = report_of(home)
+    commits = f"{commit_of(19)[:7]}..{commit_of(20)[:7]}"
+    assert re.search(rf"\| faster \| custom.parse .* -50% .* commits {commits}", report.markdown)
+    assert report.overview.cards == []
+    record_values(home, [0.5] * 10, first_night=30)
+    assert report_of(home).overview.improvements == []

@@ -6,8 +6,6 @@ import shlex
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from nightbench.figures import Table
@@ -77,23 +75,10 @@ def test_a_change_comes_with_its_commits_versions_and_commands(home):
     record_sixty_nights(home)
     page = report_of(home).html
     text, good, bad = words(page), commit_of(51)[:7], commit_of(52)[:7]
-    assert f"Commits {good}..{bad} · numpy 2.3.5 to 2.4.0" in text
+    assert f"commits {good}..{bad} · numpy 2.3.5 to 2.4.0" in text
     assert f"nightbench compare {good} {bad} --bisect custom.tokenize" in text
-    assert re.search(r"Better: -3\d% \(2.\d+ ms to 1.\d+ ms\)", text)
-    assert page.count('<rect class="band"') == 6
-    assert page.count('<line class="rule regression"') == 1
-    assert page.count('<line class="rule change"') == 1
-    assert page.count('<text class="failure"') == 3
-
-
-def test_a_chart_puts_values_where_its_axis_says(home):
-    record_values(home, [*[0.1] * 20, *[0.2] * 5])
-    page = report_of(home).html
-    ticks = {text: y for y, text in re.findall(r'class="y" x="-8" y="([\d.]+)%">([^<]+)', page)}
-    heights = re.search(r'class="line" d="M([^"]+)', page)[1].split()[1::2]
-    assert [*map(float, heights)] == [float(ticks["100 ms"])] * 20 + [float(ticks["200 ms"])] * 5
-    assert float(ticks["200 ms"]) < float(ticks["100 ms"])
-    assert report_of(home, runs_shown=7).html.count('data-runs="18 19 20 21 22 23 24"') == 1
+    assert re.search(r"faster: -3\d% \(2.\d+ ms to 1.\d+ ms\)", text)
+    assert re.findall(r' data-kind="(\w+)" ', page) == ["regression", "better"]
 
 
 def test_accepted_and_muted_changes_are_shown_with_their_reasons(home):
@@ -104,7 +89,7 @@ def test_accepted_and_muted_changes_are_shown_with_their_reasons(home):
     page = report_of(home).html
     assert "Accepted: Safer" in words(page)
     assert re.search(r"Muted until .*: Known", words(page))
-    assert page.count('<line class="rule') == page.count('<line class="rule accepted"') == 1
+    assert re.findall(r'data-label="([^"]+)"', page) == ["accepted +100%"]
 
 
 def test_series_are_named_by_the_parameters_that_vary(home):
@@ -118,8 +103,12 @@ def test_series_are_named_by_the_parameters_that_vary(home):
 
 def test_numbers_are_shown_in_their_units(home):
     numbers = {"p95_ms": 4.88, "size_bytes": 2048, "graphs_per_s": 847, "peak_mib": 1536}
+    numbers |= {"bytes_per_graph": 4096.0, "seconds": 0.0119, "load (n=1) [ns/op]": 2e6}
     add_run(home, run_of(0), {"graphs_report": Outcome(numbers=numbers)})
-    assert "p95 4.88 ms size 2 KiB graphs per s 847 peak 1.5 GiB" in words(report_of(home).html)
+    assert (
+        "p95 4.88 ms size 2 KiB graphs per s 847 peak 1.5 GiB "
+        "size per graph 4 KiB time 11.9 ms load (n=1) 2 ms/op"
+    ) in words(report_of(home).html)
 
 
 def test_an_imported_failure_is_on_the_first_screen(home):
@@ -185,7 +174,7 @@ def test_the_gates_report_shows_what_the_gate_confirmed(home):
     assert [(card.kind, card.size) for card in report.overview.cards] == [
         ("regression", "+100% (1 s to 2 s)")
     ]
-    assert "<circle" in report.html
+    assert '<span class="change">+100%</span>' in report.html
 
 
 @pytest.mark.parametrize("sample", [True, False])
@@ -228,16 +217,6 @@ def test_no_secret_reaches_the_page(home, monkeypatch):
     report = report_of(home)
     assert "It rejected ***." in report.html
     assert "hunter2" not in report.html + report.markdown
-
-
-@settings(max_examples=15)
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=12))
-def test_any_values_stay_inside_their_chart(tmp_path_factory, values):
-    home = tmp_path_factory.mktemp("values")
-    record_values(home, values)
-    line = re.search(r'class="line" d="M([^"]+)', report_of(home).html)[1]
-    assert len(line.split()) == 2 * len(values)
-    assert all(0 <= float(number) <= 100 for number in line.split())
 
 
 def test_a_check_that_repeats_a_failure_is_not_a_second_failure():

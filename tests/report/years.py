@@ -62,5 +62,7 @@ def record_years(home):
             arm = run_of(night, id=f"arm-{night}", testbed="arm", time=earlier, job="custom")
             record(history, arm, {"custom_arm": [timing("custom.tokenize", about(0.82))]})
             imported = {"job": IMPORT_JOB, "dagster_run_id": None, "repository": ELSEWHERE}
-            run = run_of(night, id=f"import-{night}", commit=commit_of(f"other {night}"), **imported)
+            run = run_of(
+                night, id=f"import-{night}", commit=commit_of(f"other {night}"), **imported
+            )
             record(history, run, {"imported_merge": [timing("merge", 2 if night < 10 else 1.2)]})
