@@ -21,11 +21,9 @@ from nightbench.model import Series
 from nightbench.render import changes
 from nightbench.render.report.links import Links
 
-# How many of a double's eight bytes are kept. The page shows three digits.
-_VALUE_BYTES = 4
-"""These hold six digits."""
-_ESTIMATE_BYTES = 3
-"""These hold nearly four."""
+# How many of a double's eight bytes are kept: about six digits, four, and two. The page shows
+# three digits of a value, and a margin is a small part of one.
+_VALUE_BYTES, _ESTIMATE_BYTES, _MARGIN_BYTES = 4, 3, 2
 _PARAMETERS_IN_NAME = re.compile(r"(\[.*\]|(/[\w:=-]*\d)+)$")
 """As pytest writes ``sort[100]``, and Google Benchmark and Go ``Sort/100``."""
 
@@ -96,8 +94,8 @@ def _pack_series(found: Assessment, arrays: _Arrays, numbers: dict[str, int]) ->
     series, points, trend = found.series, found.points, found.trend
     packed = [arrays.add(array) for array in (points.positions, points.values, points.in_baseline)]
     if trend:
-        estimates = (trend.values, trend.low, trend.high)
-        packed += [arrays.add(array, _ESTIMATE_BYTES) for array in estimates]
+        packed.append(arrays.add(trend.values, _ESTIMATE_BYTES))
+        packed.append(arrays.add(trend.margins, _MARGIN_BYTES))
         packed.append(arrays.add(trend.parts))
     long_unit = f" ({series.unit})" if "/" in series.unit or len(series.unit) > 3 else ""
     return {

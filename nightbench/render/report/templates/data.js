@@ -22,7 +22,7 @@ async function unpack(number) {
 // A point has a run's number and its measured value, and may have an estimate with an interval.
 // No comparison joins the estimates of two parts.
 async function readPoints(series) {
-  const [numbers, values, inBaseline, estimates, lows, highs, parts] = await Promise.all(
+  const [numbers, values, inBaseline, estimates, margins, parts] = await Promise.all(
     series.arrays.map(unpack),
   );
   return numbers.map((run, index) => ({
@@ -30,8 +30,8 @@ async function readPoints(series) {
     value: values[index],
     inBaseline: Boolean(inBaseline[index]),
     estimate: estimates?.[index] ?? NaN,
-    low: lows?.[index] ?? NaN,
-    high: highs?.[index] ?? NaN,
+    low: estimates?.[index] * Math.exp(-margins?.[index]),
+    high: estimates?.[index] * Math.exp(margins?.[index]),
     part: parts?.[index],
   }));
 }
