@@ -17,7 +17,9 @@ const extent = (values) => [
 function lastingValues(values) {
   if (values.length < FEWEST_FOR_AN_OUTLIER) return values;
   const medianOfThree = (a, b, c) => Math.max(Math.min(a, b), Math.min(Math.max(a, b), c));
-  const medians = values.slice(2).map((value, at) => medianOfThree(values[at], values[at + 1], value));
+  const medians = values
+    .slice(2)
+    .map((value, at) => medianOfThree(values[at], values[at + 1], value));
   return [...medians, values.at(-1)];
 }
 
@@ -38,7 +40,12 @@ function valueAxis(needed, optional, unit) {
   if (!least && !most) return linearAxis(-0.2, 1, 1, unit);
   const [low, high] = ends.map((end) => end / size);
   const padding = Math.max((high - low) * 0.08, (LEAST_SPAN - (high - low)) / 2);
-  return linearAxis(low >= 0 ? Math.max(low - padding, 0) : low - padding, high + padding, size, unit);
+  return linearAxis(
+    low >= 0 ? Math.max(low - padding, 0) : low - padding,
+    high + padding,
+    size,
+    unit,
+  );
 }
 
 function linearAxis(low, high, size, unit) {
@@ -59,7 +66,11 @@ function logarithmicAxis(least, most, unit) {
   const share = (value) => (value > 0 ? (Math.log10(value) - low) / (high - low) : -1);
   const multiples = high - low < 2.3 ? [1, 2, 5] : high - low < 3.2 ? [1, 3] : [1];
   const ticks = [];
-  for (let power = Math.floor(low); power < high; power += Math.ceil((high - low) / MOST_VALUE_TICKS)) {
+  for (
+    let power = Math.floor(low);
+    power < high;
+    power += Math.ceil((high - low) / MOST_VALUE_TICKS)
+  ) {
     for (const value of multiples.map((multiple) => multiple * 10 ** power)) {
       const at = share(value);
       if (at >= 0 && at <= 1) ticks.push([at, tickLabel(value, unitScale(value, unit))]);
@@ -116,11 +127,19 @@ function calendarTicks(first, last, most) {
     }
   } else {
     const roughMonths = rough / (30.4 * DAY_MS);
-    const months = [1, 2, 3, 6].find((count) => count >= roughMonths) ?? 12 * Math.ceil(roughMonths / 12);
+    const months =
+      [1, 2, 3, 6].find((count) => count >= roughMonths) ?? 12 * Math.ceil(roughMonths / 12);
     const year = new Date(first).getUTCFullYear();
     for (let month = 0; Date.UTC(year, month) <= last; month += months) {
       const time = Date.UTC(year, month);
-      if (time >= first) ticks.push([time, formatDay(time).split(" ").slice(months < 12 ? 1 : 2).join(" ")]);
+      if (time >= first)
+        ticks.push([
+          time,
+          formatDay(time)
+            .split(" ")
+            .slice(months < 12 ? 1 : 2)
+            .join(" "),
+        ]);
     }
   }
   return ticks.length ? ticks : [[first, `${formatDay(first)}, ${formatClock(first)}`]];

@@ -22,7 +22,8 @@ class Chart {
     if (band) this.drawBand(band);
     this.drawMarks(marks.filter((mark) => numbers.includes(mark.run)));
     for (const line of lines) this.drawLine(line);
-    for (const run of failures) this.add("text", { class: "failure", x: this.x(run), y: this.bottom - 2 }, "✕");
+    for (const run of failures)
+      this.add("text", { class: "failure", x: this.x(run), y: this.bottom - 2 }, "✕");
   }
 
   add(...parts) {
@@ -98,11 +99,18 @@ class Chart {
 
   drawLine({ style, points, read }) {
     if (!points.length) return;
-    const places = (some, value = read) => some.map((point) => `${this.x(point.run)} ${this.y(value(point))}`);
+    const places = (some, value = read) =>
+      some.map((point) => `${this.x(point.run)} ${this.y(value(point))}`);
     const stretches = this.stretches(points);
     if (style === "interval") {
-      const outline = (some) => [...places(some, (point) => point.low), ...places(some, (point) => point.high).reverse()];
-      this.add("path", { class: style, d: stretches.map((some) => `M${outline(some).join(" ")}z`).join("") });
+      const outline = (some) => [
+        ...places(some, (point) => point.low),
+        ...places(some, (point) => point.high).reverse(),
+      ];
+      this.add("path", {
+        class: style,
+        d: stretches.map((some) => `M${outline(some).join(" ")}z`).join(""),
+      });
       return;
     }
     const placed = places(points);
@@ -111,7 +119,10 @@ class Chart {
       const d = stretches.map((some) => `M${places(some).join(" ")}`).join("");
       this.add("path", { class: `line ${style} ${isSparse ? "" : "dense"}`, d });
     }
-    const dotted = isSparse || style === "outside" ? placed : places(stretches.filter((some) => some.length < 3).flat());
+    const dotted =
+      isSparse || style === "outside"
+        ? placed
+        : places(stretches.filter((some) => some.length < 3).flat());
     if (dotted.length) this.add("path", { class: `dots ${style}`, d: `M${dotted.join("h0M")}h0` });
     const arrows = points.flatMap((point, index) => {
       const share = this.yAxis.share(read(point));
@@ -155,7 +166,11 @@ class Chart {
 
   showSelection(from, to) {
     this.selection?.remove();
-    const box = { x: Math.min(from, to), width: Math.abs(to - from), height: this.bottom - MARGIN.top };
+    const box = {
+      x: Math.min(from, to),
+      width: Math.abs(to - from),
+      height: this.bottom - MARGIN.top,
+    };
     this.selection = this.add("rect", { class: "selection", y: MARGIN.top, ...box });
   }
 }

@@ -4,7 +4,13 @@ const DAY_MS = 24 * 3600 * 1000;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 const packed = JSON.parse(document.getElementById("data").textContent);
 const runs = packed.runs.map(([id, at, time, commit, revision, commitUrl, dagsterUrl]) => ({
-  id, at, time, commit, revision, commitUrl, dagsterUrl,
+  id,
+  at,
+  time,
+  commit,
+  revision,
+  commitUrl,
+  dagsterUrl,
 }));
 const runNumbers = new Map(runs.map((run, number) => [run.id, number]));
 
@@ -49,9 +55,12 @@ function unitScale(value, unit) {
 
 function formatNumber(value, digits = 3) {
   const size = Math.abs(value);
-  if (size >= 1e15 || (size && size < 1e-4)) return Number(value.toPrecision(digits)).toExponential();
+  if (size >= 1e15 || (size && size < 1e-4))
+    return Number(value.toPrecision(digits)).toExponential();
   const precision =
-    size >= 10 ** (digits - 1) ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+    size >= 10 ** (digits - 1)
+      ? { maximumFractionDigits: 0 }
+      : { maximumSignificantDigits: digits };
   return value.toLocaleString("en-US", { ...precision, roundingMode: "halfEven" });
 }
 
@@ -61,7 +70,8 @@ function formatQuantity(value, unit) {
 }
 
 const formatRatio = (ratio) => `${formatNumber(ratio)}×`;
-const counted = (number, noun) => `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
+const counted = (number, noun) =>
+  `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
 const isoDay = (time) => new Date(time).toISOString().slice(0, 10);
 const formatClock = (time) => new Date(time).toISOString().slice(11, 16);
 

@@ -10,14 +10,28 @@ class Page {
     this.form = form;
     this.defaults = this.choices();
     this.rows = new Map(
-      [...document.querySelectorAll(".series")].map((element) => [element.id, new SeriesRow(element, this)]),
+      [...document.querySelectorAll(".series")].map((element) => [
+        element.id,
+        new SeriesRow(element, this),
+      ]),
     );
-    this.changes = [...this.rows.values()].flatMap((row) => row.changes).sort((a, b) => a.rank - b.rank);
+    this.changes = [...this.rows.values()]
+      .flatMap((row) => row.changes)
+      .sort((a, b) => a.rank - b.rank);
     // Only the rows near the screen are drawn, which keeps thousands of them quick.
-    this.observer = new IntersectionObserver((entries) => this.drawNear(entries), { rootMargin: "100%" });
+    this.observer = new IntersectionObserver((entries) => this.drawNear(entries), {
+      rootMargin: "100%",
+    });
     form.addEventListener("input", () => this.onChoice());
-    form.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("input") && event.preventDefault());
-    document.addEventListener("toggle", ({ target }) => target.open && this.rows.get(target.id)?.drawChart(), true);
+    form.addEventListener(
+      "keydown",
+      (event) => event.key === "Enter" && event.target.matches("input") && event.preventDefault(),
+    );
+    document.addEventListener(
+      "toggle",
+      ({ target }) => target.open && this.rows.get(target.id)?.drawChart(),
+      true,
+    );
     document.addEventListener("click", (event) => this.onLink(event));
     window.addEventListener("hashchange", () => this.readAddress());
     this.readAddress();
@@ -62,7 +76,9 @@ class Page {
       view: row && row.view !== "series" ? row.view : "",
       run: runs[row?.pinned]?.id ?? "",
     };
-    const changed = Object.entries(state).filter(([name, value]) => value !== (this.defaults[name] ?? ""));
+    const changed = Object.entries(state).filter(
+      ([name, value]) => value !== (this.defaults[name] ?? ""),
+    );
     return `#${anchor}${changed.length ? "?" : ""}${new URLSearchParams(changed)}`;
   }
 
@@ -77,7 +93,9 @@ class Page {
     event.preventDefault();
     const [anchor, own] = link.hash.slice(1).split("?");
     const [, kept] = this.addressOf(null).split("?");
-    const state = new URLSearchParams(Object.fromEntries(new URLSearchParams(`${kept ?? ""}&${own ?? ""}`)));
+    const state = new URLSearchParams(
+      Object.fromEntries(new URLSearchParams(`${kept ?? ""}&${own ?? ""}`)),
+    );
     history.pushState(null, "", `#${anchor}${state.size ? "?" : ""}${state}`);
     this.readAddress();
   }
@@ -86,7 +104,9 @@ class Page {
     const [anchor, query] = location.hash.slice(1).split(/\?(.*)/);
     const state = new URLSearchParams(query);
     const names = [...this.form.elements].map((field) => field.name);
-    this.choose(Object.fromEntries(names.map((name) => [name, state.get(name) ?? this.defaults[name] ?? ""])));
+    this.choose(
+      Object.fromEntries(names.map((name) => [name, state.get(name) ?? this.defaults[name] ?? ""])),
+    );
     const row = this.rows.get(anchor);
     if (row) this.openRow(row, state);
     await this.apply();
@@ -95,7 +115,8 @@ class Page {
     if (fold) fold.open = true;
     target?.scrollIntoView();
     // The keyboard goes on from where the link led.
-    const control = row?.pinned === undefined ? target?.querySelector("summary, a, input") : row.parts.plot;
+    const control =
+      row?.pinned === undefined ? target?.querySelector("summary, a, input") : row.parts.plot;
     control?.focus({ preventScroll: true });
   }
 
@@ -139,11 +160,17 @@ class Page {
       if (row.element.open) drawings.push(row.drawChart());
     }
     const [part, all] = [shown, this.rows.size].map((number) => number.toLocaleString("en-US"));
-    document.getElementById("count").textContent = part === all ? `${all} series` : `${part} of ${all} series`;
-    const changes = this.changes.filter(({ row, run }) => !row.element.hidden && this.isInRange(run));
+    document.getElementById("count").textContent =
+      part === all ? `${all} series` : `${part} of ${all} series`;
+    const changes = this.changes.filter(
+      ({ row, run }) => !row.element.hidden && this.isInRange(run),
+    );
     for (const column of document.querySelectorAll("[data-kinds]")) {
       const kinds = column.dataset.kinds.split(" ");
-      listChanges(column, changes.filter((change) => kinds.includes(change.kind)));
+      listChanges(
+        column,
+        changes.filter((change) => kinds.includes(change.kind)),
+      );
     }
     return Promise.all(drawings);
   }
@@ -160,7 +187,9 @@ class Page {
 function listChanges(column, changes) {
   const groups = [...Map.groupBy(changes, (change) => change.run).values()];
   const [list, more] = [column.querySelector("ol"), column.querySelector("button")];
-  column.querySelector("h3 span").textContent = changes.length ? counted(changes.length, "change") : "none";
+  column.querySelector("h3 span").textContent = changes.length
+    ? counted(changes.length, "change")
+    : "none";
   function extend(number) {
     list.append(...groups.splice(0, number).map(changeLine));
     more.hidden = !groups.length;
@@ -175,14 +204,29 @@ function listChanges(column, changes) {
 function changeLine([first, ...others]) {
   const copy = (change, selector) => change.item.querySelector(selector)?.cloneNode(true);
   const named = (change) => [
-    html("a", { class: "changed", href: change.item.querySelector("time a").hash }, change.row.name.textContent),
+    html(
+      "a",
+      { class: "changed", href: change.item.querySelector("time a").hash },
+      change.row.name.textContent,
+    ),
     copy(change, ".size"),
   ];
-  const when = html("p", { class: "quiet" }, formatDay(runs[first.run].time), " · ", copy(first, ".commits"));
+  const when = html(
+    "p",
+    { class: "quiet" },
+    formatDay(runs[first.run].time),
+    " · ",
+    copy(first, ".commits"),
+  );
   const line = html("li", {}, ...named(first), when, copy(first, ".cause"));
   if (others.length) {
-    const fold = html("details", { class: "members" }, html("summary", {}, `and ${others.length} more series in that run`));
-    const addOthers = () => fold.append(html("ul", {}, ...others.map((change) => html("li", {}, ...named(change)))));
+    const fold = html(
+      "details",
+      { class: "members" },
+      html("summary", {}, `and ${others.length} more series in that run`),
+    );
+    const addOthers = () =>
+      fold.append(html("ul", {}, ...others.map((change) => html("li", {}, ...named(change)))));
     fold.addEventListener("toggle", addOthers, { once: true });
     line.append(fold);
   }

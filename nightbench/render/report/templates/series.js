@@ -4,13 +4,28 @@ const LEAST_DRAG_PX = 12;
 const HINT = matchMedia("(pointer: coarse)").matches
   ? "Tap a run to pin it."
   : "Click a run, or use ← →, to pin it. Drag to zoom.";
-const KEYS = { Enter: 0, ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+const KEYS = {
+  Enter: 0,
+  ArrowLeft: -1,
+  ArrowRight: 1,
+  PageUp: -10,
+  PageDown: 10,
+  Home: -Infinity,
+  End: Infinity,
+};
 
 class SeriesRow {
   // `page` has the chosen range and every row, and keeps the address.
   constructor(element, page) {
     const { status, also, workload, words } = element.dataset;
-    Object.assign(this, { element, page, workload, view: "series", pinned: undefined, drawings: 0 });
+    Object.assign(this, {
+      element,
+      page,
+      workload,
+      view: "series",
+      pinned: undefined,
+      drawings: 0,
+    });
     this.series = { anchor: element.id, ...packed.series[element.id] };
     this.statuses = [status, ...also.split(" ")];
     this.name = element.querySelector(".name");
@@ -32,14 +47,19 @@ class SeriesRow {
     if (!points.length) return holder.replaceChildren();
     const values = points.map(measured);
     const y = valueAxis(lastingValues(values), [], "");
-    const x = (this.page.isEven ? evenAxis : timeAxis)(points.map((point) => point.run), 0);
+    const x = (this.page.isEven ? evenAxis : timeAxis)(
+      points.map((point) => point.run),
+      0,
+    );
     const places = points.map((point, index) => {
       const height = Math.min(Math.max(y.share(values[index]), 0), 1);
       return `${(100 * x.share(point.run)).toFixed(1)} ${(100 - 100 * height).toFixed(1)}`;
     });
     const line = svg("path", { class: "line main dense", d: `M${places.join(" ")}` });
     const last = svg("path", { class: "dots main", d: `M${places.at(-1)}h0` });
-    holder.replaceChildren(svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line, last));
+    holder.replaceChildren(
+      svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line, last),
+    );
   }
 
   // This series comes first, and every value is in its unit.
@@ -94,7 +114,9 @@ class SeriesRow {
   async extent(shown) {
     const { length } = await this.points;
     if (shown.length === length) {
-      return this.view === "series" ? [` · ${length > 1 ? "all " : ""}${counted(length, "run")}`] : [];
+      return this.view === "series"
+        ? [` · ${length > 1 ? "all " : ""}${counted(length, "run")}`]
+        : [];
     }
     const showAll = html("button", { type: "button", class: "link" }, "Show all");
     showAll.addEventListener("click", () => {
@@ -106,8 +128,12 @@ class SeriesRow {
 
   addFigure() {
     const family = packed.families[this.series.family] ?? [];
-    const views = family.length ? { series: "This series", variants: `${family.length} variants`, ratio: "Ratio" } : {};
-    const buttons = Object.entries(views).map(([value, words]) => html("button", { type: "button", value }, words));
+    const views = family.length
+      ? { series: "This series", variants: `${family.length} variants`, ratio: "Ratio" }
+      : {};
+    const buttons = Object.entries(views).map(([value, words]) =>
+      html("button", { type: "button", value }, words),
+    );
     const label = `${this.name.textContent} over time. The arrow keys pin a run.`;
     const parts = {
       title: html("p", { class: "chart-title" }),
@@ -117,7 +143,9 @@ class SeriesRow {
       legend: html("div", { class: "key" }),
     };
     const { title, tabs, plot, caption, legend } = parts;
-    this.element.querySelector("figure").append(html("div", { class: "chart-head" }, title, tabs), plot, caption, legend);
+    this.element
+      .querySelector("figure")
+      .append(html("div", { class: "chart-head" }, title, tabs), plot, caption, legend);
     for (const button of buttons) {
       button.addEventListener("click", () => {
         this.view = button.value;
@@ -157,14 +185,17 @@ class SeriesRow {
   onPointer(event) {
     const [x, y] = this.chart.locate(event);
     const run = this.chart.nearestRun(x, y);
-    const isDragging = event.pointerType === "mouse" && Math.abs(x - this.pressedAt) >= LEAST_DRAG_PX;
+    const isDragging =
+      event.pointerType === "mouse" && Math.abs(x - this.pressedAt) >= LEAST_DRAG_PX;
     if (event.type === "pointerdown" && event.button === 0) {
       this.pressedAt = x;
       this.parts.plot.setPointerCapture(event.pointerId);
     } else if (event.type === "pointermove" && isDragging) {
       this.chart.showSelection(this.pressedAt, x);
     } else if (event.type === "pointerup" && isDragging) {
-      const [from, to] = [this.chart.nearestRun(this.pressedAt, y), run].map((end) => isoDay(runs[end].at)).sort();
+      const [from, to] = [this.chart.nearestRun(this.pressedAt, y), run]
+        .map((end) => isoDay(runs[end].at))
+        .sort();
       this.page.chooseRange({ range: "dates", from, to }, this);
     } else if (event.type === "pointerup" && this.pressedAt !== undefined) {
       this.pin(run);
@@ -180,7 +211,12 @@ class SeriesRow {
     if (run === undefined) return;
     const { time, revision } = runs[run];
     const lines = this.describe(run).map((words) => html("b", {}, words));
-    const tooltip = html("div", { class: "tooltip" }, ...lines, [formatDay(time), revision].filter(Boolean).join(" · "));
+    const tooltip = html(
+      "div",
+      { class: "tooltip" },
+      ...lines,
+      [formatDay(time), revision].filter(Boolean).join(" · "),
+    );
     plot.append(tooltip);
     const x = this.chart.x(run);
     tooltip.style.left = `${Math.max(0, x > this.chart.width / 2 ? x - tooltip.offsetWidth - 12 : x + 12)}px`;
@@ -207,7 +243,8 @@ class SeriesRow {
     const parts = [
       ...this.describe(this.pinned).map((words) => html("b", {}, words)),
       html("span", { title: `Run ${id}` }, `${formatDay(time)}, ${formatClock(time)} UTC`),
-      revision && (commitUrl ? html("a", { href: commitUrl }, revision) : html("span", {}, revision)),
+      revision &&
+        (commitUrl ? html("a", { href: commitUrl }, revision) : html("span", {}, revision)),
       dagsterUrl && html("a", { href: dagsterUrl }, "Run in Dagster"),
       html("a", { href: this.page.addressOf(this) }, "Link to this run"),
       unpin,

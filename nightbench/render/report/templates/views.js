@@ -68,7 +68,10 @@ function ratiosTo(reference, points) {
     ([key]) => key,
   );
   return points.flatMap((point) => {
-    const candidates = keysOf(point).map((key) => known.get(key)).find(Boolean) ?? [];
+    const candidates =
+      keysOf(point)
+        .map((key) => known.get(key))
+        .find(Boolean) ?? [];
     const apart = (other) => Math.abs(runs[other.run].time - runs[point.run].time);
     const [match] = candidates.map(([, other]) => other).sort((a, b) => apart(a) - apart(b));
     const value = point.value / match?.value;
@@ -80,7 +83,9 @@ function ratiosTo(reference, points) {
 function variantsView(members, showsRatios) {
   const unit = showsRatios ? "×" : members[0].series.unit;
   // The first variant's ratio is always 1, so it is drawn only as far as the others have one.
-  const compared = new Set(members.slice(1).flatMap(({ ratios }) => ratios.map((ratio) => ratio.against)));
+  const compared = new Set(
+    members.slice(1).flatMap(({ ratios }) => ratios.map((ratio) => ratio.against)),
+  );
   const lines = members.map(({ points, ratios, colour }, place) => ({
     style: `variant colour-${colour}`,
     points: showsRatios ? ratios.filter(({ run }) => place || compared.has(run)) : points,
@@ -95,10 +100,13 @@ function variantsView(members, showsRatios) {
     const reference = ratios.find((ratio) => ratio.run === run)?.against;
     return members.flatMap(({ series, points, ratios }, place) => {
       const ratio =
-        ratios.find((ratio) => ratio.run === run) ?? ratios.find((ratio) => ratio.against === reference);
+        ratios.find((ratio) => ratio.run === run) ??
+        ratios.find((ratio) => ratio.against === reference);
       const point = points.find((point) => point.run === (ratio?.run ?? run));
       const times = place && ratio ? ` (${formatRatio(ratio.value)})` : "";
-      return point ? [`${series.variant}: ${formatQuantity(point.value, members[0].series.unit)}${times}`] : [];
+      return point
+        ? [`${series.variant}: ${formatQuantity(point.value, members[0].series.unit)}${times}`]
+        : [];
     });
   }
   const { axisTitle, variant } = members[0].series;
@@ -110,22 +118,39 @@ function variantsView(members, showsRatios) {
 function variantsTable(members, hidden) {
   const [own] = members;
   const rows = members.map(({ series, points, ratios, colour }) => {
-    const box = html("input", { type: "checkbox", value: series.anchor, "aria-label": `Draw ${series.variant}` });
+    const box = html("input", {
+      type: "checkbox",
+      value: series.anchor,
+      "aria-label": `Draw ${series.variant}`,
+    });
     Object.assign(box, { checked: !hidden.has(series.anchor), disabled: series === own.series });
-    const name = series === own.series ? series.variant : html("a", { href: `#${series.anchor}` }, series.variant);
+    const name =
+      series === own.series
+        ? series.variant
+        : html("a", { href: `#${series.anchor}` }, series.variant);
     const ratio = ratios.length
-      ? [formatRatio(quantile(ratios.map(measured), 0.5)), `median of ${counted(ratios.length, "run")}`]
+      ? [
+          formatRatio(quantile(ratios.map(measured), 0.5)),
+          `median of ${counted(ratios.length, "run")}`,
+        ]
       : ["", "no run or commit in common"];
     const [times, basis] = series === own.series ? ["1×", "this series"] : ratio;
     return html(
       "tr",
       {},
       html("td", {}, html("div", {}, box, html("i", { class: `variant colour-${colour}` }), name)),
-      html("td", { class: "number" }, points.length ? formatQuantity(points.at(-1).value, own.series.unit) : ""),
+      html(
+        "td",
+        { class: "number" },
+        points.length ? formatQuantity(points.at(-1).value, own.series.unit) : "",
+      ),
       html("td", { class: "number" }, html("b", {}, times)),
       html("td", { class: "quiet" }, basis),
     );
   });
-  const heads = [html("th", {}, "Variant"), ...["Last run", "Ratio"].map((text) => html("th", { class: "number" }, text))];
+  const heads = [
+    html("th", {}, "Variant"),
+    ...["Last run", "Ratio"].map((text) => html("th", { class: "number" }, text)),
+  ];
   return html("table", { class: "variants" }, html("tr", {}, ...heads, html("td")), ...rows);
 }
