@@ -38,6 +38,7 @@ _UNIT_BY_ENDING = {
     "seconds": ("s", 1.0, "time"),
     "ms": ("s", 1e-3, "time"),
     "bytes": ("B", 1.0, "size"),
+    "kib": ("B", 2.0**10, "size"),
     "mib": ("B", 2.0**20, "size"),
 }
 _THOUSANDS = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")]

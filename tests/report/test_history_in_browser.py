@@ -187,6 +187,17 @@ def test_a_click_pins_a_run_so_that_its_link_can_be_reached(page):
     expect(caption).to_contain_text("to pin it")
 
 
+def test_a_tap_pins_a_run_which_stays_in_the_address_with_a_new_range(browser, long_home):
+    with open_tab(browser, PHONE, has_touch=True, is_mobile=True) as tab:
+        tab.page.goto(report_page(long_home).as_uri())
+        row = open_row(tab.page, "custom.render")
+        expect(row.locator("figcaption")).to_have_text("Tap a run to pin it.")
+        x, y = places(row, ".line.main")[NIGHTS.index(years.SPIKE)]
+        row.locator(".plot").tap(position={"x": x, "y": y})
+        tab.page.get_by_label("Range").select_option("365d")
+        assert tab.page.url.endswith(f"?range=365d&run=night-{years.SPIKE}")
+
+
 def test_the_keyboard_pins_a_run_and_reaches_its_link(page):
     row = open_row(page, "custom.render")
     for key in ["Tab", "Home", "ArrowRight", "PageDown", "ArrowLeft", "Tab"]:

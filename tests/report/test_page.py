@@ -104,10 +104,11 @@ def test_series_are_named_by_the_parameters_that_vary(home):
 def test_numbers_are_shown_in_their_units(home):
     numbers = {"p95_ms": 4.88, "size_bytes": 2048, "graphs_per_s": 847, "peak_mib": 1536}
     numbers |= {"bytes_per_graph": 4096.0, "seconds": 0.0119, "load (n=1) [ns/op]": 2e6}
-    add_run(home, run_of(0), {"graphs_report": Outcome(numbers=numbers)})
+    table = Table(title="Files", columns=["name", "bytes"], rows=[["a", 2048], ["b", None]])
+    add_run(home, run_of(0), {"graphs_report": Outcome(numbers=numbers, tables=[table])})
     assert (
         "p95 4.88 ms size 2 KiB graphs per s 847 peak 1.5 GiB "
-        "size per graph 4 KiB time 11.9 ms load (n=1) 2 ms/op"
+        "size per graph 4 KiB time 11.9 ms load (n=1) 2 ms/op Files 2 rows name size a 2 KiB b"
     ) in words(report_of(home).html)
 
 

@@ -29,9 +29,14 @@ _PARAMETERS_IN_NAME = re.compile(r"(\[.*\]|(/[\w:=-]*\d)+)$")
 
 
 def pack(review: Review, links: Links) -> dict[str, Any]:
-    """Return the data of all charts, ready to be written as JSON."""
+    """Return the data of all charts, ready to be written as JSON.
+
+    A run has its place on the time axis and its own time. These differ where runs were not measured
+    in the order of their commits.
+    """
     axis = review.assessments[0].points.axis
-    numbers = {run_id: number for number, run_id in enumerate(axis.ids)}
+    ordered = [review.runs[run_id] for run_id in axis.ids]
+    numbers = {run.id: number for number, run in enumerate(ordered)}
     runs = [
         [
             run.id,
@@ -42,8 +47,7 @@ def pack(review: Review, links: Links) -> dict[str, Any]:
             links.commit(run),
             links.run(run.dagster_run_id),
         ]
-        for run, place in zip(map(review.runs.get, axis.ids), axis.times.tolist(), strict=True)
-        if run
+        for run, place in zip(ordered, axis.times.tolist(), strict=True)
     ]
     arrays = _Arrays()
     packed = {
@@ -59,7 +63,7 @@ def pack(review: Review, links: Links) -> dict[str, Any]:
         "runs": runs,
         "series": packed,
         "families": [list(family) for family in families],
-        "scales": {unit: prefixed_units(unit) for unit in units} | {"×": [(1, "×")]},  # noqa: RUF001
+        "scales": {unit: prefixed_units(unit) for unit in units},
         "arrays": arrays.packed,
     }
 

@@ -37,6 +37,7 @@ _RUNS_IN_STRIP = 60
 _RUNS_WITH_RESULTS = 90
 """How far back an asset's latest results are looked for."""
 _SCRIPTS = ["data.js", "axes.js", "chart.js", "views.js", "series.js", "page.js"]
+_UNIT_COLUMNS = ("seconds", "bytes", "KiB", "MiB")
 _BESIDE_A_CHART = 70
 """The characters of a table's row that fit there."""
 _CARDS_SHOWN = 3
@@ -144,6 +145,7 @@ def _render_page(
         "labelled": lambda item: label_number(*item),
         "moment": changes.moment,
         "numeric_columns": _numeric_columns,
+        "readable": _readable,
         "quantity": format_quantity,
         "revision": changes.revision,
     }
@@ -163,6 +165,16 @@ def _render_page(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _readable(table: Table) -> Table:
+    """Give a column that is headed by a unit the same prefixes as the numbers above the table."""
+    columns, rows = list(table.columns), [list(row) for row in table.rows]
+    for row in rows:
+        for number, (unit, value) in enumerate(zip(table.columns, row, strict=False)):
+            if unit in _UNIT_COLUMNS and isinstance(value, int | float):
+                columns[number], row[number] = label_number(unit.lower(), value)
+    return table.model_copy(update={"columns": columns, "rows": rows})
 
 
 def _is_wide(table: Table) -> bool:

@@ -46,6 +46,7 @@ class ChangeItem:
     commits: Commits
     versions: str
     cause: Cause | None
+    has_card: bool
     reason: str | None
     commands: dict[str, str]
 
@@ -109,6 +110,7 @@ class Timelines:
             commits=commits_of(change, self._review),
             versions=describe_versions(versions),
             cause=cause,
+            has_card=kind == "regression" and not assessment.muted,
             reason=regression.reason if regression else None,
             commands=todo,
         )

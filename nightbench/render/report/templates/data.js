@@ -49,7 +49,7 @@ function unitScale(value, unit) {
   const size = Math.abs(value);
   const readsWell = unit !== "s" && unit !== "B" && size >= 1 && size < 999.5;
   if (!unit || !size || readsWell) return [1, unit];
-  const scales = packed.scales[unit];
+  const scales = packed.scales[unit] ?? [[1, unit]];
   return scales.find(([factor]) => size >= 0.9995 * factor) ?? scales.at(-1);
 }
 

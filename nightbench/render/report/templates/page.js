@@ -65,7 +65,9 @@ class Page {
 
   onChoice() {
     this.apply();
-    this.remember(null);
+    const row = this.remembered;
+    const isPinned = row?.pinned !== undefined && !row.element.hidden && this.isInRange(row.pinned);
+    this.remember(isPinned ? row : null);
   }
 
   addressOf(row, anchor = row?.element.id ?? "history") {
@@ -83,6 +85,7 @@ class Page {
   }
 
   remember(row) {
+    this.remembered = row;
     history.replaceState(null, "", this.addressOf(row));
   }
 
