@@ -1,1 +1,1 @@
-"""The recipe beside scanpy, beside reading and writing alone, and on ten times the cells."""
+"""The recipe and PCA beside scanpy, beside its reads and writes, and on ten times the cells."""

@@ -15,15 +15,18 @@ from nightbench.formats.units import format_quantity
 from nightbench.render.terminal import show, show_table
 from nightbench.runtime.worker import run_in_child
 
-ROUNDS = 3
+LARGE = "processes, 10 times the cells"
+FAST_SCANPY = "scanpy, covariance_eigh"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=100_000)
+    parser.add_argument("--pca", type=int, default=50, help="components; 0 for the recipe alone")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="only scanpy, processes and Spark")
     arguments = parser.parse_args()
-    cells = arguments.cells
+    cells, pca = arguments.cells, arguments.pca or None
     pbmc = real_data() / "cells/pbmc_1k_v2_filtered_feature_bc_matrix.h5"
     # The children import this package.
     paths = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")]
@@ -39,27 +42,36 @@ def main() -> None:
                 os.sync()  # Or the disk would still be busy with it during the timing.
             return run_in_child(partial(measure, contender, counts, folder / "out.zarr", repeats))
 
+        scanpy = partial(contenders.scanpy_in_memory, pca=pca)
+        processes = partial(contenders.processes, pca=pca)
         turns = {
-            "scanpy": (contenders.scanpy_in_memory, cells, 2),
-            "processes": (contenders.processes, cells, 7),
-            "Spark": (contenders.spark, cells, 7),
+            "scanpy": (scanpy, cells, 1 if pca else 2),
+            "processes": (processes, cells, 5),
+            "Spark": (partial(contenders.spark, pca=pca), cells, 5),
         }
         if not arguments.quick:
-            turns |= {
-                "read and write only": (contenders.read_and_write_only, cells, 7),
-                "read twice and write": (
-                    partial(contenders.read_and_write_only, reads=2),
-                    cells,
-                    7,
-                ),
-                "processes, 10 times the cells": (contenders.processes, 10 * cells, 1),
-            }
-        rounds = [{name: run(*turn) for name, turn in turns.items()} for _ in range(ROUNDS)]
-    results = {name: Measured.pooled([timing[name] for timing in rounds]) for name in turns}
-    show_results(results, cells)
+            turns[LARGE] = (processes, 10 * cells, 1)
+            if pca:
+                turns[FAST_SCANPY] = (partial(scanpy, solver="covariance_eigh"), cells, 1)
+            else:
+                copy = contenders.read_and_write_only
+                turns["read and write only"] = (copy, cells, 5)
+                turns["read twice and write"] = (partial(copy, reads=2), cells, 5)
+        rounds = [
+            {name: run(*turn) for name, turn in turns.items()} for _ in range(arguments.rounds)
+        ]
+        results = {name: Measured.pooled([timing[name] for timing in rounds]) for name in turns}
+        targets = find_targets(results, pca)
+        if pca:
+            files = folder / f"{cells}.zarr", folder / "out.zarr"
+            error = run_in_child(partial(contenders.pca_error, *files, pca))
+            targets.append(Target("distance from an exact PCA, ppm", 1e6 * error, at_most=10))
+    work = f"Zheng17 and {pca} principal components" if pca else "Zheng17"
+    show_results(results, f"{work} on {cells:,} PBMC cells")
+    show_targets(targets)
 
 
-def show_results(results: dict[str, Measured], cells: int) -> None:
+def show_results(results: dict[str, Measured], title: str) -> None:
     rows = [
         [
             name,
@@ -70,31 +82,35 @@ def show_results(results: dict[str, Measured], cells: int) -> None:
         for name, result in results.items()
     ]
     columns = ["contender", "warm", "cold", "peak memory"]
-    show_table(Table(title=f"Zheng17 on {cells:,} PBMC cells", columns=columns, rows=rows))
+    show_table(Table(title=title, columns=columns, rows=rows))
     for name, result in results.items():
         if result.warm.warning:
             show(f"{name}: {result.warm.warning}")
-    scanpy, pool, spark, *others = (result.warm for result in results.values())
 
-    def memory(first, second) -> float:
-        return first.peak_memory_bytes / second.peak_memory_bytes
+
+def find_targets(results: dict[str, Measured], pca: int | None) -> list[Target]:
+    def time(first: str, second: str, **bounds: float) -> Target:
+        ratio = results[first].warm.median_s / results[second].warm.median_s
+        return Target(f"time, {first} / {second}", ratio, **bounds)
+
+    def memory(first: str, second: str, **bounds: float) -> Target:
+        ratio = results[first].warm.peak_memory_bytes / results[second].warm.peak_memory_bytes
+        return Target(f"memory, {first} / {second}", ratio, **bounds)
 
     targets = [
-        Target("time, scanpy / processes", scanpy.median_s / pool.median_s, at_least=9),
-        Target("time, scanpy / Spark", scanpy.median_s / spark.median_s, at_least=4.5),
-        Target("memory, Spark / scanpy", memory(spark, scanpy), at_most=0.2),
-        Target("memory, processes / scanpy", memory(pool, scanpy), at_most=0.2),
-        Target("time, Spark / processes", spark.median_s / pool.median_s, at_most=1.3),
+        time("scanpy", "processes", at_least=6 if pca else 9),
+        time("scanpy", "Spark", at_least=6 if pca else 4.5),
+        time("Spark", "processes", at_most=1.3),
+        memory("Spark", "scanpy", at_most=0.2),
+        memory("processes", "scanpy", at_most=0.2),
     ]
-    if others:
-        limit, two_reads, large = others
-        targets += [
-            Target("time, processes / read and write", pool.median_s / limit.median_s, at_most=2),
-            Target("the same, with two reads", pool.median_s / two_reads.median_s, at_most=2),
-            Target("time, 10 times the cells", large.median_s / pool.median_s, at_most=10),
-            Target("memory, 10 times the cells", memory(large, pool), at_most=1.5),
-        ]
-    show_targets(targets)
+    if LARGE in results:
+        targets += [time(LARGE, "processes", at_most=10), memory(LARGE, "processes", at_most=1.5)]
+    if FAST_SCANPY in results:
+        targets.append(time(FAST_SCANPY, "processes"))
+    return targets + [
+        time("processes", name, at_most=2) for name in results if name.startswith("read")
+    ]
 
 
 if __name__ == "__main__":

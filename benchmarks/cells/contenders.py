@@ -52,7 +52,10 @@ def convert_with_scanpy(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def scanpy_in_memory(counts: Path, output: Path) -> Iterator[Work]:
+def scanpy_in_memory(
+    counts: Path, output: Path, pca: int | None, solver: str | None = None
+) -> Iterator[Work]:
+    """Without a ``solver``, the PCA has scanpy's defaults."""
     import anndata
     import scanpy
 
@@ -62,25 +65,52 @@ def scanpy_in_memory(counts: Path, output: Path) -> Iterator[Work]:
     def work() -> None:
         cells = anndata.read_zarr(counts)
         scanpy.pp.recipe_zheng17(cells, n_top_genes=GENES)
+        if pca:
+            scanpy.pp.pca(cells, n_comps=pca, svd_solver=solver)
         cells.write_zarr(output)
 
     yield work
 
 
 @contextmanager
-def processes(counts: Path, output: Path) -> Iterator[Work]:
+def processes(counts: Path, output: Path, pca: int | None) -> Iterator[Work]:
     from nightbench.cells import ProcessEngine, run_recipe
 
     with ProcessEngine(CORES) as engine:
-        yield partial(run_recipe, counts, output, n_top_genes=GENES, engine=engine)
+        yield partial(run_recipe, counts, output, n_top_genes=GENES, pca=pca, engine=engine)
 
 
 @contextmanager
-def spark(counts: Path, output: Path) -> Iterator[Work]:
+def spark(counts: Path, output: Path, pca: int | None) -> Iterator[Work]:
     from nightbench.cells import SparkEngine, local_spark, run_recipe
 
     with local_spark(CORES) as session:
-        yield partial(run_recipe, counts, output, n_top_genes=GENES, engine=SparkEngine(session))
+        yield partial(
+            run_recipe, counts, output, n_top_genes=GENES, pca=pca, engine=SparkEngine(session)
+        )
+
+
+def pca_error(counts: Path, output: Path, pca: int) -> float:
+    """Return the largest distance from an exact PCA of the output, up to each component's sign.
+
+    The exact one is scikit-learn's, from the dense matrix in float64. Loadings and coordinates are
+    compared, each relative to the length of the exact component.
+    """
+    import anndata
+    import numpy as np
+    from sklearn.decomposition import PCA
+
+    with processes(counts, output, pca) as work:
+        work()
+    cells = anndata.read_zarr(output)
+    exact = PCA(pca, svd_solver="covariance_eigh")
+    coordinates = exact.fit_transform(cells.X.astype(np.float64))
+    signs = np.sign(np.sum(exact.components_.T * cells.varm["PCs"], axis=0))
+    pairs = [(cells.varm["PCs"], exact.components_.T), (cells.obsm["X_pca"], coordinates)]
+    return max(
+        float(np.max(np.linalg.norm(ours * signs - right, axis=0) / np.linalg.norm(right, axis=0)))
+        for ours, right in pairs
+    )
 
 
 @contextmanager

@@ -42,11 +42,13 @@ def recipe(
         typer.Argument(metavar="OUTPUT", help="The AnnData Zarr store, or .h5ad file, to write."),
     ],
     n_top_genes: int = flag_for(CellsSettings, "n_top_genes"),
+    pca: int | None = flag_for(CellsSettings, "pca", metavar="N"),
     engine: EngineName = flag_for(CellsSettings, "engine"),
     cores: int | None = flag_for(CellsSettings, "cores"),
     genome: str | None = flag_for(CellsSettings, "genome"),
     layer: str | None = flag_for(CellsSettings, "layer", metavar="NAME"),
     raw: bool = flag_for(CellsSettings, "raw"),
+    assume_counts: bool = flag_for(CellsSettings, "assume_counts"),
     log_normalized: Annotated[
         bool,
         typer.Option("--log-normalized", help="Also write all genes, log-normalized, as raw."),
@@ -61,11 +63,13 @@ def recipe(
             counts,
             output,
             n_top_genes=n_top_genes,
+            pca=pca,
             engine=engine,
             cores=cores,
             genome=genome,
             layer=layer,
             raw=raw,
+            assume_counts=assume_counts,
             log_normalized=log_normalized,
             on_progress=on_progress,
         )
@@ -77,6 +81,11 @@ def recipe(
         f"expressed) for {count(result.cells, 'cell')}, in {format_quantity(result.seconds, 's')} "
         f"(engine: {result.engine}, cores: {result.cores})."
     )
+    if pca:
+        show(
+            f"The first {count(pca, 'principal component')}, in obsm['X_pca'], "
+            f"cover {sum(result.variance_ratio):.1%} of the variance."
+        )
     show(result.output)
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nightbench.cells.annotations import read_annotations
 from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import Array
 from nightbench.cells.readers import checked_blocks
 from nightbench.cells.readers.counts import Counts
 from nightbench.cells.readers.zarr_store import open_dense, open_root
 from nightbench.cells.recipe import RecipeResult
-from nightbench.cells.stores import read_annotations
+from nightbench.cells.values import Tally, check_counts, kind_of
 from nightbench.figures import Chart, Table, Trace
 from nightbench.formats.messages import count
 from nightbench.steps import Check, Outcome
@@ -24,10 +25,11 @@ _PREVIEW_ROWS = 10
 _CHART_POINTS = 300
 
 
-def preview_counts(counts: Counts) -> Outcome:
+def preview_counts(counts: Counts, *, assume_counts: bool) -> Outcome:
+    """Describe the first cells, and refuse logarithms before any cluster starts on them."""
     cells, genes = counts.shape
     gene_totals = np.zeros(genes)
-    cell_totals = []
+    cell_totals, fractions = [], Tally()
     entries = invalid = 0
     for block in checked_blocks(counts):
         is_valid = np.isfinite(block.values) & (block.values >= 0)
@@ -35,11 +37,15 @@ def preview_counts(counts: Counts) -> Outcome:
         rows = np.repeat(np.arange(block.rows), np.diff(block.offsets))
         cell_totals.append(np.bincount(rows, values, block.rows))
         gene_totals += np.bincount(block.genes.astype(np.intp), values, genes)
+        if np.any(values % 1):
+            fractions[kind_of(values)] += len(values)
         invalid += int(np.sum(~is_valid))
         entries += len(values)
         if entries > _PREVIEW_ENTRIES:
             break
     totals = np.concatenate(cell_totals)
+    if not (assume_counts or invalid):
+        check_counts(fractions, totals, counts.source, counts.other_matrices)
     return Outcome(
         numbers={
             "cells": cells,

@@ -21,8 +21,7 @@ from nightbench.cells.matrices import ROWS_CODEC, Array, RowBlock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# These are float32, so that comparing a float32 count does not widen it and halve the speed.
-_LARGEST_LOGARITHM = np.float32(20)
+# This is a float32, so that comparing a float32 count does not widen it and halve the speed.
 _LARGEST_16_BIT = np.float32(2**16 - 1)
 _MANTISSA_BITS = 52
 _ROOT_OF_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -54,16 +53,15 @@ def inlined(function: Function) -> Function:
 
 
 @compiled
-def inspect_values(values: Array) -> tuple[bool, bool, bool, bool]:
-    """Return whether any value is invalid, fractional, too large for a logarithm, over 16 bits."""
-    invalid = fractional = large = huge = False
+def inspect_values(values: Array) -> tuple[bool, bool, bool]:
+    """Return whether any value is invalid, is fractional, and needs more than 16 bits."""
+    invalid = fractional = huge = False
     for entry in range(len(values)):
         value = values[entry]
         invalid |= (value < np.float32(0)) | (value - value != np.float32(0))
         fractional |= value != np.floor(value)
-        large |= value > _LARGEST_LOGARITHM
         huge |= value > _LARGEST_16_BIT
-    return invalid, fractional, large, huge
+    return invalid, fractional, huge
 
 
 @compiled
@@ -196,6 +194,45 @@ def add_moments(columns: Array, values: Array, sums: Array) -> None:
         column, value = columns[entry], values[entry]
         sums[column, 0] += value
         sums[column, 1] += value * value
+
+
+@compiled
+def add_products(offsets: Array, columns: Array, values: Array, halves: Array) -> None:
+    """Add the product of each pair of a row's entries, so that halves + halves.T is their sum."""
+    for row in range(len(offsets) - 1):
+        own_columns = columns[offsets[row] : offsets[row + 1]]
+        own_values = values[offsets[row] : offsets[row + 1]]
+        for entry in range(len(own_values)):
+            sums, value = halves[own_columns[entry]], own_values[entry]
+            sums[own_columns[entry]] += value * value / 2
+            for earlier in range(entry):
+                sums[own_columns[earlier]] += value * own_values[earlier]
+
+
+@compiled
+def add_to_dense(offsets: Array, columns: Array, values: Array, dense: Array) -> None:
+    for row in range(len(offsets) - 1):
+        for entry in range(offsets[row], offsets[row + 1]):
+            dense[row, columns[entry]] += values[entry]
+
+
+@compiled
+def project_rows(
+    offsets: Array, columns: Array, values: Array, weights: Array, origin: Array, out: Array
+) -> None:
+    """Write origin + row @ weights into ``out``, for each row."""
+    sums = np.empty(len(origin))
+    for row in range(len(offsets) - 1):
+        own_columns = columns[offsets[row] : offsets[row + 1]]
+        own_values = values[offsets[row] : offsets[row + 1]]
+        for axis in range(len(sums)):
+            sums[axis] = origin[axis]
+        for entry in range(len(own_values)):
+            own_weights, value = weights[own_columns[entry]], own_values[entry]
+            for axis in range(len(sums)):
+                sums[axis] += value * own_weights[axis]
+        for axis in range(len(sums)):
+            out[row, axis] = sums[axis]
 
 
 @compiled

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numcodecs import Blosc, VLenUTF8, blosc, zstd
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from nightbench.cells.locations import StoragePath
 from nightbench.errors import InputError, NightbenchError, describe
@@ -284,10 +284,19 @@ def chunk_length(folder: StoragePath) -> int:
     return _LOCAL_CHUNK_LENGTH if folder.is_local else _CLOUD_CHUNK_LENGTH
 
 
-def describe_dense(folder: StoragePath, shape: tuple[int, int], chunk_rows: int) -> None:
+def write_chunk(folder: StoragePath, number: int, rows: Array) -> None:
+    """Write one whole chunk of a dense matrix."""
+    (folder / f"{number}.0").write_bytes(ROWS_CODEC.encode(rows))
+
+
+def describe_dense(
+    folder: StoragePath, shape: tuple[int, int], chunk_rows: int, dtype: DTypeLike = np.float32
+) -> None:
     """Write the metadata of a dense matrix whose chunks were compressed with ``ROWS_CODEC``."""
     # A chunk that is lost later reads as NaN, which nobody takes for a result.
-    header = _array_header(shape, (chunk_rows, shape[1]), "<f4", ROWS_CODEC.get_config(), "NaN")
+    fill_value = "NaN" if np.dtype(dtype).kind == "f" else None
+    chunks, codec = (chunk_rows, shape[1]), ROWS_CODEC.get_config()
+    header = _array_header(shape, chunks, np.dtype(dtype).str, codec, fill_value)
     write_json(folder / ".zattrs", encoding("array", "0.2.0"))
     write_json(folder / ".zarray", header)
 

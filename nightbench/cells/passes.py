@@ -6,7 +6,7 @@ log-normalized matrix takes two more: one counts each cell's entries, and one wr
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -26,6 +26,7 @@ from nightbench.cells.matrices import (
     joined_offsets,
     write_numbers,
 )
+from nightbench.cells.values import Tally, kind_of
 from nightbench.errors import InputError
 
 _KERNEL_VALUE_TYPES: list[np.dtype[Any]] = [np.dtype(name) for name in ("f4", "f8", "i4")]
@@ -49,10 +50,7 @@ class Plan:
     scratch: StoragePath
     chunk_rows: int
     other_matrices: str = ""
-    """A sentence that names the input's other matrices, for messages."""
-
-    def chunks(self, partition: Partition) -> range:
-        return range(partition.start // self.chunk_rows, -(-partition.stop // self.chunk_rows))
+    """A sentence that names the input's other matrices that hold counts, for messages."""
 
 
 @dataclass
@@ -64,9 +62,8 @@ class CountSummary:
     """For each gene, the sum of its shares of the cells' totals, and the sum of their squares."""
     gene_totals: Array
     """Each gene's total count. It is exact only below 1, the recipe's threshold for a gene."""
-    has_fractions: bool = False
-    has_large_values: bool = False
-    """True if a value is too large to be the logarithm of a count."""
+    fractions: Tally = field(default_factory=Tally)
+    """What the values seem to be where they are not whole. It is empty if all are whole."""
     has_huge_values: bool = False
     """True if a value does not fit 16 bits."""
     has_unordered_rows: bool = False
@@ -77,8 +74,7 @@ class CountSummary:
             np.concatenate([part.cell_totals for part in parts]),
             reduce(np.add, (part.share_sums for part in parts)),
             reduce(np.add, (part.gene_totals for part in parts)),
-            any(part.has_fractions for part in parts),
-            any(part.has_large_values for part in parts),
+            sum((part.fractions for part in parts), Tally()),
             any(part.has_huge_values for part in parts),
             any(part.has_unordered_rows for part in parts),
         )
@@ -96,13 +92,43 @@ class Selection:
     @classmethod
     def of(cls, genes: Array, found: CountSummary) -> Self:
         # Merging repeats could overflow 16 bits.
-        needs_floats = found.has_fractions or found.has_huge_values or found.has_unordered_rows
+        needs_floats = found.fractions or found.has_huge_values or found.has_unordered_rows
         return cls(
             genes,
             np.uint16 if len(genes) <= 2**16 else np.uint32,
             np.float64 if needs_floats else np.uint16,
             found.has_unordered_rows,
         )
+
+
+@dataclass(frozen=True)
+class Logarithms:
+    """The chosen genes' values after step 7, which workers compute from the scratch folder."""
+
+    plan: Plan
+    chosen: Selection
+    target: float
+    """The total that each cell is scaled to."""
+
+    def chunks(self, partition: Partition) -> Iterator[tuple[int, RowBlock]]:
+        """Yield the number and the rows of each chunk of the output in this partition."""
+        height = self.plan.chunk_rows
+        for chunk in range(partition.start // height, -(-partition.stop // height)):
+            yield chunk, self._load(chunk)
+
+    def _load(self, chunk: int) -> RowBlock:
+        from nightbench.cells import kernels
+
+        content, chosen = (self.plan.scratch / str(chunk)).read_bytes(), self.chosen
+        header = np.frombuffer(content, np.int64, 1)
+        offsets = np.frombuffer(content, np.int64, header[0], header.nbytes)
+        start = header.nbytes + offsets.nbytes
+        values = np.frombuffer(content, chosen.value_type, offsets[-1], start)
+        columns = np.frombuffer(content, chosen.column_type, len(values), start + values.nbytes)
+        logarithms = np.empty(len(values))
+        kernels.scale_rows(offsets, values, self.target, logarithms)
+        kernels.take_log1p(logarithms)
+        return RowBlock(offsets, columns, logarithms)
 
 
 def summarize(plan: Plan, allowed: Array | None, partition: Partition) -> CountSummary:
@@ -118,7 +144,7 @@ def summarize(plan: Plan, allowed: Array | None, partition: Partition) -> CountS
     row = 0
     for block in map(_for_kernels, plan.matrix.blocks(*partition)):
         in_range, ordered = kernels.inspect_rows(block.offsets, block.genes, gene_count)
-        invalid, fractional, large, huge = kernels.inspect_values(block.values)
+        invalid, fractional, huge = kernels.inspect_values(block.values)
         if invalid or not in_range:
             raise _bad_entry(plan, block, partition.start + row)
         if not ordered:
@@ -126,11 +152,10 @@ def summarize(plan: Plan, allowed: Array | None, partition: Partition) -> CountS
         if allowed is not None:
             block.values[~allowed[block.genes]] = 0
         if fractional:
+            found.fractions[kind_of(block.values)] += len(block.values)
             found.gene_totals += np.bincount(block.genes.astype(np.intp), block.values, gene_count)
         sums = found.share_sums if fractional else whole_sums
         kernels.add_shares(*block, found.cell_totals[row:], sums)
-        found.has_fractions |= fractional
-        found.has_large_values |= large
         found.has_huge_values |= huge
         found.has_unordered_rows |= not ordered
         row += block.rows
@@ -168,13 +193,12 @@ def extract(plan: Plan, chosen: Selection, partition: Partition) -> Array:
     return totals
 
 
-def sum_logarithms(plan: Plan, chosen: Selection, target: float, partition: Partition) -> Array:
+def sum_logarithms(logarithms: Logarithms, partition: Partition) -> Array:
     """For each chosen gene, the sum of its logarithms, and the sum of their squares."""
     from nightbench.cells import kernels
 
-    sums = np.zeros((len(chosen.genes), 2))
-    for chunk in plan.chunks(partition):
-        block = _load_logarithms(plan, chunk, chosen, target)
+    sums = np.zeros((len(logarithms.chosen.genes), 2))
+    for _, block in logarithms.chunks(partition):
         # Summing each chunk apart keeps the rounding error small.
         chunk_sums = np.zeros_like(sums)
         kernels.add_moments(block.genes, block.values, chunk_sums)
@@ -183,21 +207,14 @@ def sum_logarithms(plan: Plan, chosen: Selection, target: float, partition: Part
 
 
 def write(
-    plan: Plan,
-    chosen: Selection,
-    target: float,
-    mean: Array,
-    std: Array,
-    folder: StoragePath,
-    partition: Partition,
+    logarithms: Logarithms, mean: Array, std: Array, folder: StoragePath, partition: Partition
 ) -> None:
     """Write the chunks of the output's matrix into ``folder``."""
     from nightbench.cells import kernels
 
     scratch = bytearray()
-    for chunk in plan.chunks(partition):
-        block = _load_logarithms(plan, chunk, chosen, target)
-        content = kernels.compress_rows(block, mean, std, plan.chunk_rows, scratch)
+    for chunk, block in logarithms.chunks(partition):
+        content = kernels.compress_rows(block, mean, std, logarithms.plan.chunk_rows, scratch)
         (folder / f"{chunk}.0").write_bytes(content)
 
 
@@ -232,21 +249,6 @@ def _save(plan: Plan, chunk: int, pieces: list[RowBlock]) -> None:
         *(piece.genes for piece in pieces),
     ]
     (plan.scratch / str(chunk)).write_bytes(b"".join(array.data for array in arrays))
-
-
-def _load_logarithms(plan: Plan, chunk: int, chosen: Selection, target: float) -> RowBlock:
-    from nightbench.cells import kernels
-
-    content = (plan.scratch / str(chunk)).read_bytes()
-    header = np.frombuffer(content, np.int64, 1)
-    offsets = np.frombuffer(content, np.int64, header[0], header.nbytes)
-    start = header.nbytes + offsets.nbytes
-    values = np.frombuffer(content, chosen.value_type, offsets[-1], start)
-    columns = np.frombuffer(content, chosen.column_type, len(values), start + values.nbytes)
-    logarithms = np.empty(len(values))
-    kernels.scale_rows(offsets, values, target, logarithms)
-    kernels.take_log1p(logarithms)
-    return RowBlock(offsets, columns, logarithms)
 
 
 def _bad_entry(plan: Plan, block: RowBlock, first_row: int) -> InputError:

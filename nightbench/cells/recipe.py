@@ -1,4 +1,4 @@
-"""The Zheng17 recipe as the driver runs it: four passes over the cells, and the choice of genes."""
+"""The Zheng17 recipe as the driver runs it: it checks the input, and orders the passes."""
 
 import logging
 import math
@@ -8,20 +8,31 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
 from nightbench.cells import DEFAULT_TOP_GENES, passes
+from nightbench.cells.annotations import Extras, write_annotations, write_extras, write_mapping
 from nightbench.cells.engines import Engine, EngineName, start_engine
 from nightbench.cells.locations import Location, StorageOptions, StoragePath
 from nightbench.cells.matrices import Array, describe_dense, encoding, write_group
-from nightbench.cells.passes import CountSummary, Partition, Plan, Selection, write_log_normalized
+from nightbench.cells.passes import (
+    CountSummary,
+    Logarithms,
+    Partition,
+    Plan,
+    Selection,
+    write_log_normalized,
+)
+from nightbench.cells.pca import Components, check_size, find_components, write_coordinates
 from nightbench.cells.readers import open_counts, readable_by_rows
 from nightbench.cells.readers.counts import Counts, MatrixChoice
-from nightbench.cells.stores import Draft, is_h5ad_name, new_h5ad, new_store, write_annotations
+from nightbench.cells.stores import is_h5ad_name, new_h5ad, new_store
+from nightbench.cells.values import check_counts
+from nightbench.cells.variable_genes import choose_genes, mean_and_variance, score_genes
 from nightbench.errors import InputError
 from nightbench.progress import OnProgress, ignore_progress
 
@@ -32,7 +43,7 @@ _GENE_TYPES = (_GENE_EXPRESSION.lower(), "gex")
 
 Result = TypeVar("Result")
 
-_PASSES = 4
+_PASSES, _PASSES_WITH_PCA = 4, 6
 # Each task costs Spark tens of milliseconds, so there are few; each one's failure costs a retry.
 _PARTITION_ROWS = 500_000
 # The fixed work for a cell, chiefly its dense output, in units of one stored count.
@@ -40,11 +51,8 @@ _CELL_OVERHEAD = 500
 # This allows for rounding: ten counts of 0.1 add up to slightly less than 1.
 _SMALLEST_GENE_TOTAL = 1 - 1e-9
 
-_BIN_PERCENTILES = np.arange(10, 105, 5)
-_MAD_OF_NORMAL = 0.6744897501960817
-_TIE_AT_CUT_OFF = 1e-9
-# Sums differ by less than this when the same numbers are added in another order.
-_ROUNDING = 1e-11
+# scanpy would take these entries of the input for a description of the output.
+_OUTDATED = ("obsm/X_pca", "uns/pca", "uns/neighbors", "uns/log1p")
 _log = logging.getLogger(__name__)
 
 
@@ -62,6 +70,8 @@ class RecipeResult:
     """The number of cells with no count in any expressed gene. They stay in the output."""
     seconds: float
     warnings: list[str]
+    variance_ratio: list[float]
+    """Each principal component's share of the variance. It is empty without a PCA."""
 
 
 def run_recipe(
@@ -69,11 +79,13 @@ def run_recipe(
     output: Location,
     *,
     n_top_genes: int = DEFAULT_TOP_GENES,
+    pca: int | None = None,
     engine: Engine | EngineName = "auto",
     cores: int | None = None,
     genome: str | None = None,
     layer: str | None = None,
     raw: bool = False,
+    assume_counts: bool = False,
     log_normalized: bool = False,
     chunk_rows: int | None = None,
     storage_options: StorageOptions | None = None,
@@ -83,7 +95,13 @@ def run_recipe(
     """Preprocess a count matrix into an AnnData Zarr store, or a file if named ``.h5ad``.
 
     It appears whole or not at all. The counts are those in ``X``, a ``layer`` or ``raw``. An engine
-    given by name is started with ``cores`` cores, and stopped at the end.
+    given by name is started with ``cores`` cores, and stopped at the end. ``pca`` is the number of
+    principal components to add. ``chunk_rows`` is the height of the output's chunks, and
+    ``storage_options`` are for gcsfs. Bad input raises ``InputError``.
+
+    The result matches scanpy's own steps in float64. Its ``recipe_zheng17`` (1.11.5) differs in
+    three ways: it rounds the cut-off to float32, which often leaves one gene too few; it counts
+    empty cells in the median of sparse input; and it fails on equal bin edges, which we merge.
     """
     started = time.perf_counter()
     source, target = (
@@ -91,7 +109,7 @@ def run_recipe(
         StoragePath.of(output, storage_options),
     )
     choice = MatrixChoice(layer, raw)
-    for name, value in {"n_top_genes": n_top_genes, "chunk_rows": chunk_rows}.items():
+    for name, value in {"n_top_genes": n_top_genes, "pca": pca, "chunk_rows": chunk_rows}.items():
         if value is not None and value < 1:
             raise InputError(f"{name} is {value}", remedy="Ask for at least 1.")
     warnings: list[str] = []
@@ -105,6 +123,8 @@ def run_recipe(
             raise InputError(
                 "one cell has no variance", path=source.url, remedy="Give at least two cells."
             )
+        if pca:
+            check_size(pca, cells, min(n_top_genes, input_genes), source.url)
         allowed = _allowed_genes(opened, genome, warnings)
         draft = stack.enter_context(
             new_h5ad(target, source)
@@ -117,10 +137,15 @@ def run_recipe(
         usual_rows = min(_CHUNK_ROWS, _CHUNK_VALUES // min(n_top_genes, input_genes))
         chunk_rows = min(cells, chunk_rows or min(usual_rows, math.ceil(cells / engine.cores)))
         plan = Plan(matrix, source.url, draft.scratch, chunk_rows, opened.other_matrices)
-        driver = Driver(plan, engine, on_progress, warnings)
-        summary, expressed = driver.find_expressed(allowed)
+        driver = Driver(plan, engine, on_progress, _PASSES_WITH_PCA if pca else _PASSES, warnings)
+        summary, expressed = driver.find_expressed(allowed, assume_counts)
         chosen, scores = driver.choose(summary, expressed, n_top_genes)
-        store = driver.standardize(opened, summary, chosen, scores, draft)
+        if pca:
+            check_size(pca, cells, len(chosen), source.url)
+        scaled = driver.standardize(summary, chosen)
+        store = draft.begin()
+        driver.write(scaled, opened, scores, store)
+        variance_ratio = driver.add_pca(scaled, pca, store).variance_ratio.tolist() if pca else []
         if log_normalized:
             driver.add_log_normalized(opened, summary, np.flatnonzero(allowed), store)
     for warning in warnings:
@@ -136,6 +161,7 @@ def run_recipe(
         empty_cells=int(np.sum(summary.cell_totals == 0)),
         seconds=time.perf_counter() - started,
         warnings=warnings,
+        variance_ratio=variance_ratio,
     )
 
 
@@ -166,6 +192,26 @@ def _is_gene(feature_types: "pd.Series[Any]", warnings: list[str]) -> Array:
     return np.asarray(is_gene | is_untyped)
 
 
+def _rename_outdated(extras: Extras, warnings: list[str]) -> Extras:
+    renamed = dict(extras)
+    for path in filter(extras.__contains__, _OUTDATED):
+        new_path = path
+        while new_path in extras:
+            new_path += "_input"
+        renamed[new_path] = renamed.pop(path)
+        if path.startswith("obsm/"):
+            warnings.append(f"The input's {path} is of other values, and was kept as {new_path}.")
+    return renamed
+
+
+class Standardized(NamedTuple):
+    """The output's values, which are (logarithms - mean) / std."""
+
+    logarithms: Logarithms
+    mean: Array
+    std: Array
+
+
 @dataclass
 class Driver:
     """Runs the passes on an engine. docs/cells.md numbers the recipe's steps."""
@@ -173,19 +219,19 @@ class Driver:
     plan: Plan
     engine: Engine
     on_progress: OnProgress
+    pass_count: int
     warnings: list[str]
     partitions: list[Partition] = field(init=False)
 
     def __post_init__(self) -> None:
         self.partitions = split_cells(self.plan, self.engine.cores)
 
-    def find_expressed(self, allowed: Array) -> tuple[CountSummary, Array]:
+    def find_expressed(self, allowed: Array, assume_counts: bool) -> tuple[CountSummary, Array]:
         """Run step 1, and return the sums for steps 2 and 3 with the expressed genes' columns."""
         summary = self._summarize(allowed)
-        if summary.has_fractions and not summary.has_large_values:
-            self.warnings.append(
-                "The values are small and not whole, so they look log-transformed or normalized. "
-                f"The recipe expects raw counts. {self.plan.other_matrices}".strip()
+        if not assume_counts:
+            self.warnings += check_counts(
+                summary.fractions, summary.cell_totals, self.plan.source, self.plan.other_matrices
             )
         is_expressed = summary.gene_totals >= _SMALLEST_GENE_TOTAL
         if not is_expressed.any():
@@ -221,26 +267,47 @@ class Driver:
             )
         return expressed[best], scores[best]
 
-    def standardize(
-        self, counts: Counts, summary: CountSummary, chosen: Array, scores: Array, draft: Draft
-    ) -> StoragePath:
-        """Run steps 7 and 8, write the output, and return its folder."""
-        plan, totals = self.plan, summary.cell_totals
-        selection = Selection.of(chosen, summary)
-        kept = np.concatenate(self._map(2, partial(passes.extract, plan, selection)))
+    def standardize(self, summary: CountSummary, chosen: Array) -> Standardized:
+        """Run step 7, and find the mean and the standard deviation for step 8."""
+        totals, selection = summary.cell_totals, Selection.of(chosen, summary)
+        kept = np.concatenate(self._map(2, partial(passes.extract, self.plan, selection)))
         np.divide(kept, totals, out=kept, where=totals > 0)
         target = median_of_non_empty(kept) * median_of_non_empty(totals)
-        sums = self._map(3, partial(passes.sum_logarithms, plan, selection, target))
+        logarithms = Logarithms(self.plan, selection, target)
+        sums = self._map(3, partial(passes.sum_logarithms, logarithms))
         mean, variance = mean_and_variance(np.sum(sums, axis=0), len(totals))
-        std = np.where(variance > 0, np.sqrt(variance), 1.0)
-        store = draft.begin()
+        return Standardized(logarithms, mean, np.where(variance > 0, np.sqrt(variance), 1.0))
+
+    def write(
+        self, scaled: Standardized, counts: Counts, scores: Array, store: StoragePath
+    ) -> None:
+        """Run step 8 into the output's matrix, and add the input's annotations."""
+        logarithms, mean, std = scaled
+        cells, chosen = counts.shape[0], logarithms.chosen.genes
         folder = (store / "X").make_folder()
-        self._map(4, partial(passes.write, plan, selection, target, mean, std, folder))
-        describe_dense(folder, (len(totals), len(chosen)), plan.chunk_rows)
+        self._map(4, partial(passes.write, *scaled, folder))
+        describe_dense(folder, (cells, len(chosen)), self.plan.chunk_rows)
         added = {"input_column": chosen, "dispersions_norm": scores, "mean": mean, "std": std}
         write_annotations(store / "var", counts.var.iloc[chosen].assign(**added))
         counts.write_obs(store / "obs")
-        return store
+        extras = _rename_outdated(counts.extras, self.warnings)
+        self.warnings += write_extras(store, extras, cells)
+
+    def add_pca(self, scaled: Standardized, count: int, store: StoragePath) -> Components:
+        """Write the first ``count`` principal components where scanpy's ``pp.pca`` puts them."""
+        found = find_components(*scaled, count, self.engine, self.partitions)
+        self.on_progress(5, self.pass_count)
+        folder = write_mapping(store / "obsm", {}) / "X_pca"
+        write_coordinates(*scaled, found, folder, self.engine, self.partitions)
+        self.on_progress(6, self.pass_count)
+        write_mapping(store / "varm", {"PCs": found.loadings})
+        described = {
+            "params": {"zero_center": True, "use_highly_variable": False},
+            "variance": found.variance,
+            "variance_ratio": found.variance_ratio,
+        }
+        write_mapping(store / "uns", {"pca": described})
+        return found
 
     def add_log_normalized(
         self, counts: Counts, summary: CountSummary, genes: Array, store: StoragePath
@@ -261,7 +328,7 @@ class Driver:
 
     def _map(self, number: int, function: Callable[[Partition], Result]) -> list[Result]:
         results = self.engine.map(function, self.partitions)
-        self.on_progress(number, _PASSES)
+        self.on_progress(number, self.pass_count)
         return results
 
 
@@ -278,50 +345,5 @@ def split_cells(plan: Plan, cores: int) -> list[Partition]:
     return [Partition(*pair) for pair in pairwise(np.unique(edges[nearest.astype(int)]).tolist())]
 
 
-def mean_and_variance(sums: Array, cells: int) -> tuple[Array, Array]:
-    """Return each gene's mean and sample variance, from its sum and its sum of squares."""
-    mean = sums[:, 0] / cells
-    variance = (sums[:, 1] / cells - mean**2) * (cells / (cells - 1))
-    return mean, np.where(variance > _ROUNDING * mean**2, variance, 0.0)
-
-
 def median_of_non_empty(totals: Array) -> float:
     return float(np.median(totals[totals > 0], overwrite_input=True))
-
-
-def score_genes(mean: Array, variance: Array) -> Array:
-    """Return how far each gene's dispersion lies from that of genes with a similar mean."""
-    dispersion = _equalize_ties(variance / mean)
-    mean = _equalize_ties(mean)
-    bins = np.searchsorted(np.unique(np.percentile(mean, _BIN_PERCENTILES)), mean, side="left")
-    scores = np.empty_like(mean)
-    for number in np.unique(bins):
-        members = bins == number
-        distance = np.abs(dispersion[members] - np.median(dispersion[members]))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scores[members] = distance / (np.median(distance) / _MAD_OF_NORMAL)
-    return scores
-
-
-def choose_genes(scores: Array, count: int) -> Array:
-    """Return the sorted positions of the ``count`` highest scores and of their ties."""
-    ranked = np.sort(scores[~np.isnan(scores)])
-    if len(ranked) <= count:
-        return np.flatnonzero(~np.isnan(scores))
-    cut_off = ranked[-count]
-    if np.isfinite(cut_off):
-        cut_off -= _TIE_AT_CUT_OFF * max(1.0, cut_off)
-    return np.flatnonzero(scores >= cut_off)
-
-
-def _equalize_ties(values: Array) -> Array:
-    """Make values equal that only rounding tells apart.
-
-    Otherwise the order of the sums could move a gene across a bin's edge, or turn 0/0 into x/0.
-    """
-    order = np.argsort(values)
-    ranked = values[order]
-    starts_group = np.concatenate([[True], np.diff(ranked) > _ROUNDING * ranked[1:]])
-    levelled = np.empty_like(values)
-    levelled[order] = ranked[starts_group][np.cumsum(starts_group) - 1]
-    return levelled

@@ -7,11 +7,12 @@ import h5py
 import numpy as np
 from scipy import sparse
 
+from nightbench.cells.annotations import write_annotations
 from nightbench.cells.locations import Location, StoragePath
 from nightbench.cells.matrices import Array, RowBlock, write_sparse, write_table_group, write_texts
 from nightbench.cells.readers import checked_blocks, open_counts
 from nightbench.cells.readers.counts import MAX_CELLS, Counts
-from nightbench.cells.stores import new_store, write_annotations
+from nightbench.cells.stores import new_store
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path
 

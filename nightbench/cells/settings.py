@@ -88,8 +88,12 @@ class CellsSettings(SweepSettings):
     """The layer that holds the counts, if X does not."""
     raw: bool = False
     """Take the counts from raw.X."""
+    assume_counts: bool = False
+    """Process values that look log-transformed or normalized, as if they were counts."""
     n_top_genes: Annotated[int, Field(ge=1)] = DEFAULT_TOP_GENES
     """How many genes the recipe keeps."""
+    pca: Annotated[int | None, Field(ge=1)] = None
+    """Also compute this many principal components, and store them as scanpy does."""
     engine: EngineName = "auto"
     """What runs the recipe. auto is Spark, or processes where Spark cannot start."""
     cores: Annotated[int | None, Field(ge=1, le=MAX_CORES)] = None

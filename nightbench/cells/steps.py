@@ -1,6 +1,6 @@
 """The steps that the assets ``count_matrices`` and ``preprocessed_cells`` run."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from nightbench.cells.engines import OpenSession, start_engine
 from nightbench.cells.locations import StoragePath
@@ -11,9 +11,6 @@ from nightbench.formats.json_files import read_versioned_json
 from nightbench.measure import time_work
 from nightbench.model import Parameters
 from nightbench.steps import Outcome, Source, Step
-
-if TYPE_CHECKING:
-    pass
 
 FORMAT_VERSION = 1
 OUTPUT_NAME = "preprocessed.zarr"
@@ -36,8 +33,10 @@ def load_counts(step: Step, settings: CellsSettings) -> Outcome:
     choice = MatrixChoice(settings.layer, settings.raw)
     with open_counts(given, settings.genome, choice) as counts:
         in_place = counts.matrix is not None and not str(choice)
+        other_matrices = counts.other_matrices
+    warnings = []
     if not in_place:
-        prepare_counts(
+        warnings = prepare_counts(
             given.url, step.output / _CONVERTED_NAME, genome=settings.genome, choice=choice
         )
     write_json(
@@ -47,12 +46,13 @@ def load_counts(step: Step, settings: CellsSettings) -> Outcome:
     with open_counts(
         given if in_place else StoragePath.of(step.output / _CONVERTED_NAME)
     ) as counts:
-        outcome = preview_counts(counts)
+        as_given = replace(counts, source=given.url, other_matrices=other_matrices)
+        outcome = preview_counts(as_given, assume_counts=settings.assume_counts)
     source = Source(input_hash=given.content_hash()) if settings.input else _SAMPLE
     if str(choice):
         source = Source(input_hash=hash_value([source.input_hash, str(choice)]))
     facts = {"input": settings.input} if settings.input else {}
-    return outcome.model_copy(update={"source": source, "facts": facts})
+    return outcome.model_copy(update={"source": source, "facts": facts, "warnings": warnings})
 
 
 def find_counts(step: Step) -> str:
@@ -78,6 +78,8 @@ def preprocess_cells(step: Step, settings: CellsSettings, open_session: OpenSess
                 counts,
                 output.url,
                 n_top_genes=settings.n_top_genes,
+                pca=settings.pca,
+                assume_counts=settings.assume_counts,
                 engine=engine,
                 genome=settings.genome,
                 on_warning=lambda warning: None,  # The outcome reports them once.
@@ -94,6 +96,8 @@ def preprocess_cells(step: Step, settings: CellsSettings, open_session: OpenSess
         "cores": engine.cores,
         "n_top_genes": settings.n_top_genes,
     }
+    if settings.pca:
+        parameters["pca"] = settings.pca
     if settings.genome is not None:
         parameters["genome"] = settings.genome
     if engine.name == "spark":

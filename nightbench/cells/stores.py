@@ -1,11 +1,10 @@
-"""Writes AnnData stores and ``.h5ad`` files, and reads and writes their ``obs`` and ``var``.
+"""Writes AnnData stores and ``.h5ad`` files.
 
 An output appears whole or not at all, and replaces nothing but an earlier output.
 """
 
 import json
 import secrets
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,20 +13,11 @@ from typing import Any, Literal
 
 import anndata
 import h5py
-import numpy as np
-import pandas as pd
 import zarr
 
+from nightbench.cells.annotations import read_element
 from nightbench.cells.locations import StoragePath
-from nightbench.cells.matrices import (
-    Array,
-    encoding,
-    write_group,
-    write_json,
-    write_numbers,
-    write_table_group,
-    write_texts,
-)
+from nightbench.cells.matrices import encoding, write_json
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import atomic_path, replace_directory
 from nightbench.formats.json_files import refuse_newer
@@ -38,11 +28,10 @@ Kind = Literal["counts", "preprocessed"]
 
 OUR_KEY = "nightbench"
 _SCRATCH_PREFIX = ".scratch-"
-_OUR_NAMES = {"X", "obs", "var", "raw", ".zattrs", ".zgroup", ".DS_Store"}
+_MAPPINGS = ("obsm", "varm", "uns")
+_OUR_NAMES = {"X", "obs", "var", "raw", *_MAPPINGS, ".zattrs", ".zgroup", ".DS_Store"}
 
 _KIND: Kind = "preprocessed"
-
-_INDEX = "_index"
 
 
 class Draft:
@@ -71,7 +60,7 @@ class Draft:
                 remedy="Give each run an output of its own.",
             )
         self.scratch.remove()
-        self._write_label()
+        self._write_label(entries=_entries(self._folder))
         # Without this file the folder is no Zarr group, and no reader opens it.
         write_json(self._folder / ".zgroup", {"zarr_format": 2})
 
@@ -85,7 +74,7 @@ class Draft:
                 self._clear(keep={".zattrs"})
                 (self._folder / ".zattrs").remove()
 
-    def _write_label(self, **more: str) -> None:
+    def _write_label(self, **more: object) -> None:
         label = {"kind": self._kind, "format_version": FORMAT_VERSION, **more}
         write_json(self._folder / ".zattrs", {**encoding("anndata", "0.1.0"), OUR_KEY: label})
 
@@ -141,11 +130,20 @@ def check_apart(source: StoragePath, output: StoragePath) -> None:
 def check_replaceable(output: StoragePath, kind: Kind) -> None:
     names = {name for name in output.names() if not name.startswith(_SCRATCH_PREFIX)}
     if names:
-        is_free = read_label(output).get("kind") == kind and names <= _OUR_NAMES
+        label = read_label(output)
+        # A user may have added an embedding to a finished store.
+        has_additions = ".zgroup" in names and set(_entries(output)) - set(label.get("entries", []))
+        is_free = label.get("kind") == kind and names <= _OUR_NAMES and not has_additions
     else:
         is_free = not output.exists() or output.is_folder()
     if not is_free:
         raise not_an_output_error(output)
+
+
+def _entries(store: StoragePath) -> list[str]:
+    """Return the paths of the entries of ``obsm``, ``varm`` and ``uns``."""
+    paths = (f"{group}/{name}" for group in _MAPPINGS for name in (store / group).names())
+    return [path for path in paths if "/." not in path]
 
 
 def not_an_output_error(output: StoragePath) -> InputError:
@@ -225,11 +223,16 @@ def _convert(store: Any, path: Path) -> None:
 def _copy(group: Any, target: Any) -> None:
     """Copy a Zarr group into an HDF5 group, with matrices going a chunk at a time."""
     for name, member in group.members():
-        if name in ("obs", "var"):
+        is_array = isinstance(member, zarr.Array)
+        if is_array:
+            is_streamed = member.ndim > 0 and member.dtype.kind in "biuf"
+        else:
+            is_streamed = member.attrs["encoding-type"] in ("dict", "raw", "csr_matrix")
+        if not is_streamed:
             with anndata.settings.override(allow_write_nullable_strings=True):
-                anndata.io.write_elem(target, name, read_annotations(group, name, 0))
+                anndata.io.write_elem(target, name, read_element(member))
             continue
-        if isinstance(member, zarr.Group):
+        if not is_array:
             _copy(member, target.create_group(name))
         else:
             dataset = target.create_dataset(name, member.shape, member.dtype)
@@ -250,84 +253,3 @@ def open_for_reading(path: Path, **options: Any) -> Any:
         if "locking" not in str(error):
             raise
         return h5py.File(path, "r", **options)
-
-
-def read_annotations(root: Any, name: str, rows: int) -> pd.DataFrame:
-    """Read ``obs`` or ``var`` from the root group of a Zarr store or of an HDF5 file."""
-    if name not in root:
-        return pd.DataFrame(index=np.arange(rows).astype(str))
-    element = root[name]
-    if hasattr(element, "dtype"):
-        return _from_records(element[...], root.get("uns", {}))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", anndata.OldFormatWarning)
-        frame = anndata.io.read_elem(element)
-    if not isinstance(frame, pd.DataFrame):
-        raise ValueError(f"{name} is not a table")
-    return frame
-
-
-def write_annotations(folder: StoragePath, frame: pd.DataFrame) -> None:
-    # A slash in a column's name would make a folder of it, and the store unreadable.
-    names = [str(name).replace("/", "_") for name in frame.columns]
-    index_name = str(frame.index.name or _INDEX).replace("/", "_")
-    if index_name in names:
-        index_name = _INDEX
-    write_table_group(folder, index_name, names)
-    write_texts(folder / index_name, map(str, frame.index), len(frame))
-    for name, (_, column) in zip(names, frame.items(), strict=True):
-        _write_column(folder / name, column.values)
-
-
-def copy_annotations(source: StoragePath, folder: StoragePath) -> None:
-    """Copy a table without decoding it, which takes no memory however many cells there are."""
-    for key in source.files():
-        _write_below(folder, key, (source / key).read_bytes())
-
-
-def as_text(values: Array) -> Array:
-    texts = [
-        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        for value in values.tolist()
-    ]
-    return np.array(texts, dtype=object)
-
-
-def _write_column(folder: StoragePath, values: Any) -> None:
-    """Write one column of a table. AnnData is slow at that, so it writes only the rare types."""
-    if isinstance(values, pd.Categorical):
-        write_group(folder, {**encoding("categorical", "0.2.0"), "ordered": bool(values.ordered)})
-        _write_column(folder / "codes", values.codes)
-        _write_column(folder / "categories", values.categories.values)
-    elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        write_numbers(folder, values)
-    elif isinstance(values, np.ndarray) and values.dtype.kind == "O":
-        write_texts(folder, map(str, values), len(values))
-    else:
-        files: dict[str, Any] = {}
-        with anndata.settings.override(allow_write_nullable_strings=True, zarr_write_format=2):
-            anndata.io.write_elem(zarr.open_group(files, mode="w", zarr_format=2), "it", values)
-        for key, content in files.items():
-            if key.startswith("it/"):
-                _write_below(folder, key.removeprefix("it/"), content.to_bytes())
-
-
-def _write_below(folder: StoragePath, key: str, content: bytes) -> None:
-    (folder / key.rpartition("/")[0]).make_folder()
-    (folder / key).write_bytes(content)
-
-
-def _from_records(records: Array, unstructured: Any) -> pd.DataFrame:
-    """Read a table from before AnnData 0.7: one array of records, with categories in ``uns``."""
-    if not records.dtype.names:
-        raise ValueError("obs or var is not a table")
-    index, *names = records.dtype.names
-    columns: dict[str, Any] = {}
-    for name in names:
-        values = records[name]
-        if f"{name}_categories" in unstructured:
-            categories = as_text(np.atleast_1d(unstructured[f"{name}_categories"][...]))
-            columns[name] = pd.Categorical.from_codes(values.tolist(), pd.Index(categories))
-        else:
-            columns[name] = as_text(values) if values.dtype.kind in "SUO" else values
-    return pd.DataFrame(columns, index=as_text(records[index]))

@@ -94,7 +94,7 @@ def test_a_gene_outside_the_matrix_is_refused(store, index, entry):
         ("matrix.mtx", lambda lines: lines[1:], "line 1: this does not start with"),
         (
             "barcodes.tsv",
-            lambda lines: ["barcode", *lines],
+            lambda lines: ["cell120", *lines],
             "has 120 cells, but this file lists more",
         ),
         ("features.tsv", lambda lines: lines[:-1], "has 150 genes, but this file lists 149"),

@@ -9,7 +9,13 @@ import pytest
 
 from nightbench.cells import ProcessEngine, SparkEngine, local_spark
 from nightbench.errors import InputError, NightbenchError
-from tests.support.cells import REAL_ANSWERS, assert_matches, assert_meets_answer, run
+from tests.support.cells import (
+    REAL_ANSWERS,
+    assert_is_exact_pca,
+    assert_matches,
+    assert_meets_answer,
+    run,
+)
 from tests.support.services import require_program
 
 pytestmark = pytest.mark.slow
@@ -53,8 +59,10 @@ def test_cores_and_chunks_change_no_answer(real_data, session, name, cores, chun
 
 
 def test_both_engines_write_the_same_values(store, reference, session, pool):
-    _, by_spark = run(store, engine=SparkEngine(session.sparkContext))
-    _, by_pool = run(store, engine=pool)
+    _, by_spark = run(store, engine=SparkEngine(session.sparkContext), pca=5)
+    _, by_pool = run(store, engine=pool, pca=5)
+    assert_is_exact_pca(by_spark, reference.values)
+    np.testing.assert_array_equal(by_spark.obsm["X_pca"], by_pool.obsm["X_pca"])
     assert_matches(by_spark, reference)
     np.testing.assert_array_equal(by_spark.X, by_pool.X)
 

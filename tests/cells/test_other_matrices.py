@@ -39,6 +39,8 @@ def write_atlas(name, counts):
     atlas = atlas[:, :100].copy()
     atlas.layers["counts"] = sparse.csc_matrix(atlas.X)
     atlas.X = np.log1p(atlas.X)
+    atlas.layers["data"], atlas.layers["scaled"] = atlas.X, counts[:, :100] - 1
+    atlas.obsm["X_umap"] = counts[:, :2]
     with anndata.settings.override(zarr_write_format=2):
         atlas.write_zarr(name) if name.endswith(".zarr") else atlas.write_h5ad(name)
     return name
@@ -49,8 +51,8 @@ def write_atlas(name, counts):
 @pytest.mark.parametrize("name", ["atlas.h5ad", "atlas.zarr"])
 def test_counts_in_raw_or_a_layer(counts, reference, name):
     atlas = write_atlas(name, counts)
-    (warning,) = run(atlas)[0].warnings
-    assert "give --raw or --layer counts" in warning
+    with pytest.raises(InputError, match=r"log-transformed.*give --raw or --layer counts\. To"):
+        run(atlas)
     result, output = run(atlas, raw=True)
     assert_matches(output, reference)
     assert output.var_names.tolist() == [f"gene{column}" for column in reference.columns]
@@ -66,12 +68,17 @@ def test_counts_in_raw_or_a_layer(counts, reference, name):
 @pytest.mark.filterwarnings("ignore:Writing zarr v2")
 def test_the_nightly_run_takes_the_chosen_matrix(counts, reference, tmp_path):
     atlas, hashes = write_atlas("atlas.zarr", counts), set()
+    with pytest.raises(InputError, match=r"atlas\.zarr: .*log-transformed.*--layer counts"):
+        load_counts(Step(tmp_path, {}, tmp_path), CellsSettings(input=atlas))
     for raw in (False, True):
         (folder := tmp_path / str(raw)).mkdir()
-        outcome = load_counts(Step(folder, {}, folder), CellsSettings(input=atlas, raw=raw))
+        chosen = CellsSettings(input=atlas, raw=raw, assume_counts=not raw)
+        outcome = load_counts(Step(folder, {}, folder), chosen)
         hashes.add(outcome.source.input_hash)
     assert len(hashes) == 2
-    assert_matches(run(find_counts(Step(folder, {"count_matrices": folder}, folder)))[1], reference)
+    output = run(find_counts(Step(folder, {"count_matrices": folder}, folder)))[1]
+    assert_matches(output, reference)
+    np.testing.assert_array_equal(output.obsm["X_umap"], counts[:, :2])
 
 
 def test_a_choice_is_never_ignored(store, counts, tmp_path):
@@ -87,11 +94,13 @@ def test_loom(counts, reference):
         file["row_attrs/Gene"] = np.array([f"&#946;{gene}" for gene in range(150)], "S")
         file["col_attrs/CellID"] = [f"cell{cell}" for cell in range(120)]
         file["col_attrs/cluster"], file["col_attrs/umap"] = np.arange(120), np.ones((120, 2))
-    assert "--layer spliced" in run("a.loom")[0].warnings[0]
+    with pytest.raises(InputError, match="give --layer spliced"):
+        run("a.loom")
     output = run("a.loom", layer="spliced")[1]
     assert_matches(output, reference)
     assert output.var_names[0] == f"β{reference.columns[0]}"
     assert output.obs.loc["cell7"].to_dict() == {"cluster": 7}
+    assert output.obsm["umap"].shape == (120, 2)
 
 
 @pytest.mark.slow

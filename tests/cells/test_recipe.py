@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from nightbench.cells import kernels
-from nightbench.cells.recipe import choose_genes, score_genes
+from nightbench.cells.variable_genes import choose_genes, score_genes
 from nightbench.errors import InputError
 from tests.support.cells import (
     InlineEngine,
@@ -142,10 +142,53 @@ def test_large_counts_do_not_overflow(counts, largest):
     assert_matches(output, dense_recipe(counts, 1000))
 
 
+def per_10k(counts):
+    return counts / counts.sum(axis=1, keepdims=True) * 1e4
+
+
 @pytest.mark.slow
-def test_logarithms_get_a_warning(counts):
-    result, _ = run_on(np.log1p(counts))
-    assert "log-transformed" in result.warnings[0]
+@pytest.mark.parametrize(
+    ("transform", "look"),
+    [
+        (np.log1p, "log-transformed"),
+        (lambda counts: np.log2(1 + counts), "log-transformed"),
+        (lambda counts: np.log2(1 + 100 * per_10k(counts)), "log-transformed"),
+        (lambda counts: np.log1p(per_10k(counts)).round(1), "log-transformed"),
+        (per_10k, "normalized"),
+    ],
+)
+def test_values_that_are_no_counts_are_refused_unless_asked_for(counts, transform, look):
+    values = transform(counts)
+    with pytest.raises(InputError, match=f"look {look}.*Give the raw counts.*--assume-counts"):
+        run_on(values)
+    result, output = run("in.zarr", assume_counts=True)
+    assert_matches(output, dense_recipe(values, 20))
+    assert result.warnings == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("largest", [5, 1000])
+def test_counts_that_alevin_split_between_genes_are_counts(counts, largest):
+    random = np.random.default_rng(0)
+    shares = random.choice([0, 1 / 2, 1 / 3], counts.shape, p=[0.8, 0.1, 0.1])
+    counts = np.minimum(counts, largest) + shares
+    result, output = run_on(counts)
+    assert_matches(output, dense_recipe(counts, 20))
+    assert result.warnings == []
+
+
+def test_counts_corrected_for_ambient_rna_run_with_a_warning(counts):
+    counts = counts * np.random.default_rng(0).uniform(0.8, 1, counts.shape)
+    result, output = run_on(counts)
+    assert_matches(output, dense_recipe(counts, 20))
+    assert "Almost no value is whole" in result.warnings[0]
+
+
+def test_the_counts_of_antibodies_do_not_hide_logarithms_of_genes(counts):
+    data = annotated(np.hstack([np.log1p(counts), counts + 100]))
+    data.var["feature_types"] = ["Gene Expression"] * 150 + ["Antibody Capture"] * 150
+    with pytest.raises(InputError, match="log-transformed"):
+        run(write_zarr("in.zarr", data))
 
 
 @pytest.mark.slow

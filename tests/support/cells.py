@@ -85,6 +85,20 @@ def assert_matches(output, reference):
     np.testing.assert_allclose(output.X, reference.values, rtol=1e-5, atol=1e-5)
 
 
+def assert_is_exact_pca(output, values):
+    """Compares with the singular value decomposition of the reference's values."""
+    found, described = output.varm["PCs"], output.uns["pca"]
+    count = found.shape[1]
+    left, singular, right = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+    signs = np.sign(right[np.arange(count), np.abs(right[:count]).argmax(axis=1)])
+    np.testing.assert_allclose(found, right[:count].T * signs, atol=1e-8)
+    coordinates = left[:, :count] * singular[:count] * signs
+    np.testing.assert_allclose(output.obsm["X_pca"], coordinates, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(described["variance"], singular[:count] ** 2 / (len(values) - 1))
+    shares = singular[:count] ** 2 / np.sum(singular**2)
+    np.testing.assert_allclose(described["variance_ratio"], shares)
+
+
 def assert_meets_answer(output, real_data, name):
     run_name = f"top{REAL_ANSWERS[name][1]}.ranked_f64"
     folder = real_data / "cells/expected"

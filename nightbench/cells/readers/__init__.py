@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from nightbench.cells.annotations import write_annotations, write_extras
 from nightbench.cells.locations import Location, StoragePath
 from nightbench.cells.matrices import Matrix, RowBlock, write_group, write_sparse
 from nightbench.cells.readers.counts import (
@@ -17,7 +18,7 @@ from nightbench.cells.readers.counts import (
 from nightbench.cells.readers.hdf5 import open_hdf5
 from nightbench.cells.readers.matrix_folder import MATRIX_NAME, open_matrix_folder
 from nightbench.cells.readers.zarr_store import open_rows, read_zarr
-from nightbench.cells.stores import new_store, write_annotations
+from nightbench.cells.stores import new_store
 from nightbench.errors import InputError
 
 
@@ -67,8 +68,8 @@ def prepare_counts(
     *,
     genome: str | None = None,
     choice: MatrixChoice = MAIN_MATRIX,
-) -> None:
-    """Stream a matrix of any format into an AnnData Zarr store in CSR form."""
+) -> list[str]:
+    """Stream a matrix of any format into an AnnData Zarr store in CSR form. Return any warnings."""
     source, target = StoragePath.of(counts), StoragePath.of(output)
     with (
         open_counts(source, genome, choice) as opened,
@@ -78,6 +79,7 @@ def prepare_counts(
         write_sparse(store / "X", opened.shape[1], checked_blocks(opened))
         opened.write_obs(store / "obs")
         write_annotations(store / "var", opened.var)
+        return write_extras(store, opened.extras, opened.shape[0])
 
 
 def readable_by_rows(counts: Counts, scratch: StoragePath) -> Matrix:

@@ -3,16 +3,17 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nightbench.cells.annotations import Extras, copy_annotations, write_annotations
 from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import Array, Entries, Matrix, RowBlock, gather_rows
-from nightbench.cells.stores import copy_annotations, write_annotations
+from nightbench.cells.values import kind_of
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.messages import count
 
@@ -23,6 +24,7 @@ MAX_CHUNK_BYTES = 2**30
 
 _RAW, _LAYER = "--raw", "--layer"
 _MAX_NAMED = 12
+_SAMPLE_SHAPE = (256, 512)
 
 BATCH_ENTRIES = 2**21
 
@@ -41,7 +43,8 @@ class Counts:
     matrix: Matrix | None = None
     """The matrix, if executors can read the input in place."""
     other_matrices: str = ""
-    """A sentence that names the input's other matrices, for when this one holds no counts."""
+    """A sentence that names the input's other matrices that hold counts, if this one does not."""
+    extras: Extras = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_names(len(self.var), self.shape[1], "genes", self.source)
@@ -166,7 +169,7 @@ MAIN_MATRIX = MatrixChoice()
 def find_matrix(
     root: Any, source: str, choice: MatrixChoice, main: str = "X"
 ) -> tuple[Any, str, str]:
-    """Return the matrix, the key of its ``var``, and a sentence that names the other matrices."""
+    """Return the matrix, the key of its ``var``, and a sentence on where else counts are."""
     keys = {"": (main, "var")} if main in root else {}
     for raw in ("raw.", "raw/"):  # Before AnnData 0.7, raw was not a group.
         if _has(root, f"{raw}X"):
@@ -177,7 +180,8 @@ def find_matrix(
     hint = f"To use another of its matrices, give {' or '.join(others)}." if others else ""
     if str(choice) in keys:
         matrix, var = keys[str(choice)]
-        return root[matrix], var, hint
+        counted = " or ".join(flag for flag in others if _holds_counts(root, keys[flag][0]))
+        return root[matrix], var, counted and f"Counts are in another matrix: give {counted}."
     if str(choice):
         raise missing_matrix_error(choice, source, hint)
     layers = ", ".join(root.get("layers", []))
@@ -186,6 +190,16 @@ def find_matrix(
         path=source,
         remedy=hint or "Give an AnnData object with the raw counts in X, or a 10x matrix.",
     )
+
+
+def _holds_counts(root: Any, key: str) -> bool:
+    """Return whether the first values of a matrix are counts. ``raw`` often holds logarithms."""
+    with suppress(Exception):  # Damage to a matrix that nobody asked for must not stop the run.
+        matrix, (rows, columns) = root[key], _SAMPLE_SHAPE
+        is_dense = hasattr(matrix, "dtype")
+        values = matrix[:rows, :columns] if is_dense else matrix["data"][: rows * columns]
+        return bool(values.min() >= 0 and kind_of(values.astype(np.float64)) == "counts")
+    return False
 
 
 def missing_matrix_error(choice: MatrixChoice, source: str, hint: str = "") -> InputError:

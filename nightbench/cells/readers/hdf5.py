@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from nightbench.cells.annotations import as_text, find_extras, read_annotations
 from nightbench.cells.matrices import Array, Entries, RowBlock, compressed_blocks, gather_rows
 from nightbench.cells.readers.counts import (
     BATCH_ENTRIES,
@@ -29,7 +30,7 @@ from nightbench.cells.readers.counts import (
     sort_into_rows,
     sparse_layout,
 )
-from nightbench.cells.stores import as_text, open_for_reading, read_annotations
+from nightbench.cells.stores import open_for_reading
 from nightbench.errors import InputError
 
 _EXPECTED = "an .h5ad, .loom or 10x .h5 file"
@@ -85,7 +86,8 @@ def _read_anndata(file: Any, source: str, choice: MatrixChoice) -> Counts:
         if not by_rows:
             blocks = partial(_rows_of_columns, blocks, element["data"], cells, source)
     var, obs = read_annotations(file, var_key, genes), read_annotations(file, "obs", cells)
-    return Counts(source, (cells, genes), var, obs, blocks, other_matrices=others)
+    extras = find_extras(file)
+    return Counts(source, (cells, genes), var, obs, blocks, other_matrices=others, extras=extras)
 
 
 def _read_loom(file: Any, source: str, choice: MatrixChoice) -> Counts:
@@ -94,7 +96,9 @@ def _read_loom(file: Any, source: str, choice: MatrixChoice) -> Counts:
     var = _loom_table(file.get("row_attrs", {}), genes, _LOOM_GENE_NAMES)
     obs = _loom_table(file.get("col_attrs", {}), cells, _LOOM_CELL_NAMES)
     blocks = partial(_dense_rows, element, source, by_genes=True)
-    return Counts(source, (cells, genes), var, obs, blocks, other_matrices=others)
+    columns = file.get("col_attrs", {}).items()
+    extras = {f"obsm/{name}": dataset for name, dataset in columns if dataset.ndim > 1}
+    return Counts(source, (cells, genes), var, obs, blocks, other_matrices=others, extras=extras)
 
 
 def _loom_table(group: Any, rows: int, index_names: tuple[str, ...]) -> pd.DataFrame:

@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import Array, Entries, RowBlock
@@ -23,9 +22,10 @@ from nightbench.cells.readers.counts import (
     damaged,
     sort_into_rows,
 )
+from nightbench.cells.readers.name_lists import read_cells, read_genes
 from nightbench.errors import InputError
 from nightbench.formats.messages import count
-from nightbench.formats.text import MAX_EMPTY_LINES, open_text, read_lines
+from nightbench.formats.text import MAX_EMPTY_LINES, open_text
 
 MATRIX_NAME = re.compile(r"(?!\._)(?P<stem>.*)\.mtx(\.gz)?", re.IGNORECASE)
 
@@ -140,18 +140,11 @@ def _read(source: str, matrix: Path, layout: _Layout) -> Counts:
     cells, genes, folder = header.cells, header.genes, matrix.parent
     check_shape(cells, genes, source)
     of_cells, of_genes = ("row", "column") if layout.by_cells else ("column", "row")
-    barcodes = _read_list(folder / layout.cells, cells, "cells", of_cells)
-    obs = pd.DataFrame(index=[fields[0] for fields in barcodes])
-    described = named = _read_list(folder / layout.genes, genes, "genes", of_genes)
+    obs = read_cells(folder / layout.cells, cells, of_cells)
+    var = read_genes(folder / layout.genes, genes, of_genes)
     if layout.symbols:
-        named = _read_list(folder / layout.symbols, genes, "genes", of_genes)
-    var = pd.DataFrame(
-        {"gene_ids": [fields[0] for fields in described]},
-        index=[fields[:2][-1] for fields in named],
-    )
+        var.index = read_genes(folder / layout.symbols, genes, of_genes).index
     _refuse_splicing_states(var["gene_ids"].tolist(), folder / layout.genes)
-    if len(described[0]) > 2:
-        var["feature_types"] = [fields[2] for fields in described]
 
     def blocks() -> Iterator[RowBlock]:
         entries = read_entries(matrix, by_cells=layout.by_cells)
@@ -168,33 +161,6 @@ def _refuse_splicing_states(ids: list[str], path: Path) -> None:
             path=path,
             remedy="Add them up, as pyroe's load_fry does, and give the result as .h5ad.",
         )
-
-
-def _read_list(path: Path, expected: int, what: str, line_of_matrix: str) -> list[list[str]]:
-    """Read a file without a header that lists one cell, or one gene, on each line."""
-    rows: list[list[str]] = []
-    separator = ""
-    for number, line in enumerate(read_lines(path), start=1):
-        if not line.strip():
-            continue
-        # A spreadsheet may have saved the tabs as something else.
-        separator = separator or next(
-            (candidate for candidate in "\t;," if candidate in line), "\t"
-        )
-        rows.append([field.strip().strip('"') for field in line.rstrip().split(separator)][:3])
-        if len(rows[-1]) != len(rows[0]):
-            raise damaged("this line has other fields than the first", str(path), f"line {number}")
-        if len(rows) > expected:
-            break
-    if len(rows) != expected:
-        raise InputError(
-            f"the matrix has {expected:,} {what}, but this file lists "
-            + ("more" if len(rows) > expected else f"{len(rows):,}"),
-            path=path,
-            remedy="Check that the files belong together, that this one has no header, "
-            f"and that the matrix has a {line_of_matrix} for each of the {what}.",
-        )
-    return rows
 
 
 class Header(NamedTuple):

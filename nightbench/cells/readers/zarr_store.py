@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
+from nightbench.cells.annotations import find_extras, read_annotations
 from nightbench.cells.locations import StoragePath
 from nightbench.cells.matrices import (
     Codec,
@@ -34,7 +35,7 @@ from nightbench.cells.readers.counts import (
     sort_into_rows,
     sparse_layout,
 )
-from nightbench.cells.stores import read_annotations, read_label
+from nightbench.cells.stores import read_label
 from nightbench.errors import InputError
 
 # Past this many values in one row of chunks, a dense matrix is not read by rows.
@@ -67,6 +68,7 @@ def read_zarr(store: StoragePath, choice: MatrixChoice = MAIN_MATRIX) -> Counts:
             blocks=partial(matrix.blocks, 0, shape[0]) if matrix else reorder,
             matrix=matrix,
             other_matrices=others,
+            extras=find_extras(root),
         )
 
 

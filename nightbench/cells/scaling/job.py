@@ -1,4 +1,4 @@
-"""The recipe as a Spark job: ``job.py INPUT OUTPUT --cores N --n-top-genes N [--genome NAME]``.
+"""The recipe as a Spark job: ``job.py INPUT OUTPUT --cores N --n-top-genes N [OPTIONS]``.
 
 A cluster runs this file with our zip on its path. It must work on Spark 3.5, and import no more
 than the packages in ``JOB_PACKAGES``.
@@ -47,6 +47,8 @@ def run_job(engine: Engine, arguments: list[str]) -> None:
             options.output,
             n_top_genes=options.n_top_genes,
             genome=options.genome,
+            pca=options.pca,
+            assume_counts=options.assume_counts,
             engine=engine,
         )
     except Exception as error:
@@ -73,6 +75,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--cores", type=int, required=True)
     parser.add_argument("--n-top-genes", type=int, required=True)
     parser.add_argument("--genome")
+    parser.add_argument("--pca", type=int)
+    parser.add_argument("--assume-counts", action="store_true")
     return parser.parse_args(arguments)
 
 

@@ -80,7 +80,9 @@ class LocalSite:
         with ExitStack() as stack:
 
             def start() -> SparkCluster:
-                session = partial(_warm_session, self.engine, planned.cores, config, self._scratch)
+                session = partial(
+                    _warm_session, self.engine, planned.cores, self._settings, self._scratch
+                )
                 return stack.enter_context(ResidentDriver(session, self._scratch, stop))
 
             try:
@@ -179,20 +181,27 @@ def _job_arguments(row: JobRow, settings: CellsSettings) -> list[str]:
         arguments += [f"--cores={row.worker_cores}", f"--n-top-genes={settings.n_top_genes}"]
         if settings.genome:
             arguments.append(f"--genome={settings.genome}")
+        if settings.pca:
+            arguments.append(f"--pca={settings.pca}")
+        if settings.assume_counts:
+            arguments.append("--assume-counts")
     return arguments
 
 
 @contextmanager
 def _warm_session(
-    name: EngineName, cores: int, config: dict[str, str], scratch: Path
+    name: EngineName, cores: int, settings: CellsSettings, scratch: Path
 ) -> Iterator[RunJob]:
     """Start an engine and run a tiny input, so that no timed job pays for compiling the kernels."""
     counts = np.random.default_rng(0).poisson(np.linspace(0.1, 2, 200), (16 * cores, 200))
-    with start_engine(name, cores, _log.warning, partial(local_spark, config=config)) as engine:
+    open_session = partial(local_spark, config=settings.spark_config)
+    with start_engine(name, cores, _log.warning, open_session) as engine:
         with TemporaryDirectory(dir=scratch) as folder:
             store = Path(folder, "counts.zarr")
             AnnData(csr_matrix(counts.astype(np.float32))).write_zarr(store)
-            run_recipe(store, Path(folder, "output"), n_top_genes=10, engine=engine)
+            run_recipe(
+                store, Path(folder, "output"), n_top_genes=10, pca=settings.pca and 2, engine=engine
+            )
         yield partial(job.run_job, engine)
 
 

@@ -146,6 +146,8 @@ def _measurements(
         if settings.script
         else {"n_top_genes": settings.n_top_genes}
     )
+    if settings.pca and not settings.script:
+        work["pca"] = settings.pca
     if config := dataproc.properties if dataproc else settings.spark_config:
         work["config"] = hash_value(config)
     return [
