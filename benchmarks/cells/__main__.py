@@ -23,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=100_000)
     parser.add_argument("--pca", type=int, default=50, help="components; 0 for the recipe alone")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--quick", action="store_true", help="only scanpy, processes and Spark")
     arguments = parser.parse_args()
     cells, pca = arguments.cells, arguments.pca or None
@@ -45,7 +45,7 @@ def main() -> None:
         scanpy = partial(contenders.scanpy_in_memory, pca=pca)
         processes = partial(contenders.processes, pca=pca)
         turns = {
-            "scanpy": (scanpy, cells, 1 if pca else 2),
+            "scanpy": (scanpy, cells, 2),
             "processes": (processes, cells, 5),
             "Spark": (partial(contenders.spark, pca=pca), cells, 5),
         }

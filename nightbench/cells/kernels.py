@@ -197,23 +197,40 @@ def add_moments(columns: Array, values: Array, sums: Array) -> None:
 
 
 @compiled
-def add_products(offsets: Array, columns: Array, values: Array, halves: Array) -> None:
-    """Add the product of each pair of a row's entries, so that halves + halves.T is their sum."""
+def add_products(
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    slots: Array,
+    dense: Array,
+    mixed: Array,
+    halves: Array,
+) -> None:
+    """Copy the common genes into ``dense``, and sum the products that involve a rare gene.
+
+    ``slots`` has each common gene's column in ``dense``, and -1 for a rare gene. Products of a rare
+    and a common gene go to ``mixed``. Those of two rare genes sum to ``halves + halves.T``.
+    """
+    rare_columns, rare_values = np.empty_like(columns), np.empty_like(values)
     for row in range(len(offsets) - 1):
         own_columns = columns[offsets[row] : offsets[row + 1]]
         own_values = values[offsets[row] : offsets[row + 1]]
+        common, rare = dense[row], 0
         for entry in range(len(own_values)):
-            sums, value = halves[own_columns[entry]], own_values[entry]
-            sums[own_columns[entry]] += value * value / 2
+            slot = slots[own_columns[entry]]
+            if slot >= 0:
+                common[slot] += own_values[entry]
+            else:
+                rare_columns[rare], rare_values[rare] = own_columns[entry], own_values[entry]
+                rare += 1
+        for entry in range(rare):
+            column, value = rare_columns[entry], rare_values[entry]
+            with_common, with_rare = mixed[column], halves[column]
+            for slot in range(len(common)):
+                with_common[slot] += value * common[slot]
+            with_rare[column] += value * value / 2
             for earlier in range(entry):
-                sums[own_columns[earlier]] += value * own_values[earlier]
-
-
-@compiled
-def add_to_dense(offsets: Array, columns: Array, values: Array, dense: Array) -> None:
-    for row in range(len(offsets) - 1):
-        for entry in range(offsets[row], offsets[row + 1]):
-            dense[row, columns[entry]] += values[entry]
+                with_rare[rare_columns[earlier]] += value * rare_values[earlier]
 
 
 @compiled

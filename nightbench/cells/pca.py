@@ -22,8 +22,8 @@ MAX_GENES = 10_000
 
 # The sums of all tasks reach the driver at once, and may take this much together.
 _SUMS_BYTES = 2**28
-# BLAS multiplies about this many pairs of a dense matrix in the time of one pair of a sparse one.
-_DENSE_SPEED_UP = 16
+# A gene with a count in more than this share of the cells is faster to multiply as a dense column.
+_COMMON_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,14 @@ def _sum_products(logarithms: Logarithms, partition: Partition) -> Array:
     genes = len(logarithms.chosen.genes)
     halves = np.zeros((genes, genes))
     for _, block in logarithms.chunks(partition):
-        if _DENSE_SPEED_UP * np.sum(np.diff(block.offsets) ** 2) < block.rows * genes**2:
-            kernels.add_products(*block, halves)
-        else:
-            dense = np.zeros((block.rows, genes))
-            kernels.add_to_dense(*block, dense)
-            halves += dense.T @ dense / 2
+        cells_with_gene = np.bincount(block.genes, minlength=genes)
+        common = np.flatnonzero(cells_with_gene > _COMMON_SHARE * block.rows)
+        slots = np.full(genes, -1)
+        slots[common] = np.arange(len(common))
+        dense, mixed = np.zeros((block.rows, len(common))), np.zeros((genes, len(common)))
+        kernels.add_products(*block, slots, dense, mixed, halves)
+        mixed[common] = dense.T @ dense / 2
+        halves[common] += mixed.T
     return halves + halves.T
 
 

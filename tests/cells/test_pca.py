@@ -37,7 +37,7 @@ def with_repeats_and_no_order(counts):
     return sparse.csr_matrix((halves.data[order], columns, halves.indptr), counts.shape)
 
 
-@pytest.mark.parametrize("density", [0.1, 1], ids=["sparse products", "dense products"])
+@pytest.mark.parametrize("density", [0.05, 0.2, 1], ids=["rare", "mixed", "common"])
 @pytest.mark.parametrize("layout", [np.asarray, with_repeats_and_no_order])
 def test_the_components_are_those_of_an_exact_pca(density, layout):
     counts = random_counts(130, 300) + 1
