@@ -5,96 +5,84 @@ from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
-from dagster_nightbench.resources.history import (
-    HISTORY_ASSET,
-    TIMED_TAG,
-    HistoryResource,
-    planned_steps,
-)
-from dagster_nightbench.resources.mongo import MongoResource
-from dagster_nightbench.resources.steps import ArtifactsResource, AssetEvents, outcome_metadata
+from dagster_nightbench.resources.artifacts import IO_MANAGER
+from dagster_nightbench.resources.history import HISTORY_ASSET, TIMED_TAG, HistoryResource
+from dagster_nightbench.resources.metadata import outcome_metadata
+from dagster_nightbench.resources.nightbench import Nightbench
+from dagster_nightbench.resources.order import Context, planned_assets, priority, wait_for
+from dagster_nightbench.resources.steps import AssetEvents, log_progress
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.figures import Cell, Table
 from nightbench.history.mongo.endpoint import why_off
 from nightbench.history.records import Entry
-from nightbench.runs import HISTORY_GROUP, announce
+from nightbench.runs import HISTORY_GROUP
 from nightbench.steps import Outcome
 
-_LAST = {"dagster/priority": "-1000000"}
-# For a selection that leaves out the investigations, and with them the link to the history.
-_AFTER_THE_LAST = {"dagster/priority": "-1000001"}
+LAST = -1_000_000
+"""The priority of ``benchmark_history``. What must follow it has a lower one."""
 _EXPORT_BUDGET_S = 60
 _PREVIEW_ROWS = 100
-
 
 Specs = dict[dg.AssetKey, dg.AssetSpec]
 
 
-def build_history_assets(workloads: Sequence[dg.AssetsDefinition]) -> list[dg.AssetsDefinition]:
-    specs = {asset.key: asset.get_asset_spec() for asset in workloads}
-    return [_build_benchmark_history(specs), regressions, mongo_export]
+def build_history_assets(
+    workloads: Sequence[dg.AssetsDefinition],
+) -> tuple[dg.AssetSpec, list[dg.AssetsDefinition]]:
+    """Return the external asset that stands for what the steps record, and the assets after it.
 
-
-def _build_benchmark_history(specs: Specs) -> dg.AssetsDefinition:
-    """Dagster skips all that is downstream of a failure, and failures must be recorded too.
-
-    So only the spec names the timed assets. The op takes no inputs, and its priority runs it last.
+    With that asset between them, the history is in the workloads' lineage and needs none of them:
+    it runs after one has failed, and in a job that holds only some.
     """
-
-    @dg.op(name=HISTORY_ASSET, tags=_LAST, out=dg.Out(dg.Nothing))
-    def close_run(
-        context: dg.OpExecutionContext,
-        history: HistoryResource,
-        artifacts: ArtifactsResource,
-        mongo: MongoResource,
-    ) -> dg.Output[None]:
-        entries = _record_silence(context, history, specs)
-        try:
-            mongo.bring_uploads(history.settings())
-        except NightbenchError as error:  # The next run brings them.
-            warning = f"What DBExporter uploaded was not read: {describe(error)}"
-            context.log.warning(warning)
-            announce(context.run.run_id, HISTORY_ASSET, logging.WARNING, warning)
-        try:
-            pruned = artifacts.store().prune(artifacts.keep_days)
-        except (OSError, ValueError) as error:  # The report must still be written.
-            context.log.warning(f"Old artifacts were not pruned: {describe(error)}")
-            pruned = 0
-        return dg.Output(None, metadata=outcome_metadata(_describe(entries, pruned)))
-
-    spec = dg.AssetSpec(
-        HISTORY_ASSET,
+    specs = {asset.key: asset.get_asset_spec() for asset in workloads}
+    measurements = dg.AssetSpec(
+        "recorded_measurements",
         deps=[key for key, spec in specs.items() if TIMED_TAG in spec.tags],
         group_name=HISTORY_GROUP,
         kinds={"sqlite"},
-        description="Every result so far. One row is one metric of one benchmark in one run.",
-    )
-    return dg.AssetsDefinition(
-        node_def=close_run,
-        keys_by_input_name={},
-        keys_by_output_name={"result": spec.key},
-        specs=[spec],
+        description="What each benchmark writes to the history as it ends, in any run.",
     )
 
+    @dg.asset(
+        name=HISTORY_ASSET,
+        deps=[measurements],
+        group_name=HISTORY_GROUP,
+        kinds={"sqlite"},
+        op_tags=priority(LAST),
+        io_manager_key=IO_MANAGER,
+    )
+    def close_run(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
+        """Every result so far. One row is one metric of one benchmark in one run."""
+        wait_for(context, specs)
+        entries = _record_silence(context, nightbench.history, specs)
+        try:
+            nightbench.mongo.bring_uploads(nightbench.settings.history)
+        except NightbenchError as error:  # The next run brings them.
+            warning = f"What DBExporter uploaded was not read: {describe(error)}"
+            log_progress(context, HISTORY_ASSET, logging.WARNING, warning)
+        try:
+            pruned = nightbench.artifacts.store().prune(nightbench.artifacts.keep_days)
+        except (OSError, ValueError) as error:  # The report must still be written.
+            context.log.warning(f"Old artifacts were not pruned: {describe(error)}")
+            pruned = 0
+        yield dg.MaterializeResult(metadata=outcome_metadata(_describe(entries, pruned)))
 
-def _record_silence(
-    context: dg.OpExecutionContext, history: HistoryResource, specs: Specs
-) -> list[Entry]:
+    return measurements, [close_run, regressions, mongo_export]
+
+
+def _record_silence(context: Context, history: HistoryResource, specs: Specs) -> list[Entry]:
     """Record the timed assets that did not report, and the run's status. Return its entries."""
-    run, planned = history.current_run(context), planned_steps(context)
+    run, planned = history.current_run(context), planned_assets(context)
     with history.open() as store, store.transaction():
         entries = {entry.name: entry for entry in store.entries(run.id)}
         failed = {name for name, entry in entries.items() if entry.failed}
         for key, spec in specs.items():
-            name = key.to_user_string()
-            if TIMED_TAG not in spec.tags or name in entries:
-                continue
-            cause = next((name for name in _upstream(key, specs) if name in failed), None)
-            if name in planned or (cause and not planned):
+            if TIMED_TAG in spec.tags and key in planned and key.path[-1] not in entries:
+                cause = next((name for name in _upstream(key, specs) if name in failed), None)
                 error = f"did not report, since {cause} failed" if cause else "did not report"
                 blank = history.blank_entry(context, spec)
                 store.record(run, blank.model_copy(update={"error": error}))
-        declared = {key.to_user_string() for key in specs}
+        declared = {key.path[-1] for key in specs}
         undeclared = [name for name in store.assets() if name not in declared]
         store.conclude(run.model_copy(update={"undeclared": undeclared}))
         return store.entries(run.id)
@@ -104,7 +92,7 @@ def _upstream(key: dg.AssetKey, specs: Specs) -> Iterator[str]:
     for dependency in specs[key].deps:
         if dependency.asset_key in specs:
             yield from _upstream(dependency.asset_key, specs)
-            yield dependency.asset_key.to_user_string()
+            yield dependency.asset_key.path[-1]
 
 
 def _describe(entries: list[Entry], pruned: int) -> Outcome:
@@ -135,7 +123,7 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
 @dg.asset(
     group_name=HISTORY_GROUP,
     kinds={"numpy"},
-    op_tags=_AFTER_THE_LAST,
+    op_tags=priority(LAST - 1),
     deps=["investigations"],
     check_specs=[
         dg.AssetCheckSpec(
@@ -146,7 +134,7 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
         )
     ],
 )
-def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> AssetEvents:
+def regressions(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
     """What got worse. One row is one series that is worse than its baseline."""
     from nightbench.history.review.assessment import assess  # It loads numpy.
     from nightbench.render.regressions import (
@@ -156,8 +144,9 @@ def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> 
         review_warnings,
     )
 
-    with history.open() as store:
-        review = assess(store, history.rules(), context.run.run_id)
+    wait_for(context, [dg.AssetKey(HISTORY_ASSET)])  # A selection may lack the asset between them.
+    with nightbench.history.open() as store:
+        review = assess(store, nightbench.history.rules(), context.run.run_id)
     outcome = Outcome(
         numbers={
             "open_regressions": len(review.with_verdict("regression")),
@@ -191,8 +180,9 @@ def regressions(context: dg.AssetExecutionContext, history: HistoryResource) -> 
         )
     ],
 )
-def mongo_export(context: dg.AssetExecutionContext, mongo: MongoResource) -> AssetEvents:
+def mongo_export(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
     """The team's shared copy. One document is one run of one benchmark."""
+    mongo = nightbench.mongo
     numbers: dict[str, int | float] = {"sent": 0, "waiting": 0, "rejected": 0}
     try:
         delivery = mongo.push(_EXPORT_BUDGET_S)
@@ -205,8 +195,7 @@ def mongo_export(context: dg.AssetExecutionContext, mongo: MongoResource) -> Ass
             rejected = len(delivery.rejections)
             numbers = {"sent": delivery.sent, "waiting": delivery.waiting, "rejected": rejected}
     if not passed:
-        context.log.warning(summary)
-        announce(context.run.run_id, "mongo_export", logging.WARNING, summary)
+        log_progress(context, "mongo_export", logging.WARNING, summary)
     outcome = Outcome(numbers=numbers, facts={"summary": summary})
     yield _with_warning_check(outcome, "outbox_is_empty", passed)
 

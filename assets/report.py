@@ -1,64 +1,54 @@
 """The report, and the check that gates CI."""
 
-import atexit
-import sys
+import logging
 from pathlib import Path
 
 import dagster as dg
 
 from dagster_nightbench.resources.history import HistoryResource
-from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.nightbench import Nightbench
 from dagster_nightbench.resources.steps import AssetEvents
 from nightbench.runs import GATE_JOB, HISTORY_GROUP
-from nightbench.settings.tables import ReportSettings
 
 GATE_CHECK = "ci_gate_passes"
 
 
-def build_report_asset() -> dg.AssetsDefinition:
-    @dg.asset(
-        group_name=HISTORY_GROUP,
-        kinds={"html"},
-        deps=["regressions"],
-        check_specs=[
-            dg.AssetCheckSpec(
-                GATE_CHECK,
-                asset="benchmark_report",
-                blocking=True,
-                description="In the ci_gate job, no benchmark got slower. Other jobs pass it.",
-            )
-        ],
+@dg.asset(
+    group_name=HISTORY_GROUP,
+    kinds={"html"},
+    deps=["regressions"],
+    check_specs=[
+        dg.AssetCheckSpec(
+            GATE_CHECK,
+            asset="benchmark_report",
+            blocking=True,
+            description="In the ci_gate job, no benchmark got slower. Other jobs pass it.",
+        )
+    ],
+)
+def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
+    """One page that says what got slower or broke. One row is a regression or a failure."""
+    from nightbench.render.addresses import report_url
+    from nightbench.render.report.page import report_page, write_report  # It loads numpy.
+
+    home, history, settings = nightbench.home, nightbench.history, nightbench.settings.report
+    if context.job_name == GATE_JOB:
+        check = _judge(context, history)
+    else:
+        why = f"Only the job {GATE_JOB} can fail this check."
+        check = dg.AssetCheckResult(check_name=GATE_CHECK, passed=True, description=why)
+    written = write_report(home, history.rules(), settings, context.run.run_id)
+    url, page = report_url(home, settings), report_page(home)
+    yield dg.MaterializeResult(
+        metadata={
+            "regressions": written.overview.number_of("regression"),
+            "failures": written.overview.number_of("failed"),
+            "series": written.series,
+            "summary": dg.MetadataValue.md(written.markdown),
+            "report": dg.MetadataValue.url(url) if url else dg.MetadataValue.path(page),
+        },
+        check_results=[check],
     )
-    def benchmark_report(
-        context: dg.AssetExecutionContext, history: HistoryResource, report: Resource
-    ) -> AssetEvents:
-        """One page that says what got slower or broke. One row is a regression or a failure."""
-        from nightbench.render.report.page import (  # numpy is slow to import.
-            report_page,
-            write_report,
-        )
-
-        home = Path(history.home)
-        if context.job_name == GATE_JOB:
-            check = _judge(context, history)
-        else:
-            why = f"Only the job {GATE_JOB} can fail this check."
-            check = dg.AssetCheckResult(check_name=GATE_CHECK, passed=True, description=why)
-        written = write_report(
-            home, history.rules(), report.plain(ReportSettings), context.run.run_id
-        )
-        yield dg.MaterializeResult(
-            metadata={
-                "regressions": written.overview.number_of("regression"),
-                "failures": written.overview.number_of("failed"),
-                "series": written.series,
-                "summary": dg.MetadataValue.md(written.markdown),
-                "report": dg.MetadataValue.path(report_page(home)),
-            },
-            check_results=[check],
-        )
-
-    return benchmark_report
 
 
 def _judge(context: dg.AssetExecutionContext, history: HistoryResource) -> dg.AssetCheckResult:
@@ -72,16 +62,11 @@ def _judge(context: dg.AssetExecutionContext, history: HistoryResource) -> dg.As
         if not comparison.passed:
             store.merge(run.model_copy(update={"status": "failed"}))
     markdown, _ = write_gate_files(comparison, home)
-    _say_last(f"The gate's summary is in {summary_file(home)}\n{headline(comparison)}")
+    verdict = f"The gate's summary is in {summary_file(home)}\n{headline(comparison)}"
+    context.log.log(logging.INFO if comparison.passed else logging.ERROR, verdict)
     return dg.AssetCheckResult(
         check_name=GATE_CHECK,
         passed=comparison.passed,
         description=headline(comparison),
         metadata={"verdict": comparison.verdict, "summary": dg.MetadataValue.md(markdown)},
     )
-
-
-def _say_last(text: str) -> None:
-    """On a command line, Dagster's own log and traceback would otherwise bury the verdict."""
-    if {"execute", "launch"} & set(sys.argv):
-        atexit.register(print, f"\n{text}", file=sys.stderr)

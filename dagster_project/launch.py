@@ -38,6 +38,7 @@ def execute(request: RunRequest) -> bool:
         selection = [
             spec.key
             for spec in definitions.resolve_all_asset_specs()
+            if spec.key in job.asset_layer.executable_asset_keys
             if spec.group_name in (*request.groups, HISTORY_GROUP)
             or spec.key.to_user_string() in request.assets
         ]

@@ -1,6 +1,6 @@
 """The nightly job with its schedule, and one job for each workload."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -18,10 +18,18 @@ AssetJob = Any
 """What ``dg.define_asset_job`` returns. Dagster does not export that class."""
 
 
-def build_nightly_job(settings: ScheduleSettings) -> AssetJob:
+def in_groups(assets: Sequence[dg.AssetsDefinition], groups: Collection[str]) -> dg.AssetSelection:
+    """Select by key, since a team's own assets may be in a group of the same name."""
+    keys = [spec.key for asset in assets for spec in asset.specs if spec.group_name in groups]
+    return dg.AssetSelection.assets(*keys)
+
+
+def build_nightly_job(
+    settings: ScheduleSettings, assets: Sequence[dg.AssetsDefinition]
+) -> AssetJob:
     return dg.define_asset_job(
         NIGHTLY_JOB,
-        dg.AssetSelection.groups(*_nightly_groups(settings)),
+        in_groups(assets, _nightly_groups(settings)),
         description="Measures every workload, records the results and writes the report.",
     )
 
@@ -47,22 +55,22 @@ def _nightly_groups(settings: ScheduleSettings) -> list[str]:
     return [*(settings.workloads or installed_workloads()), HISTORY_GROUP]
 
 
-def build_workload_jobs() -> Sequence[AssetJob]:
+def build_workload_jobs(assets: Sequence[dg.AssetsDefinition]) -> Sequence[AssetJob]:
     return [
         dg.define_asset_job(
             workload_job(workload),
-            dg.AssetSelection.groups(workload, HISTORY_GROUP),
+            in_groups(assets, [workload, HISTORY_GROUP]),
             description=f"Measures the {workload} workload alone, and writes the report.",
         )
         for workload in installed_workloads()
     ]
 
 
-def build_nightly_schedule(settings: Settings) -> dg.ScheduleDefinition:
+def build_nightly_schedule(settings: Settings, name: str) -> dg.ScheduleDefinition:
     schedule, statuses = settings.schedule, dg.DefaultScheduleStatus
     try:
         return dg.ScheduleDefinition(
-            name="nightly",
+            name=name,
             job_name=NIGHTLY_JOB,
             cron_schedule=schedule.cron_expression,
             execution_timezone=schedule.timezone,

@@ -1,18 +1,14 @@
 """The sensors that post alerts, and send what waits for MongoDB."""
 
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import dagster as dg
 
-from dagster_nightbench.resources.history import HistoryResource
-from dagster_nightbench.resources.mongo import MongoResource
-from dagster_nightbench.resources.section import Resource
+from dagster_nightbench.resources.nightbench import Nightbench, NightbenchResource
 from nightbench.errors import NightbenchError
 from nightbench.history.mongo.endpoint import why_off
 from nightbench.runs import NIGHTLY_JOB
 from nightbench.settings.loading import Settings
-from nightbench.settings.tables import AlertsSettings, ReportSettings
 
 _INTERVAL_S = 120
 _RUNS_LOOKED_AT = 100
@@ -29,22 +25,14 @@ def build_alerts_sensors(settings: Settings) -> list[dg.SensorDefinition]:
         "or none has finished for too long.",
     )
     def webhook_alerts(
-        context: dg.SensorEvaluationContext,
-        alerts: Resource,
-        history: HistoryResource,
-        report: Resource,
+        context: dg.SensorEvaluationContext, nightbench: Nightbench
     ) -> dg.SkipReason:
-        return dg.SkipReason(_post_news(context, alerts, history, report))
+        return dg.SkipReason(_post_news(context, nightbench))
 
     return [webhook_alerts]
 
 
-def _post_news(
-    context: dg.SensorEvaluationContext,
-    alerts: Resource,
-    history: HistoryResource,
-    report: Resource,
-) -> str:
+def _post_news(context: dg.SensorEvaluationContext, nightbench: NightbenchResource) -> str:
     # These import numpy, which loading the definitions can do without.
     from nightbench.render.alerts.messages import EndedRun
     from nightbench.render.alerts.sending import send_alerts
@@ -62,10 +50,10 @@ def _post_news(
     started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], created_after=recently)
     delivery = send_alerts(
         url,
-        Path(history.home),
-        history.rules(),
-        alerts.plain(AlertsSettings),
-        report.plain(ReportSettings),
+        nightbench.home,
+        nightbench.history.rules(),
+        nightbench.settings.alerts,
+        nightbench.settings.report,
         from_dagster=[
             EndedRun(run.dagster_run.run_id, run.create_timestamp, run.dagster_run.is_failure)
             for run in records
@@ -85,10 +73,10 @@ _OUTBOX_BUDGET_S = 20
 @dg.sensor(
     minimum_interval_seconds=_OUTBOX_INTERVAL_S, default_status=dg.DefaultSensorStatus.RUNNING
 )
-def mongo_outbox(mongo: MongoResource) -> dg.SkipReason:
+def mongo_outbox(nightbench: Nightbench) -> dg.SkipReason:
     """Sends what waits in the outbox. It starts no run, so an outage fills no list of runs."""
     try:
-        delivery = mongo.push(_OUTBOX_BUDGET_S)
+        delivery = nightbench.mongo.push(_OUTBOX_BUDGET_S)
     except NightbenchError as error:
         return dg.SkipReason(str(error))
-    return dg.SkipReason(why_off(mongo.settings()) if delivery is None else str(delivery))
+    return dg.SkipReason(why_off(nightbench.settings.mongo) if delivery is None else str(delivery))

@@ -13,6 +13,7 @@ CODE_LOCATION = "nightbench"
 HISTORY_GROUP = "history"
 NIGHTLY_JOB = "nightly_benchmarks"
 GATE_JOB = "ci_gate"
+CHECKS_STEP = "regression_checks"
 EVENTS_VARIABLE = "_NIGHTBENCH_EVENTS"
 
 

@@ -116,6 +116,10 @@ class ArtifactStore:
         own = [folder for folder in folders if folder.name.endswith(f"_{run_id}")]
         return (own or folders)[-1]
 
+    def run_of(self, folder: Path) -> str:
+        """Return the id of the run that made a folder."""
+        return folder.name.partition("_")[2]
+
     def prune(self, keep_days: float) -> int:
         """Delete what killed runs left, and old folders. Return the number of the latter.
 

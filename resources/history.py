@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import dagster as dg
 
+from dagster_nightbench.resources.order import Context
 from dagster_nightbench.resources.section import Resource
 from nightbench.history.provenance import describe_run
 from nightbench.history.records import Entry, Run
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
 
 HISTORY_ASSET = "benchmark_history"
 TIMED_TAG = "nightbench/timed"
-_PARENT_RUN_TAG = "dagster/parent_run_id"
-
-Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 
 class MetricConfig(dg.Config, MetricSettings):
@@ -109,13 +107,13 @@ class HistoryResource(Resource, HistorySettings):
             id=uuid.uuid4().hex,
             run_id=context.run.run_id,
             time=datetime.now(UTC),
-            name=spec.key.to_user_string(),
+            name=spec.key.path[-1],
             title=spec.metadata.get("benchmark"),
             workload=spec.group_name or "default",
             timed=TIMED_TAG in spec.tags,
         )
 
-    def record(self, context: dg.AssetExecutionContext, entry: Entry, is_last: bool) -> None:
+    def record(self, context: Context, entry: Entry, is_last: bool) -> None:
         run = self.current_run(context)
         with self.open() as history, history.transaction():
             history.record(run, entry.model_copy(update={"time": datetime.now(UTC)}))
@@ -123,7 +121,7 @@ class HistoryResource(Resource, HistorySettings):
             if is_last:
                 history.conclude(run)
 
-    def suspects(self, context: dg.AssetExecutionContext) -> list[Series]:
+    def suspects(self, context: Context) -> list[Series]:
         """Return the series that the running asset must measure again, since they seem worse.
 
         That is so in the gate, unless it has compared them with a base, and for a built-in
@@ -140,20 +138,13 @@ class HistoryResource(Resource, HistorySettings):
         if is_own and self.saved_gate(context):
             return []
         with self.open() as history:
-            return suspects(history, context.run.run_id, self.rules(), spec.key.to_user_string())
+            return suspects(history, context.run.run_id, self.rules(), spec.key.path[-1])
 
-    def saved_gate(self, context: dg.AssetExecutionContext) -> "SavedGate | None":
+    def saved_gate(self, context: Context) -> "SavedGate | None":
         """Return this run's comparison with its base, if that covers the running asset."""
         if context.job_name != GATE_JOB:
             return None
         from nightbench.compare.ci_gate import SavedGate  # It loads numpy.
 
         saved = SavedGate.of_run(Path(self.home), context.run.run_id)
-        return saved if saved and context.asset_key.to_user_string() in saved.assets else None
-
-
-def planned_steps(context: Context) -> set[str]:
-    """The steps that this run is known to execute. A re-execution does not say which it repeats."""
-    if _PARENT_RUN_TAG in context.run.tags:
-        return set()
-    return set(dg.validate_run_config(context.job_def, context.run.run_config)["ops"])
+        return saved if saved and context.asset_key.path[-1] in saved.assets else None

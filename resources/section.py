@@ -24,6 +24,10 @@ class Resource(dg.ConfigurableResource):  # type: ignore[type-arg]
         assert isinstance(self, service)
         return self.plain(service) if service in type(self).__bases__ else self
 
+    def for_steps(self, section: type[Section]) -> Section:
+        """Return what a workload's steps get as their settings."""
+        return self.plain(section)
+
     def __reduce__(self) -> tuple[Any, ...]:
         fields = {key: getattr(self, key) for key in type(self).model_fields}
         return partial(type(self), **fields), ()
@@ -32,6 +36,17 @@ class Resource(dg.ConfigurableResource):  # type: ignore[type-arg]
 def table_resource(table: Section) -> Resource:
     """Build the resource for a table of the settings that has no service behind it."""
     return _resource_class(type(table))(**table.model_dump())
+
+
+def without_defaults(resource: Resource) -> dg.ResourceDefinition:
+    """Keep a resource's values out of the Launchpad's text. A run's config may still set each."""
+    definition = resource.get_resource_definition()
+    schema: Any = definition.config_schema.as_field()
+    optional = {
+        name: dg.Field(field.config_type, is_required=False, description=field.description)
+        for name, field in schema.config_type.fields.items()
+    }
+    return definition.configured(lambda given: schema.default_value | given, optional)
 
 
 @cache

@@ -24,13 +24,7 @@ _MOST_TRACES = 8
 _MOST_FAILURES_QUOTED = 3
 
 
-def run_benchmark(
-    step: Step,
-    benchmark: Benchmark,
-    slurm: Slurm | None,
-    overrides: Mapping[str, object] | None = None,
-) -> Outcome:
-    benchmark = _overridden(benchmark, overrides or {})
+def run_benchmark(step: Step, benchmark: Benchmark, slurm: Slurm | None) -> Outcome:
     source = _source(benchmark)
     try:
         measured = _measure(step, benchmark, slurm)
@@ -109,17 +103,26 @@ def _without_results(
     )
 
 
-def _overridden(benchmark: Benchmark, overrides: Mapping[str, object]) -> Benchmark:
-    """Checked here and not by Dagster, so that the history has the cause."""
+def overridden(
+    benchmark: Benchmark, overrides: Mapping[str, object], only: Sequence[str]
+) -> Benchmark:
+    """Return a benchmark with what one run's config changes."""
+    remedy = "Fix it in the Launchpad or the run's config."
+    for name in only:
+        if not benchmark.settings.suite_path:
+            problem = f"only has {name!r}, but {benchmark.name} is no suite and has no members"
+            raise InputError(problem, remedy=remedy)
+        if not name.startswith(f"{benchmark.name}."):
+            problem = f"only has {name!r}, but a member is written as {benchmark.name}.MEMBER"
+            raise InputError(problem, remedy=remedy)
     table = benchmark.settings.model_dump(exclude_unset=True) | dict(overrides)
     try:
-        return replace(benchmark, settings=BenchmarkSettings.model_validate(table))
+        settings = BenchmarkSettings.model_validate(table)
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(
-            f"{'.'.join(map(str, first['loc']))} cannot be {first['input']} ({first['msg']})",
-            remedy="Fix it in the Launchpad or the run's config.",
-        ) from None
+        problem = f"{'.'.join(map(str, first['loc']))} cannot be {first['input']} ({first['msg']})"
+        raise InputError(problem, remedy=remedy) from None
+    return replace(benchmark, settings=settings, only=tuple(only))
 
 
 def _source(benchmark: Benchmark) -> Source:

@@ -21,9 +21,8 @@ from nightbench.settings.loading import Settings, keep_out_of_git
 # Long enough for a cancelled run to delete its clusters and to cancel its jobs.
 CLEAN_UP_S = 300.0
 
-# -P keeps the current folder, which may have its own assets/ or resources/, off the path.
-# The warning advises `dg dev`, which needs a checkout and so is of no use to our users.
-DAGSTER = [sys.executable, "-P", "-W", "ignore:Function `dev_command`", "-m", "dagster"]
+# -P keeps the current folder, which may hold packages named like ours, off the module path.
+DAGSTER = [sys.executable, "-P", "-m", "dagster"]
 _INSTANCE_SETTINGS = """\
 telemetry:
   enabled: false

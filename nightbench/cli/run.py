@@ -6,7 +6,8 @@ import typer
 
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.runs import NIGHTLY_JOB, RunRequest, workload_job
-from nightbench.workloads.registry import BUILT_IN, require_workloads
+from nightbench.workloads.declaration import BUILT_IN
+from nightbench.workloads.registry import require_workloads
 
 if TYPE_CHECKING:
     from nightbench.settings.loading import Settings

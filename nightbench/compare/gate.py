@@ -36,7 +36,7 @@ from nightbench.revisions.repository import Repository
 from nightbench.runs import GATE_JOB
 from nightbench.runtime.git import git, git_or_none, records
 from nightbench.settings.loading import Settings, load_settings
-from nightbench.workloads.registry import BUILT_IN_STEPS, known_workloads
+from nightbench.workloads.registry import known_workloads
 
 _JUDGING_TABLES = {"gate", "metrics", "history", "benchmarks"}
 _MOST_NAMED = 5
@@ -122,7 +122,7 @@ def gate_benchmarks(settings: Settings) -> list[Benchmark]:
     """Return the team's own benchmarks that ``gate.benchmarks`` chooses."""
     declared, _ = plan.choose(settings, [])
     own = {name for benchmark in declared for name in _names_of(benchmark)}
-    others = {*known_workloads(), *(step for steps in BUILT_IN_STEPS.values() for step in steps)}
+    others = set(known_workloads())
     others |= {step.name for workload in known_workloads().values() for step in workload.steps}
     for name in settings.gate.benchmarks:
         if name not in own | others:

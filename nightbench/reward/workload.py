@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from nightbench.reward.execution.protocol import RANGES, Mode, Options
 from nightbench.settings.section import Location, Section, settings_folder
-from nightbench.workloads import Workload
+from nightbench.workloads import StepSpec, Workload
 
 MAX_TIMED_ROLLOUTS = 1_000_000
 
@@ -94,10 +94,49 @@ class RewardSettings(Section):
         return self
 
 
+_STEPS = [
+    StepSpec(
+        "sql_databases",
+        "nightbench.reward.steps:list_databases",
+        description="One row is a SQLite database that rollouts run on: yours, or a sample.",
+        kinds=["sqlite"],
+        checks={"databases_open": "SQLite can read every database."},
+    ),
+    StepSpec(
+        "rollouts",
+        "nightbench.reward.steps:collect_rollouts",
+        description="One row is a model's prediction, with its database and the gold SQL.",
+        kinds=["json"],
+        after=["sql_databases"],
+        reads=["rollouts", "gold", "predictions"],
+        table="rollouts.jsonl",
+    ),
+    StepSpec(
+        "reward_scores",
+        "nightbench.reward.steps:score_rollouts",
+        description="One row is a rollout's status and reward, from running it and its gold.",
+        kinds=["sqlite", "json"],
+        after=["rollouts"],
+        quality=True,
+        table="scores.jsonl",
+        checks={"gold_runs": "No more golds fail than max_gold_error_share allows."},
+    ),
+    StepSpec(
+        "reward_timings",
+        "nightbench.reward.steps:time_rewards",
+        description="One row is the time of sequential or parallel scoring, cached or not.",
+        kinds=["sqlite"],
+        after=["rollouts"],
+        timed=True,
+        checks={"scores_agree": "Sequential and parallel scoring agree, cached or not."},
+    ),
+]
+
 WORKLOAD = Workload(
     name="reward",
     purpose="Scoring text-to-SQL rollouts by executing them.",
     settings=RewardSettings,
+    steps=_STEPS,
     commands="nightbench.reward.commands:app",
     doctor="nightbench.reward.commands:checks",
     importers="nightbench.reward.importers:IMPORTERS",

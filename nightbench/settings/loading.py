@@ -23,9 +23,10 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from nightbench.errors import InputError
-from nightbench.formats.atomic import write_text
 from nightbench.formats.messages import suggest
 from nightbench.formats.text import read_text
+from nightbench.home import home_folder as home_folder
+from nightbench.home import keep_out_of_git as keep_out_of_git
 from nightbench.redaction import add_variables, redact
 from nightbench.settings.dataproc import DataprocSettings
 from nightbench.settings.section import Section
@@ -111,22 +112,10 @@ def workload_tables() -> type[Section]:
 DEFAULT_FILE = Path("nightbench.toml")
 MAX_SETTINGS_BYTES = 2**20
 MAX_KEY_PARTS = 32
-_USUAL_HOME = ".nightbench"
 _NAMED_TABLES = {"benchmarks": "benchmarks.NAME", "metrics": 'metrics."PATTERN"'}
 # tomllib's time and memory grow with the square of a key's parts.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_KEY_PARTS}}}")
-
-
-def home_folder() -> Path:
-    """Where all state lives."""
-    return Path(os.environ.get("NIGHTBENCH_HOME") or _USUAL_HOME).expanduser().resolve()
-
-
-def keep_out_of_git(home: Path) -> None:
-    """The usual home lies in the team's checkout."""
-    if home.name == _USUAL_HOME:
-        write_text(home / ".gitignore", "*\n")
 
 
 def load_settings(file: Path | None = None, only: Collection[str] | None = None) -> Settings:

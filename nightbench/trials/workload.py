@@ -4,7 +4,7 @@ from pydantic import Field
 
 from nightbench.settings.section import Location, Section
 from nightbench.trials.experiment import DEFAULT_SEED, MAX_SHARDS
-from nightbench.workloads import Workload
+from nightbench.workloads import StepSpec, Workload
 
 DEFAULT_RETRIES = 2
 
@@ -32,10 +32,48 @@ class TrialsSettings(Section):
     """How often a shard that failed is started again."""
 
 
+_STEPS = [
+    StepSpec(
+        "trial_specs",
+        "nightbench.trials.steps:plan_trials",
+        description="One row for each trial to run: its cell of the grid, its seed and its shard.",
+        kinds=["python", "csv"],
+        table="specs.csv",
+    ),
+    StepSpec(
+        "trial_shards",
+        "nightbench.trials.steps:run_trial_shards",
+        description="One row is one shard's file, from a SLURM array or local processes.",
+        kinds=["slurm", "protobuf"],
+        after=["trial_specs"],
+        timed=True,
+        uses=["slurm", "dagster_run"],
+    ),
+    StepSpec(
+        "merged_trials",
+        "nightbench.trials.steps:merge_trials",
+        description="One record for each trial of the experiment, in one protobuf file.",
+        kinds=["protobuf"],
+        after=["trial_shards"],
+        checks={"every_trial_once": "The file holds each planned trial once, in order."},
+    ),
+    StepSpec(
+        "trial_summary",
+        "nightbench.trials.steps:summarize_trials",
+        description="One row for each cell of the grid: its rates and means, with intervals.",
+        kinds=["csv"],
+        after=["merged_trials"],
+        quality=True,
+        table="summary.csv",
+        checks={"trials_gave_results": "Not every trial raised. A warning counts those that did."},
+    ),
+]
+
 WORKLOAD = Workload(
     name="trials",
     purpose="Running an experiment in shards, and merging the results.",
     settings=TrialsSettings,
+    steps=_STEPS,
     commands="nightbench.trials.commands:app",
     doctor="nightbench.trials.commands:checks",
     importers="nightbench.trials.importers:IMPORTERS",

@@ -1,8 +1,10 @@
 """Defines how a workload declares itself, its steps and its checks, and calls a declared step."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 from nightbench.errors import InputError, NightbenchError, describe
@@ -11,9 +13,14 @@ from nightbench.formats.messages import count
 from nightbench.redaction import redact
 from nightbench.settings.section import Section
 from nightbench.steps import Check, Outcome, Step
+from nightbench.workloads.feeds import with_feeds
 
+BUILT_IN = ("reward", "graphs", "cells", "trials", "custom")
 COMPLETE_CHECK = "nothing_failed"
-"""Every timed step has this check, so that a failure in its outcome fails the run."""
+"""Every step that measures has this check, so that a failure in its outcome fails the run."""
+
+
+Service = Literal["slurm", "dataproc", "spark", "home", "dagster_run"]
 
 
 @dataclass(frozen=True)
@@ -21,14 +28,35 @@ class StepSpec:
     """One step, which becomes one asset."""
 
     name: str
-    work: Callable[..., Outcome]
-    """A module's function. It gets the ``Step`` and, if the workload has any, its settings."""
+    work: Callable[..., Outcome] | str
+    """A module's function, or its name as ``module:function``, which is imported only to run it.
+
+    It gets the ``Step`` and, if it takes more, the workload's settings and what it ``uses``.
+    """
     after: Sequence[str] = ()
     """The steps whose folders it reads."""
     timed: bool = False
     """Whether it gives measurements, so that the history notices when it gives none."""
     checks: Mapping[str, str] = field(default_factory=dict)
     """What each check of its outcome says, by name. A failed one stops the steps after it."""
+    quality: bool = False
+    """Whether it gives measurements of quality, such as an accuracy. Some inputs may have none."""
+    description: str | None = None
+    """Shown on its asset, in place of the function's docstring."""
+    kinds: Sequence[str] = ("python",)
+    """The icons of its asset."""
+    table: str | None = None
+    """The CSV, JSON Lines or Parquet file in its folder that other assets get as a DataFrame."""
+    reads: Sequence[str] = ()
+    """The settings whose files it is the first to read. Without one, that is the first step."""
+    uses: Sequence[Service] = ()
+    """Its further arguments. ``slurm`` and ``dataproc`` are None unless they are enabled."""
+    grace_s: float = 20.0
+    """How long it may take to clean up after a KeyboardInterrupt, when its run is cancelled."""
+
+    @property
+    def measures(self) -> bool:
+        return self.timed or self.quality
 
 
 @dataclass(frozen=True)
@@ -42,7 +70,6 @@ class Workload:
     settings: Any = None
     """A subclass of ``Section``. Every key needs a default."""
     steps: Sequence[StepSpec] = ()
-    """The built-in workloads have none here, since ``assets/`` defines theirs."""
     commands: str | None = None
     """A ``typer.Typer``, which becomes ``nightbench NAME``."""
     doctor: str | None = None
@@ -73,19 +100,23 @@ class Workload:
             )
             raise InputError(
                 f"the workload {self.name} is not installed: it needs {', '.join(missing)}",
-                remedy="Install that beside Nightbench." if self.steps else whole,
+                remedy=whole if self.name in BUILT_IN else "Install that beside Nightbench.",
             )
 
 
 def checks_of(spec: StepSpec) -> dict[str, str]:
     """Return the description of each check of a step's asset, by name."""
-    own = {COMPLETE_CHECK: "None of its benchmarks failed."} if spec.timed else {}
+    own = {COMPLETE_CHECK: "None of its benchmarks failed."} if spec.measures else {}
     return {**spec.checks, **own}
 
 
-def call_step(workload: str, spec: StepSpec, arguments: Sequence[object], step: Step) -> Outcome:
+def call_step(workload: str, spec: StepSpec, arguments: Sequence[Any], step: Step) -> Outcome:
     """Call a step, and refuse an outcome that does not match its declaration."""
-    outcome = spec.work(step, *arguments)
+    work = resolve_name(spec.work) if isinstance(spec.work, str) else spec.work
+    if arguments and isinstance(arguments[0], Section):
+        arguments = [with_feeds(arguments[0], workload, step.inputs), *arguments[1:]]
+    takes_step_alone = inspect.isfunction(work) and len(inspect.signature(work).parameters) == 1
+    outcome = work(step) if takes_step_alone else work(step, *arguments)
     if not isinstance(outcome, Outcome):
         raise InputError(f"the step {spec.name} returned no Outcome", remedy="Return one.")
     given = sorted(check.name for check in outcome.checks)
@@ -94,14 +125,20 @@ def call_step(workload: str, spec: StepSpec, arguments: Sequence[object], step: 
             f"the step {spec.name} gave the checks {given}, and declares {sorted(spec.checks)}",
             remedy="Name each of them in its StepSpec.",
         )
-    if spec.timed != bool(outcome.measurements or outcome.failures):
-        kind = "is timed, and gave no" if spec.timed else "is not timed, and gave a"
+    has_results = outcome.measurements or outcome.failures
+    says_why = outcome.warnings or not all(check.passed for check in outcome.checks)
+    if spec.timed and not (has_results or says_why):
         raise InputError(
-            f"the step {spec.name} {kind} measurement or failure",
-            remedy="Write timed=True in its StepSpec if, and only if, it gives them.",
+            f"the step {spec.name} is timed, and gave no measurement or failure",
+            remedy="Return one, or a warning that says why there is none.",
+        )
+    if has_results and not spec.measures:
+        raise InputError(
+            f"the step {spec.name} is not timed, and gave a measurement or failure",
+            remedy="Write timed=True in its StepSpec, or quality=True for a metric of quality.",
         )
     _refuse_mixed_series(workload, outcome)
-    if not spec.timed:
+    if not spec.measures:
         return outcome
     detail = "; ".join(failure.message for failure in outcome.failures)
     complete = Check(

@@ -24,28 +24,24 @@ from pydantic import ValidationError
 from nightbench.errors import InputError, describe
 from nightbench.formats.messages import suggest
 from nightbench.model import OWN_WORKLOAD
-from nightbench.runs import GATE_JOB, NIGHTLY_JOB, workload_job
+from nightbench.runs import CHECKS_STEP, GATE_JOB, NIGHTLY_JOB, workload_job
 from nightbench.settings.section import Section
-from nightbench.workloads.declaration import COMPLETE_CHECK, StepSpec, Workload
+from nightbench.workloads.declaration import BUILT_IN, COMPLETE_CHECK, Service, StepSpec, Workload
+from nightbench.workloads.feeds import path_settings
 
 _STEP_NAME = re.compile(r"(?!__)\w+", re.ASCII)
+_KIND = re.compile(r"[\w.-]{1,50}", re.ASCII)
+_SHARED_SERVICES = {*get_args(Service)} - {"spark"}  # Spark is set up by the table [cells].
 _DAGSTER_WORDS = {
     *("arg_dict", "bool", "conf", "config", "context", "dict", "float", "input", "input_arg_dict"),
     *("int", "meta", "output", "output_arg_dict", "str", "type", *keyword.kwlist),
 }
-_RESOURCE_METHODS = ("backend", "plain")
+_RESOURCE_METHODS = ("backend", "for_steps", "plain")
 _PLAIN_TYPES = (str, int, float, bool, list, dict, Any)
 ENTRY_POINT_GROUP = "nightbench.workloads"
-BUILT_IN_STEPS = {
-    "reward": ("sql_databases", "rollouts", "reward_scores", "reward_timings"),
-    "graphs": ("docking_systems", "compact_dataset", "compact_dataset_report"),
-    "cells": ("count_matrices", "preprocessed_cells", "spark_scaling_table", "spark_scaling_model"),
-    "trials": ("trial_specs", "trial_shards", "merged_trials", "trial_summary"),
-    "custom": (),
-}
-BUILT_IN = tuple(BUILT_IN_STEPS)
 _PLATFORM_ASSETS = {
     "history": [
+        "recorded_measurements",
         "benchmark_history",
         "investigations",
         "regressions",
@@ -58,8 +54,8 @@ _NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The tables, resources, commands and attributes of the settings that a workload's would replace.
 _RESERVED = frozenset(
     "alerts artifacts backfill benchmarks compare construct copy dataproc dict doctor file "  # noqa: SIM905
-    "folder gate history init investigate io_manager json metrics mongo profile report run "
-    "schedule schema slurm steps ui validate".split()
+    "folder gate history init investigate io_manager json metrics mongo nightbench profile "
+    "report run schedule schema slurm steps ui validate".split()
 )
 _doctors = SimpleNamespace()
 """Holds the checks of workloads that cannot be loaded, so ``Workload.doctor`` can name them."""
@@ -112,16 +108,23 @@ def _lineage_mistakes(
 
 
 def _step_mistakes(step: StepSpec) -> Iterator[str]:
-    if not callable(step.work) or "<" in getattr(step.work, "__qualname__", ""):
+    is_function = callable(step.work) and "<" not in getattr(step.work, "__qualname__", "")
+    if not (is_function or _may_resolve(step.work)):
         yield f"the work of the step {step.name} must be a function at the top of a module"
     if not _is_list_of(str, step.after):
         yield f"the step {step.name} needs a list of names, as in after=['first_step']"
+    if not (_is_list_of(str, step.kinds) and all(map(_KIND.fullmatch, step.kinds))):
+        yield f"the step {step.name} needs a list of words, as in kinds=['python']"
+    if not (_is_list_of(str, step.uses) and set(step.uses) <= _SHARED_SERVICES):
+        yield f"the step {step.name} may list in uses only {', '.join(sorted(_SHARED_SERVICES))}"
+    if step.table is not None and not str(step.table).endswith((".csv", ".jsonl", ".parquet")):
+        yield f"the table of the step {step.name} must be a .csv, .jsonl or .parquet file"
     if step.name in _DAGSTER_WORDS:
         yield f"the step {step.name} needs another name, since Dagster keeps that one"
     if not (isinstance(step.checks, Mapping) and _is_list_of(str, [*step.checks.values()])):
         yield f"the step {step.name} needs checks={{'name': 'What it says.'}}"
         return
-    if step.timed and COMPLETE_CHECK in step.checks:
+    if step.measures and COMPLETE_CHECK in step.checks:
         yield f"the check {COMPLETE_CHECK} needs another name, since every timed step has that one"
     for name in (step.name, *step.checks):
         if not _STEP_NAME.fullmatch(name):
@@ -233,6 +236,22 @@ def require_workloads(names: Iterable[str]) -> None:
         known[name].require_installed()
 
 
+def reader_of(setting: str) -> StepSpec:
+    """Return the step that first reads the file which a setting such as ``reward.gold`` names."""
+    readers = {
+        f"{workload.name}.{name}": next(
+            (step for step in workload.steps if name in step.reads), workload.steps[0]
+        )
+        for workload in installed_workloads().values()
+        if workload.has_section and workload.steps
+        for name in path_settings(workload.settings)
+    }
+    if setting not in readers:
+        remedy = suggest(setting, readers, f"Choose from {', '.join(readers)}.")
+        raise InputError(f"inputs has {setting}, which is no setting of a path", remedy=remedy)
+    return readers[setting]
+
+
 def _load(entry: EntryPoint, in_use: Collection[str]) -> Workload:
     table = None
     try:
@@ -266,6 +285,7 @@ def _clashes(name: str, found: dict[str, Workload]) -> Iterator[str]:
     workload, names = found[name], list(found)
     # Dagster keeps the names of jobs and of assets in one namespace.
     taken = dict.fromkeys([NIGHTLY_JOB, GATE_JOB, *map(workload_job, names)], "a job")
+    taken[CHECKS_STEP] = "the step that checks for regressions"
     for group, assets in _PLATFORM_ASSETS.items():
         taken |= dict.fromkeys(assets, f"an asset of the {group}")
     taken |= {_import_step(other): f"the workload {other}" for other in names if other != name}
@@ -279,8 +299,6 @@ def _clashes(name: str, found: dict[str, Workload]) -> Iterator[str]:
 
 
 def _lineage(workload: Workload) -> dict[str, Collection[str]]:
-    if workload.name in BUILT_IN_STEPS:
-        return dict.fromkeys(BUILT_IN_STEPS[workload.name], ())
     return {step.name: step.after for step in workload.steps}
 
 

@@ -1,7 +1,6 @@
 import dagster as dg
 
 from nightbench.history.store.history import History
-from nightbench.runs import HISTORY_GROUP
 from tests.history.jobs import check_of, definitions, reporting, run_job
 from tests.history.nights import STEADY, add_nights, command
 from tests.support.running import materialize, metadata_of
@@ -16,8 +15,8 @@ def test_the_history_runs_last_and_records_what_failed_or_did_not_report(home):
     result = run_job("nightly_benchmarks", settings)
     assert not result.success
     started = [event.step_key for event in result.all_events if event.is_step_start]
-    graph = definitions(settings).resolve_asset_graph()
-    closing = {key.to_user_string() for key in graph.asset_keys_for_group(HISTORY_GROUP)}
+    closing = {"benchmark_history", "investigations", "regressions", "regression_checks"}
+    closing |= {"mongo_export", "benchmark_report"}
     assert started[-len(closing)] == "benchmark_history"
     assert all(result.is_node_success(name) for name in closing)
     with History(home) as history:
@@ -35,7 +34,7 @@ def test_the_history_depends_on_every_timed_asset():
     graph = definitions({"benchmarks": {"own": {"command": "true"}}}).resolve_asset_graph()
     timed = {node.key for node in graph.asset_nodes if "nightbench/timed" in node.tags}
     assert dg.AssetKey("custom_own") in timed
-    assert graph.get(dg.AssetKey("benchmark_history")).parent_keys == timed
+    assert graph.get(dg.AssetKey("recorded_measurements")).parent_keys == timed
 
 
 def test_a_lone_asset_leaves_a_finished_run_and_old_artifacts_are_pruned(home):

@@ -7,12 +7,14 @@ import pytest
 
 from dagster_nightbench.jobs.sensors import mongo_outbox
 from dagster_nightbench.resources.mongo import MongoResource
+from dagster_nightbench.resources.nightbench import build_resources
 from nightbench.cli.health_checks import check_mongo
 from nightbench.errors import InputError, NightbenchError
 from nightbench.history.mongo.endpoint import configured_endpoint
 from nightbench.history.mongo.outbox import SHARED, Outbox
 from nightbench.history.mongo.shared_copy import SharedCopy
 from nightbench.history.records import Entry
+from nightbench.settings.loading import Settings
 from nightbench.settings.tables import MongoSettings
 from nightbench.steps import Outcome
 from tests.history.jobs import check_of, reporting
@@ -69,7 +71,9 @@ def test_a_server_killed_during_a_run_and_down_before_the_next_loses_nothing(
     mongod.start()
     assert results(database) == [{}]
     context = dg.build_sensor_context(
-        resources={"mongo": MongoResource(home=str(home), timeout_s=60)}
+        resources=build_resources(
+            Settings(), home, {"mongo": MongoResource(home=str(home), timeout_s=60)}
+        )
     )
     assert "Kept" not in mongo_outbox(context).skip_message
     assert results(database) == [finished(1), finished(2)]

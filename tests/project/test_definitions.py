@@ -7,7 +7,6 @@ import dagster as dg
 import pytest
 
 from dagster_project.build import build_definitions
-from nightbench.errors import InputError
 from nightbench.settings.loading import Settings
 from tests.support.running import DAGSTER, materialize
 from tests.support.services import REPOSITORY
@@ -39,7 +38,8 @@ PARENTS = {
     "merged_trials": {"trial_shards"},
     "trial_summary": {"merged_trials"},
     "custom_sort": set(),
-    "benchmark_history": TIMED,
+    "recorded_measurements": TIMED,
+    "benchmark_history": {"recorded_measurements"},
     "investigations": {"benchmark_history"},
     "regressions": {"investigations"},
     "mongo_export": {"benchmark_history"},
@@ -88,7 +88,7 @@ def test_the_schedule_follows_the_settings_and_starts_on(home):
     assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
     assert {node.name for node in defined.resolve_job_def(schedule.job_name).nodes} == {
         *("custom_sort", "benchmark_history", "investigations", "regressions"),
-        *("mongo_export", "benchmark_report"),
+        *("mongo_export", "benchmark_report", "regression_checks"),
     }
 
 
@@ -103,7 +103,7 @@ def test_the_workspace_file_loads():
 def test_loading_the_definitions_imports_nothing_heavy():
     loaded = modules_after("from dagster_project.definitions import defs; defs()")
     heavy = {"torch", "rdkit", "scanpy", "numba", "matplotlib", "googleapiclient", "google.auth"}
-    assert "dagster_nightbench.assets.graphs" in loaded
+    assert "dagster_nightbench.assets.steps" in loaded
     assert loaded & {*heavy, "google.cloud.dataproc_v1", "google.cloud.storage"} == set()
 
 
@@ -131,9 +131,11 @@ assert [read_results(file).measurements[0].value for file in Path().iterdir()] =
     assert loaded & {"dagster", "matplotlib", "numpy", "pyarrow", "pymongo", "scipy"} == set()
 
 
-def test_a_gate_on_an_unknown_benchmark_is_refused(home):
-    with pytest.raises(InputError, match=r"gate\.benchmarks: "):
-        definitions(home, gate={"benchmarks": ["zz"]})
+def test_a_gate_on_an_unknown_benchmark_fails_that_job_alone(home):
+    defined = definitions(home, gate={"benchmarks": ["srot"]})
+    dg.Definitions.validate_loadable(defined)
+    with pytest.raises(dg.Failure, match=r"gate\.benchmarks: .* Did you mean sort"):
+        defined.resolve_job_def("ci_gate").execute_in_process()
 
 
 def test_the_nightly_assets_are_expected_every_day(home):

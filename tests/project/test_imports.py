@@ -14,11 +14,11 @@ def test_there_is_no_import_circle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 
-def test_only_its_asset_module_and_its_resource_import_a_workload():
+def test_only_its_resource_imports_a_workload():
     graph = grimp.build_graph(*PACKAGES, cache_dir=None)
     services = {"reward": "resources.sqlite", "cells": "resources.spark"}
     for name in WORKLOADS:
         inside = {f"nightbench.{name}", *graph.find_descendants(f"nightbench.{name}")}
         users = {user for each in inside for user in graph.find_modules_that_directly_import(each)}
         outside = {user.removeprefix("dagster_nightbench.") for user in users - inside}
-        assert outside <= {f"assets.{name}", services.get(name)}
+        assert outside <= {services.get(name)}

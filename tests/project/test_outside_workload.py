@@ -43,7 +43,7 @@ def on_the_path(installed, monkeypatch):
 def test_it_is_in_the_lineage_and_the_nightly_job():
     parents, nightly, jobs = json.loads(subprocess.check_output([sys.executable, "-c", LINEAGE]))
     assert parents["sorting_timings"] == ["shuffled_numbers"]
-    assert "sorting_timings" in parents["benchmark_history"]
+    assert "sorting_timings" in parents["recorded_measurements"]
     assert {"shuffled_numbers", "sorting_timings", "rollouts"} <= set(nightly)
     assert "sorting_benchmark" in jobs
 

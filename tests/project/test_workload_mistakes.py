@@ -147,7 +147,8 @@ def test_the_registry_knows_the_name_of_every_built_in_asset(tmp_path):
     groups = {"custom": set()}
     for spec in build_definitions(Settings(), tmp_path).resolve_all_asset_specs():
         groups.setdefault(spec.group_name, set()).add(spec.key.to_user_string())
-    listed = {**registry.BUILT_IN_STEPS, **registry._PLATFORM_ASSETS}
+    listed = {name: [s.name for s in one.steps] for name, one in registry.known_workloads().items()}
+    listed |= registry._PLATFORM_ASSETS
     assert groups == {name: set(steps) for name, steps in listed.items()}
 
 

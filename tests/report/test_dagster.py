@@ -4,7 +4,8 @@ import dagster as dg
 import pytest
 
 from dagster_nightbench.jobs.sensors import build_alerts_sensors
-from dagster_project.build import build_definitions, build_resources
+from dagster_nightbench.resources.nightbench import build_resources
+from dagster_project.build import build_definitions
 from nightbench.runs import GATE_JOB, NIGHTLY_JOB
 from nightbench.settings.loading import Settings
 from tests.report.nights import record_values
