@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from dagster_nightbench.assets.history import LAST
+from dagster_nightbench.assets.history import LAST, REVIEW_CHECK, review_check
 from dagster_nightbench.assets.investigations import investigate_run, investigations
 from dagster_nightbench.resources.history import TIMED_TAG, HistoryResource
 from dagster_nightbench.resources.metadata import outcome_metadata
@@ -16,6 +16,7 @@ from nightbench.runs import CHECKS_STEP
 from nightbench.steps import Outcome
 
 if TYPE_CHECKING:
+    from nightbench.history.review.assessment import Review
     from nightbench.render.standing import Standing
 
 REGRESSION_CHECK = "no_regression"
@@ -51,8 +52,8 @@ def build_regression_checks(workloads: Sequence[dg.AssetsDefinition]) -> list[dg
         if is_alone and investigate_run(context, nightbench).numbers["steps"]:
             nightbench.refresh_report(context.log)
         keys = sorted(selected.asset_key for selected in context.selected_asset_check_keys)
-        for key, standing in _standings(nightbench.history, keys, run_id).items():
-            yield check_result(standing, key, REGRESSION_CHECK)
+        _, results = _evaluate(nightbench.history, keys, run_id)
+        yield from results.values()
 
     if not specs:
         return []
@@ -70,19 +71,17 @@ def report_checks(
     instance: dg.DagsterInstance, history: HistoryResource, keys: Collection[dg.AssetKey]
 ) -> int:
     """Report, outside any run, each evaluated check whose answer has changed. Return how many."""
+    review, results = _evaluate(history, keys)
     changed = 0
-    for key, standing in _standings(history, keys).items():
-        result = check_result(standing, key, REGRESSION_CHECK)
-        record = instance.get_latest_asset_check_evaluation_record(
-            dg.AssetCheckKey(key, REGRESSION_CHECK)
-        )
+    for key, result in {**results, REVIEW_CHECK: review_check(review)}.items():
+        record = instance.get_latest_asset_check_evaluation_record(key)
         shown = record and record.evaluation
         if not isinstance(shown, dg.AssetCheckEvaluation):  # It has not run, or is about to.
             continue
         if (shown.passed, shown.description) != (result.passed, result.description):
             evaluation = dg.AssetCheckEvaluation(
-                key,
-                REGRESSION_CHECK,
+                key.asset_key,
+                key.name,
                 result.passed,
                 metadata=result.metadata,
                 target_materialization_data=shown.target_materialization_data,
@@ -106,9 +105,9 @@ def check_result(standing: "Standing", key: dg.AssetKey, name: str) -> dg.AssetC
     )
 
 
-def _standings(
+def _evaluate(
     history: HistoryResource, keys: Collection[dg.AssetKey], run_id: str | None = None
-) -> dict[dg.AssetKey, "Standing"]:
+) -> tuple["Review", dict[dg.AssetCheckKey, dg.AssetCheckResult]]:
     from nightbench.history.review.assessment import assess  # It loads numpy.
     from nightbench.render.standing import standing_of
 
@@ -120,4 +119,10 @@ def _standings(
         series[assets[assessment.series.key]].append(assessment)
     for event in review.unmatched_failures:
         failures[event.asset].append(event)
-    return {key: standing_of(review, series[key.path[-1]], failures[key.path[-1]]) for key in keys}
+    results = {}
+    for key in keys:
+        standing = standing_of(review, series[key.path[-1]], failures[key.path[-1]])
+        results[dg.AssetCheckKey(key, REGRESSION_CHECK)] = check_result(
+            standing, key, REGRESSION_CHECK
+        )
+    return review, results

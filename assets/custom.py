@@ -69,7 +69,7 @@ def _build_asset(benchmark: Benchmark, prefix: str) -> dg.AssetsDefinition:
             work = partial(record_comparison, benchmark, *saved.measured(benchmark))
         elif REF_TAG in (run := history.current_run(context)).tags:
             work = partial(at_followed_ref, work=work, benchmark=chosen, run=run)
-        yield from run_step(context, work, fresh_process=False)
+        yield from run_step(context, work, fresh_process=False, main_metric=declared.metrics[0])
 
     def checked(config: dict[str, Any]) -> dict[str, Any]:
         overridden(benchmark, changes(config), config["only"])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import dagster as dg
 
@@ -18,8 +19,12 @@ from nightbench.history.records import Entry
 from nightbench.runs import HISTORY_GROUP
 from nightbench.steps import Outcome
 
+if TYPE_CHECKING:
+    from nightbench.history.review.assessment import Review
+
 LAST = -1_000_000
 """The priority of ``benchmark_history``. What must follow it has a lower one."""
+REVIEW_CHECK = dg.AssetCheckKey(dg.AssetKey("regressions"), "no_open_regression")
 _EXPORT_BUDGET_S = 60
 _PREVIEW_ROWS = 100
 
@@ -56,7 +61,7 @@ def build_history_assets(
         wait_for(context, specs)
         entries = _record_silence(context, nightbench.history, specs)
         try:
-            nightbench.mongo.bring_uploads(nightbench.settings.history)
+            nightbench.mongo.bring_uploads(nightbench.settings.history, nightbench.settings.folder)
         except NightbenchError as error:  # The next run brings them.
             warning = f"What DBExporter uploaded was not read: {describe(error)}"
             log_progress(context, HISTORY_ASSET, logging.WARNING, warning)
@@ -112,10 +117,9 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
     return Outcome(
         numbers={
             "measurements": len(measurements),
-            "failed_assets": len(failed),
             "pruned_artifacts": pruned,
         },
-        facts={"failed": ", ".join(failed)} if failed else {},
+        facts={"failed in this run": ", ".join(failed)} if failed else {},
         tables=[Table.from_records("This run", records)] if measurements else [],
     )
 
@@ -127,7 +131,7 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
     deps=["investigations"],
     check_specs=[
         dg.AssetCheckSpec(
-            "no_open_regression",
+            REVIEW_CHECK.name,
             asset="regressions",
             description="Warns until each regression is fixed, accepted or muted, "
             "and while a slowdown is not ruled out.",
@@ -137,25 +141,20 @@ def _describe(entries: list[Entry], pruned: int) -> Outcome:
 def regressions(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
     """What got worse. One row is one series that is worse than its baseline."""
     from nightbench.history.review.assessment import assess  # It loads numpy.
-    from nightbench.render.regressions import (
-        causes_table,
-        review_headline,
-        review_tables,
-        review_warnings,
-    )
+    from nightbench.render.regressions import causes_table, review_tables, review_warnings
 
     wait_for(context, [dg.AssetKey(HISTORY_ASSET)])  # A selection may lack the asset between them.
     with nightbench.history.open() as store:
         review = assess(store, nightbench.history.rules(), context.run.run_id)
+    check = review_check(review)
     outcome = Outcome(
         numbers={
-            "open_regressions": len(review.with_verdict("regression")),
-            "findings": len(review.causes),
-            "series": len(review.assessments),
+            **review_counts(review),
+            "causes": len(review.causes),
             "series_without_baseline": len(review.lacking_baseline),
             "muted_series": len(review.with_verdict("muted")),
         },
-        facts={"summary": review_headline(review)},
+        facts={"summary": str(check.description)},
         warnings=review_warnings(review),
         tables=[
             table.model_copy(update={"rows": table.rows[:_PREVIEW_ROWS]})
@@ -163,9 +162,23 @@ def regressions(context: dg.AssetExecutionContext, nightbench: Nightbench) -> As
             if table.rows
         ],
     )
-    yield _with_warning_check(
-        outcome, "no_open_regression", review.is_within_baselines and not review.suspected
-    )
+    yield dg.MaterializeResult(metadata=outcome_metadata(outcome), check_results=[check])
+
+
+def review_counts(review: "Review") -> dict[str, int]:
+    """Return the counts that every page shows."""
+    return {
+        "open_regressions": len(review.regressions),
+        "failing_benchmarks": len(review.failures),
+        "series": len(review.assessments),
+    }
+
+
+def review_check(review: "Review") -> dg.AssetCheckResult:
+    from nightbench.render.regressions import review_headline
+
+    passed = review.is_within_baselines and not review.suspected
+    return _warning_check(REVIEW_CHECK.name, passed, review_headline(review))
 
 
 @dg.asset(
@@ -197,14 +210,11 @@ def mongo_export(context: dg.AssetExecutionContext, nightbench: Nightbench) -> A
     if not passed:
         log_progress(context, "mongo_export", logging.WARNING, summary)
     outcome = Outcome(numbers=numbers, facts={"summary": summary})
-    yield _with_warning_check(outcome, "outbox_is_empty", passed)
+    check = _warning_check("outbox_is_empty", passed, summary)
+    yield dg.MaterializeResult(metadata=outcome_metadata(outcome), check_results=[check])
 
 
-def _with_warning_check(outcome: Outcome, name: str, passed: bool) -> dg.MaterializeResult[None]:
-    check = dg.AssetCheckResult(
-        check_name=name,
-        passed=passed,
-        severity=dg.AssetCheckSeverity.WARN,
-        description=outcome.facts["summary"],
+def _warning_check(name: str, passed: bool, description: str) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        check_name=name, passed=passed, severity=dg.AssetCheckSeverity.WARN, description=description
     )
-    return dg.MaterializeResult(metadata=outcome_metadata(outcome), check_results=[check])

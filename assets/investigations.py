@@ -64,7 +64,7 @@ def _investigate(context: Context, nightbench: NightbenchResource) -> Outcome:
     for cause, _ in causes if night.steps else ():
         log(logging.WARNING, cause.summary)
     return Outcome(
-        numbers={"open_findings": len(causes), "steps": night.steps},
+        numbers={"causes": len(causes), "steps": night.steps},
         facts={"summary": night_headline(night, causes)},
         tables=[causes_table(causes)] if causes else [],
         warnings=night.warnings,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from dagster_nightbench.assets.history import review_counts
 from dagster_nightbench.resources.history import HistoryResource
 from dagster_nightbench.resources.nightbench import Nightbench
 from dagster_nightbench.resources.steps import AssetEvents
@@ -28,6 +29,7 @@ GATE_CHECK = "ci_gate_passes"
 )
 def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
     """One page that says what got slower or broke. One row is a regression or a failure."""
+    from nightbench.history.review.assessment import assess
     from nightbench.render.addresses import report_url
     from nightbench.render.report.page import report_page, write_report  # It loads numpy.
 
@@ -38,12 +40,12 @@ def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) 
         why = f"Only the job {GATE_JOB} can fail this check."
         check = dg.AssetCheckResult(check_name=GATE_CHECK, passed=True, description=why)
     written = write_report(home, history.rules(), settings, context.run.run_id)
+    with history.open() as store:
+        review = assess(store, history.rules(), context.run.run_id)
     url, page = report_url(home, settings), report_page(home)
     yield dg.MaterializeResult(
         metadata={
-            "regressions": written.overview.number_of("regression"),
-            "failures": written.overview.number_of("failed"),
-            "series": written.series,
+            **review_counts(review),
             "summary": dg.MetadataValue.md(written.markdown),
             "report": dg.MetadataValue.url(url) if url else dg.MetadataValue.path(page),
         },

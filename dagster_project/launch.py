@@ -7,11 +7,8 @@ import logging
 import sys
 
 from nightbench.errors import NightbenchError, describe
-from nightbench.runs import CODE_LOCATION, HISTORY_GROUP, RunRequest, announce
+from nightbench.runs import HISTORY_GROUP, RunRequest, announce
 from nightbench.runtime.collecting import seldom_collecting
-
-# The UI lists a run under its job by this tag, which only Dagster's own launchers add.
-_TAGS = {".dagster/repository": f"__repository__@{CODE_LOCATION}"}
 
 
 def execute(request: RunRequest) -> bool:
@@ -49,7 +46,6 @@ def execute(request: RunRequest) -> bool:
             instance,
             raise_on_error=False,
             asset_selection=selection,
-            tags=_TAGS,
         )
     return result.success
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 HISTORY_ASSET = "benchmark_history"
 TIMED_TAG = "nightbench/timed"
+_COMMIT_TAG = "nightbench/commit"
 
 
 class MetricConfig(dg.Config, MetricSettings):
@@ -74,14 +75,19 @@ class HistoryResource(Resource, HistorySettings):
         return Rules(self.settings(), dict(self.declared_thresholds), metrics)
 
     def open(self) -> History:
-        return History(Path(self.home))
+        home = Path(self.home)
+        if not (home / ".gitignore").exists():
+            keep_out_of_git(home)
+        return History(home)
 
     def current_run(self, context: Context) -> Run:
         """The history's record of this Dagster run, which is made on first use."""
         with self.open() as history:
             if not history.has("run", context.run.run_id):
-                keep_out_of_git(Path(self.home))
-                history.save_run(self._describe(context, history.last_baseline_run()))
+                run = self._describe(context, history.last_baseline_run())
+                history.save_run(run)
+                if run.commit:
+                    context.instance.add_run_tags(run.id, {_COMMIT_TAG: run.commit[:10]})
             stored: Run = history.find("run", context.run.run_id)
         return stored
 

@@ -31,10 +31,10 @@ class MongoResource(Resource, MongoSettings):
 
         return SharedCopy(Path(self.home), endpoint, self.settings())
 
-    def bring_uploads(self, settings: HistorySettings) -> int:
+    def bring_uploads(self, settings: HistorySettings, checkout: Path) -> int:
         """Add what DBExporter uploaded to the history, if the settings ask. Return the count."""
         copy = self.shared_copy() if self.import_uploads else None
-        return copy.pull_uploads(settings).runs if copy else 0
+        return copy.pull_uploads(settings, checkout).runs if copy else 0
 
     def push(self, budget_s: float = math.inf) -> "Delivery | None":
         """Send what waits in the outbox. Return None when export is off."""

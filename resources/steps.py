@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 
 from dagster_nightbench.resources.history import HISTORY_ASSET
-from dagster_nightbench.resources.metadata import outcome_metadata
+from dagster_nightbench.resources.metadata import commit_metadata, outcome_metadata, plotted_values
 from dagster_nightbench.resources.nightbench import KEY, NightbenchResource
 from dagster_nightbench.resources.order import Context, one_step_at_a_time, planned_assets
 from nightbench.errors import InputError, NightbenchError, describe
@@ -32,13 +32,15 @@ def run_step(
     upstream: Callable[[], Sequence[str]] = tuple,
     grace_s: float = 20.0,
     fresh_process: bool = True,
+    main_metric: str | None = None,
 ) -> AssetEvents:
     """Call ``work``, a module's function or a ``functools.partial`` of one, and record it.
 
     ``upstream`` names the folders that it reads. An error that it raises is the step's failure.
     When the run is cancelled, the work gets a KeyboardInterrupt and ``grace_s`` seconds.
     Work that only starts other processes needs no ``fresh_process``, and shares one.
-    Work that seems to have become slower may be called a second time.
+    Work that seems to have become slower may be called a second time. Given a
+    ``main_metric``, the outcome's numbers are taken to repeat its measurements, and are not shown.
     """
     nightbench: NightbenchResource = getattr(context.resources, KEY)
     name, run_id = context.asset_key.path[-1], context.run.run_id
@@ -54,17 +56,23 @@ def run_step(
     with one_step_at_a_time(nightbench.home, run_id):
         started = time.monotonic()
         announce(run_id, name, logging.INFO, "started")  # Dagster logs a start and an end itself.
-        outcome, folder = _recorded(context, nightbench, produce, repeat=False)
+        entry, folder = _recorded(context, nightbench, produce, repeat=False)
         if suspects := nightbench.history.suspects(context):
             names = ", ".join(dict.fromkeys(series.name for series in suspects))
             log(logging.INFO, f"{names} may be slower: measuring again")
-            outcome, folder = _recorded(context, nightbench, produce, repeat=True)
-    outcome = Scrubber()(outcome)
+            entry, folder = _recorded(context, nightbench, produce, repeat=True)
+    entry = Scrubber()(entry)
+    outcome = entry.outcome
     for warning in outcome.warnings:
         log(logging.WARNING, warning)
     announce(run_id, name, logging.INFO, f"finished in {time.monotonic() - started:.1f} s")
+    run = nightbench.history.current_run(context)
+    with nightbench.history.open() as history:
+        metadata = plotted_values(history, run, entry, main_metric)
+    metadata |= commit_metadata(run, Path(nightbench.history.checkout))
+    metadata |= outcome_metadata(outcome.model_copy(update={"numbers": {}} if main_metric else {}))
     yield dg.MaterializeResult(
-        metadata={**outcome_metadata(outcome), "folder": dg.MetadataValue.path(folder)},
+        metadata={**metadata, "folder": dg.MetadataValue.path(folder)},
         data_version=_data_version(outcome),
         check_results=[
             dg.AssetCheckResult(
@@ -87,7 +95,7 @@ def _recorded(
     nightbench: NightbenchResource,
     produce: Callable[[], tuple[Outcome, Path]],
     repeat: bool,
-) -> tuple[Outcome, Path]:
+) -> tuple[Entry, Path]:
     history = nightbench.history
     run = history.current_run(context)
     spec = context.assets_def.get_asset_spec(context.asset_key)
@@ -109,8 +117,8 @@ def _recorded(
     _share(context, nightbench)
     if entry.error is not None:
         # Raised out here, since the original's traceback could show a secret.
-        raise dg.Failure(entry.error)
-    return outcome, folder
+        raise dg.Failure(entry.error, commit_metadata(run, Path(history.checkout)))
+    return entry, folder
 
 
 def _share(

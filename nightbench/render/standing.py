@@ -67,8 +67,8 @@ def _doubts(review: Review, assessments: Sequence[Assessment], latest: Run) -> l
             doubts.append(f"{_name(found.series)} has no baseline yet")
     if assessments and not latest.feeds_baseline:
         doubts.append(
-            f"The latest run was on {latest.branch or 'a commit'}, which is not the baseline "
-            "branch, so no regression was opened. `nightbench gate` compares a change with its base"
+            f"The latest run was on {latest.branch or 'a commit'}, and only runs on the baseline "
+            "branch (history.baseline_branch) are compared. `nightbench gate` compares a change"
         )
     elif UNCOMMITTED_TAG in latest.tags and any(a.workload == OWN_WORKLOAD for a in assessments):
         doubts.append(

@@ -39,7 +39,7 @@ def test_an_asset_shows_and_records_its_results(home):
     result = materialize(["custom_demo"], {"benchmarks": {"demo": table}}, run_config=run_config)
 
     metadata = metadata_of(result, "custom_demo")
-    assert metadata["wall_time (n=2) [s]"] > 0
+    assert sorted(metadata)[2].startswith("Wall time (n=1) [")  # After two tables.
     assert "cpu" in metadata["Results"]
     assert "image/svg+xml" in metadata["Samples of demo (chart)"]
     stored = json.loads((Path(metadata["folder"]) / "samples.json").read_text())
@@ -109,7 +109,7 @@ def test_each_result_of_a_file_is_shown_under_its_own_name():
     table = {"command": "printf 'name,value\\nload,1\\nsave,2\\n' > {results}"}
     result = materialize(["custom_demo"], {"benchmarks": {"demo": table}})
     metadata = metadata_of(result, "custom_demo")
-    assert (metadata["load value"], metadata["save value"]) == (1, 2)
+    assert (metadata["Value of load"], metadata["Value of save"]) == (1, 2)
     assert "demo.save" in metadata["Results"]
 
 

@@ -47,7 +47,7 @@ def test_two_runs_are_enough_to_name_the_commit_and_the_function(team, browser, 
     result = execute(team)
     assert result.success
     said = f"Commit {slow[:10]} (Check <b>each</b> row), in parse (reader.py:6)"
-    assert metadata_of(result, "investigations")["open_findings"] == 1
+    assert metadata_of(result, "investigations")["causes"] == 1
     assert metadata_of(result, "regressions")["open_regressions"] == 1
     assert said in nightbench("history", "check", expect=1).stdout
     (alert,) = alerts()

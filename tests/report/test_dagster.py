@@ -43,7 +43,7 @@ def tick(home, instance):
 def test_the_report_can_be_materialized_alone(home):
     record_values(home, [*[1.0] * 20, *[2.0] * 4])
     metadata = metadata_of(materialize(["benchmark_report"]), "benchmark_report")
-    assert (metadata["regressions"], metadata["failures"], metadata["series"]) == (1, 0, 1)
+    assert [metadata[key] for key in ("open_regressions", "failing_benchmarks")] == [1, 0]
     assert "custom.parse" in metadata["summary"]
     assert metadata["report"] == str(home / "report/index.html")
     assert "<h1>1 regression</h1>" in (home / "report/index.html").read_text()
