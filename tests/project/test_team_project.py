@@ -111,7 +111,7 @@ def test_the_wheel_scores_their_rollouts_and_fails_a_check_when_their_metric_dro
     assert found["executors"] == ["theirs", "theirs"]
     assert {"chronicle", "predictions"}.isdisjoint(found["nightly"])
     assert found["passed"] == [True] * 6 + [False]
-    assert "model_quality reward is -2" in found["description"]
+    assert "model_quality reward: -25% (1 to 0.75)" in found["description"]
 
 
 def test_under_their_executor_steps_take_turns_and_the_history_follows_a_failure(team, home):
