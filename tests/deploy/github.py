@@ -132,7 +132,7 @@ class Job:
             step = _fill(step, context)
             outputs = self.use(step) if "uses" in step else self.run(step)
             if outputs is False and not step.get("continue-on-error"):
-                self.failed_steps.append(step["name"])
+                self.failed_steps.append(step.get("name") or step["uses"])
             outcome = "failure" if outputs is False else "success"
             context["steps"][step.get("id")] = {"outputs": outputs or {}, "outcome": outcome}
 

@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 
 from nightbench.render.github import main
 from tests.deploy.github import ACTION, RUN_URL, GitHub, Job
+from tests.support.docs import code_blocks, shell
 from tests.support.running import nightbench
 from tests.support.services import REPOSITORY, require_program
 
@@ -109,6 +110,21 @@ def test_a_push_is_compared_with_what_was_there_before(project, github):
     project.commit("Harmless")
     job = Job(github, project, gate, "push", {"before": before}, "main")
     assert job.failed_steps == ["Run the gate"]
+    assert "slower" in job.summary.read_text()
+
+
+@pytest.mark.slow
+def test_the_manuals_workflow_and_steps_run_the_gate(project, github):
+    project.git("config", "user.name", "test")
+    project.git("config", "user.email", "test@example.invalid")
+    project.commit("Start", {"nightbench.toml": SETTINGS, "cost": "1"})
+    shell(*code_blocks("ci.md", "sh"))
+    gate = yaml.safe_load(project.git("show", "HEAD:.github/workflows/nightbench.yml"))
+    (steps,) = code_blocks("ci.md", "yaml")
+    gate["jobs"]["gate"]["steps"] = yaml.safe_load(steps.replace("OWNER/nightbench", ACTION))
+    merge_commit(project, {"cost": "2"})
+    job = run_on_pull_request(github, project, gate)
+    assert "Run the gate" in job.failed_steps
     assert "slower" in job.summary.read_text()
 
 
