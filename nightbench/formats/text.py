@@ -3,9 +3,11 @@
 import codecs
 import gzip
 import io
+import string
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, cast
 
@@ -23,6 +25,8 @@ _UNDECIDED = "ascii"
 # Nearly any bytes are valid in these, so decoding does not show that a file is mixed. In UTF-16, a
 # short run of Chinese letters may be valid UTF-8 by chance. The values are the shortest lines.
 _MAY_HIDE_UTF_8 = {"cp1252": 0, "utf-16": 24, "utf-16-le": 24, "utf-16-be": 24}
+# Without their digits, a table's rows repeat, and chardet is asked about each only once.
+_NO_DIGITS = str.maketrans("", "", string.digits)
 _GZIP_MAGIC = b"\x1f\x8b"
 _SNIFF_BYTES = 2**22
 _BLOCK_CHARACTERS = 2**20
@@ -37,16 +41,9 @@ def open_text(
 
     Every kind of line end reads as ``\\n``, unless ``keep_line_ends`` is set.
     """
-    import chardet
-
     with open_bytes(path) as binary:
-        found = chardet.detect(
-            binary.peek(),
-            max_bytes=_SNIFF_BYTES,
-            include_encodings=[*_ENCODINGS, _UNDECIDED],
-            compat_names=False,
-        )
-        encoding = found["encoding"] if found["encoding"] in _ENCODINGS else "utf-8"
+        found = _encoding_of(binary.peek())
+        encoding = found if found in _ENCODINGS else "utf-8"
         newline = "" if keep_line_ends else None
         try:
             is_checked = encoding in _MAY_HIDE_UTF_8 and errors == "strict"
@@ -66,6 +63,15 @@ def open_text(
             ) from None
 
 
+def _encoding_of(data: bytes) -> str | None:
+    import chardet
+
+    candidates = [*_ENCODINGS, _UNDECIDED]
+    return chardet.detect(
+        data, max_bytes=_SNIFF_BYTES, include_encodings=candidates, compat_names=False
+    )["encoding"]
+
+
 class _UnmixedText(io.TextIOWrapper):
     """Refuses lines that another program added in UTF-8, which would be read as other letters."""
 
@@ -76,13 +82,16 @@ class _UnmixedText(io.TextIOWrapper):
         return self._checked(super().readline(size))
 
     def _checked(self, text: str) -> str:
-        for line in () if text.isascii() else text.encode(self.encoding).splitlines():
-            as_utf_8 = line.removeprefix(codecs.BOM_UTF16).strip(b"\0").decode(errors="replace")
-            is_valid = not {"\0", "\ufffd"} & {*as_utf_8}
-            is_long = len(line) > _MAY_HIDE_UTF_8[self.encoding]
-            if is_valid and is_long and as_utf_8 != line.decode(self.encoding, "replace"):
-                raise _MixedEncodingsError(as_utf_8)
+        for line in () if text.isascii() else text.split("\n"):
+            if not line.isascii() and _is_utf_8(line.translate(_NO_DIGITS), self.encoding):
+                raise _MixedEncodingsError(line.encode(self.encoding).decode(errors="ignore"))
         return text
+
+
+@lru_cache(maxsize=4096)
+def _is_utf_8(line: str, read_as: str) -> bool:
+    data = line.strip(string.whitespace).encode(read_as).removeprefix(codecs.BOM_UTF16)
+    return len(data) > _MAY_HIDE_UTF_8[read_as] and _encoding_of(data) in ("utf-8", _UNDECIDED)
 
 
 class _MixedEncodingsError(Exception):
