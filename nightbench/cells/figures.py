@@ -37,7 +37,7 @@ def preview_counts(counts: Counts, *, assume_counts: bool) -> Outcome:
         rows = np.repeat(np.arange(block.rows), np.diff(block.offsets))
         cell_totals.append(np.bincount(rows, values, block.rows))
         gene_totals += np.bincount(block.genes.astype(np.intp), values, genes)
-        if np.any(values % 1):
+        if np.any(values != np.floor(values)):
             fractions[kind_of(values)] += len(values)
         invalid += int(np.sum(~is_valid))
         entries += len(values)

@@ -200,7 +200,9 @@ def _rename_outdated(extras: Extras, warnings: list[str]) -> Extras:
             new_path += "_input"
         renamed[new_path] = renamed.pop(path)
         if path.startswith("obsm/"):
-            warnings.append(f"The input's {path} is of other values, and was kept as {new_path}.")
+            warnings.append(
+                f"The input's {path} was computed before this recipe, and was kept as {new_path}."
+            )
     return renamed
 
 

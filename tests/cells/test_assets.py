@@ -13,7 +13,13 @@ from nightbench.cells.settings import CellsSettings
 from nightbench.cells.steps import find_counts, load_counts, preprocess_cells
 from nightbench.errors import InputError
 from nightbench.steps import Step
-from tests.support.cells import assert_matches, assert_meets_answer, read_output, write_zarr
+from tests.support.cells import (
+    assert_is_exact_pca,
+    assert_matches,
+    assert_meets_answer,
+    read_output,
+    write_zarr,
+)
 from tests.support.docs import code_blocks
 from tests.support.running import materialize, metadata_of
 from tests.support.services import require_program
@@ -48,7 +54,7 @@ def test_without_java_the_sample_is_preprocessed_alone_and_the_engine_is_recorde
 
 @pytest.mark.slow
 def test_a_store_that_is_read_by_rows_stays_in_place(store, reference):
-    settings = CellsSettings(input=str(store), engine="processes", cores=1, n_top_genes=20)
+    settings = CellsSettings(input=str(store), engine="processes", cores=1, n_top_genes=20, pca=3)
     first = step("first")
     loaded = load_counts(first, settings)
     assert not loaded.source.sample
@@ -56,8 +62,9 @@ def test_a_store_that_is_read_by_rows_stays_in_place(store, reference):
     assert find_counts(second) == str(store)
     outcome = preprocess_cells(second, settings, local_spark)
     assert_matches(read_output("second/preprocessed.zarr"), reference)
+    assert_is_exact_pca(read_output("second/preprocessed.zarr"), reference.values)
     wall_time, peak_memory = outcome.measurements
-    assert wall_time.parameters == {"engine": "processes", "cores": 1, "n_top_genes": 20}
+    assert wall_time.parameters == {"engine": "processes", "cores": 1, "n_top_genes": 20, "pca": 3}
     assert (len(wall_time.samples), peak_memory.metric) == (3, "peak_memory")
 
 

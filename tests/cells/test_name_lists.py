@@ -23,6 +23,8 @@ def saved(tmp_path, text):
         "#id\tname\tchromosome|E1\tACTB\t7|E2\tCD4\t12",
         "gene_name\tgene_id|ACTB\tE1|CD4\tE2",
         "\tgene_ids\tn_cells|ACTB\tE1\t5|CD4\tE2\t9",
+        "label\taccession_id|ACTB\tE1|CD4\tE2",
+        "gene_id\tseqnames\tgene_short_name|E1\t7\tACTB|E2\t12\tCD4",
         "gene_ids|ACTB\tE1|CD4\tE2",
         ",0,1|0,E1,ACTB|1,E2,CD4",
         "0\t1|E1\tACTB|E2\tCD4",

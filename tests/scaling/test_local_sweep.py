@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import anndata
+import numpy as np
 import psutil
 import pytest
 
@@ -16,6 +17,7 @@ from nightbench.cells.scaling import plan
 from nightbench.cells.scaling.results import read_results
 from nightbench.clusters.spark import ResidentDriver, SparkJob
 from nightbench.errors import InputError, NightbenchError
+from tests.support.cells import random_counts, read_output, write_zarr
 from tests.support.docs import code_blocks
 from tests.support.running import NIGHTBENCH, materialize, metadata_of, nightbench
 from tests.support.services import REPOSITORY, require_program, wait_for
@@ -176,3 +178,17 @@ def test_a_driver_that_cannot_start_says_why(tmp_path):
         ResidentDriver(abs, tmp_path, threading.Event()),
     ):
         pass
+
+
+@pytest.mark.slow
+def test_the_sweep_runs_the_recipe_with_the_nightly_options(quick, tmp_path):
+    options = {
+        "rows": [50],
+        "pca": 3,
+        "assume_counts": True,
+        "sweep_output": str(tmp_path / "kept"),
+    }
+    source = write_zarr(tmp_path / "logarithms.zarr", np.log1p(random_counts()))
+    cells = quick | options | {"input": str(source)}
+    (row,) = sweep(write_settings(tmp_path / "s.toml", cells=cells)).rows
+    assert read_output(row.output_path).obsm["X_pca"].shape == (50, 3)

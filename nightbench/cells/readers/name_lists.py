@@ -20,16 +20,16 @@ _SEPARATORS = ("\t", ";", ",", '" "')
 _MAX_LINES_ABOVE = 20
 
 _HEADING = re.compile(
-    r"(?:(?:gene|feature|symbol|ensembl|hgnc|barcode|cell|name|id|index|obs|var)s?[\W_]*)+"
+    r"(?:(?:gene|feature|symbol|ensembl|hgnc|barcode|cell|name|short|id|index|type|obs|var)s?[\W_]*)+"
     r"|x|V1|Unnamed: 0",
     re.IGNORECASE,
 )
 _TRAITS = (re.compile(r"\d"), re.compile(r"[ACGT]{8}"), re.compile(r"\D"))
 """What all of a list's names may have in common, and a heading may lack."""
 
-_BARCODE_COLUMN = r"barcode|^cell.?(id|name)?s?$"
+_BARCODE_COLUMN = r"^$|barcodes?$|^cell.?(id|name)?s?$"
 _ID_COLUMN = r"ensembl|(^|[\W_]|gene|feature)ids?$"
-_SYMBOL_COLUMN = r"symbol|name"
+_SYMBOL_COLUMN = r"symbol|(^|gene.*|feature.?)names?$"
 _TYPE_COLUMN = r"^(feature.?)?types?$|^V3$|^2$"
 
 
@@ -115,9 +115,9 @@ def _is_heading(fields: list[str]) -> bool:
 
 
 def _stands_out(fields: list[str], rows: list[list[str]]) -> bool:
-    """Return whether this line's first field lacks a trait that every name below it has."""
+    """Return whether this line lacks a trait that every line below it has."""
     return not fields[0] or any(
-        not trait.search(fields[0]) and all(trait.search(row[0]) for row in rows)
+        not trait.search("".join(fields)) and all(trait.search("".join(row)) for row in rows)
         for trait in _TRAITS
     )
 

@@ -51,6 +51,8 @@ _log = logging.getLogger(__name__)
 class LocalSite:
     """This machine, which runs one cluster at a time.
 
+    The recipe runs on one warm Spark, so its durations hold no start-up. Those of a script do.
+
     A sweep resumes only on a site with the same ``identity``. Resampled inputs stay in ``inputs``
     between sweeps, and outputs that the user does not keep go to ``outputs``.
     """
