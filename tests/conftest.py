@@ -21,7 +21,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _DATA = Path(os.environ.get("NIGHTBENCH_TEST_DATA", REPOSITORY / "../shared/data")).resolve()
-_SLOW_FOLDERS = ["project", "benchmarks", "cells", "scaling", "graphs", "night", "deploy"]
+_SLOW_FOLDERS = ["ui", "project", "benchmarks", "cells", "scaling", "graphs", "night", "deploy"]
 _OUTSIDE_PREFIXES = (
     *("NIGHTBENCH_", "DAGSTER_", "GITHUB_", "CI_COMMIT_", "BRANCH_NAME", "GOOGLE_"),
     "MAKEFLAGS",
@@ -45,6 +45,8 @@ def pytest_collection_modifyitems(items):
     on_slurm = {item.path for item in items if "slurm_cluster" in item.fixturenames}
     for item in items:
         group = "slurm" if item.path in on_slurm else str(item.path.relative_to(REPOSITORY))
+        if item.path.parent.name == "ui":  # They share one server.
+            group = "ui"
         item.add_marker(pytest.mark.xdist_group(group))
     # The longest go first, so that no worker is left alone with one at the end.
     items.sort(key=lambda item: (item.path not in on_slurm, _folder_rank(item.path)))
