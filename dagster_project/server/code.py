@@ -34,24 +34,35 @@ def cancel_runs(socket: Path) -> None:
 
     Dagster's code server would only stop listening, and leave its runs to be killed.
     """
+    deadline = time.monotonic() + CLEAN_UP_S
     with dg.DagsterInstance.get() as instance:
-        cancelled = []
-        for run in instance.get_runs(_EXECUTING):
-            if json.loads(run.tags.get(_SERVER_TAG, "{}")).get("socket") != str(socket):
-                continue
-            _log.info("Cancelling the run %s of %s.", run.run_id[:8], run.job_name)
-            try:
+        # The daemon may start another run meanwhile.
+        while (runs := _runs_on(socket, instance)) and time.monotonic() < deadline:
+            for run in runs:
                 # A second interrupt would cut short the clean-up of a run that is being cancelled.
-                is_cancelling = run.status == dg.DagsterRunStatus.CANCELING
-                if is_cancelling or instance.run_launcher.terminate(run.run_id):
-                    cancelled.append(run.run_id)
-            except dg.DagsterError as error:
-                _log.warning("It could not be cancelled: %s", describe(error))
-        deadline = time.monotonic() + CLEAN_UP_S
-        while cancelled and time.monotonic() < deadline:
-            if all(run.is_finished for run in instance.get_runs(dg.RunsFilter(cancelled))):
-                break
+                if run.status != dg.DagsterRunStatus.CANCELING:
+                    _log.info("Cancelling the run %s of %s.", run.run_id[:8], run.job_name)
+                    _cancel(run, instance)
             time.sleep(0.5)
+
+
+def _runs_on(socket: Path, instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
+    return [
+        run
+        for run in instance.get_runs(_EXECUTING)
+        if json.loads(run.tags.get(_SERVER_TAG, "{}")).get("socket") == str(socket)
+    ]
+
+
+def _cancel(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
+    try:
+        if instance.run_launcher.terminate(run.run_id):
+            return
+    except dg.DagsterError as error:
+        _log.warning("The code server did not answer: %s", describe(error))
+    # The server does not know the run, so nothing else would ever end it.
+    if (current := instance.get_run_by_id(run.run_id)) and not current.is_finished:
+        instance.report_run_canceled(current)
 
 
 def _serve(socket: Path) -> None:

@@ -1,9 +1,11 @@
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+from nightbench.cli.ui import Part
 from nightbench.settings.loading import load_settings
 from tests.support.services import REPOSITORY, require_program
 
@@ -17,6 +19,18 @@ def test_compose_publishes_ports_on_loopback_alone(services):
         ("127.0.0.1", 3000),
         ("127.0.0.1", 27017),
     ]
+
+
+def test_composes_dagster_services_share_the_folder_of_the_code_servers_socket(services):
+    for name in ("code", "webserver", "daemon"):
+        mounts = {volume["target"]: volume["source"] for volume in services[name]["volumes"]}
+        assert (mounts["/var/lib/nightbench"], mounts["/project"]) == ("home", "/team")
+
+
+def test_the_units_run_each_part_of_the_server_once():
+    units = [file.read_text() for file in DEPLOY.glob("systemd/*.service")]
+    assert all("bin/nightbench ui --only" in unit for unit in units)
+    assert sorted(re.findall(r"--only (\w+)", "".join(units))) == sorted(Part)
 
 
 def test_compose_starts_a_mongodb_that_opens_its_old_volume_on_every_kernel(services):

@@ -1,11 +1,13 @@
 """The Compose file's own commands and dagster.yaml, run without containers."""
 
 import shutil
+import signal
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 import requests
 
@@ -14,7 +16,9 @@ from nightbench.runtime.processes import supervised
 from tests.deploy.postgres import postgres
 from tests.support.marked import Mark
 from tests.support.mongo import running_mongod
-from tests.support.services import REPOSITORY, free_port, is_listening, require_program, wait_for
+from tests.support.running import nightbench
+from tests.support.services import REPOSITORY, free_port, require_program, wait_for
+from tests.ui.server import Client
 
 SETTINGS = """
 [schedule]
@@ -22,20 +26,18 @@ cron = "* * * * *"
 workloads = ["custom"]
 
 [benchmarks.nothing]
-command = "true"
+command = "if [ -e hang ]; then touch hanging; sleep 600; fi"
 """
-RUNS = "{ runsOrError { ... on Runs { results { runId status tags { key value } } } } }"
 
 
 @pytest.mark.timeout(900)
-def test_the_daemon_fires_the_schedule_and_the_run_ends_in_the_history_and_in_mongo(
+def test_a_scheduled_run_is_recorded_and_stopping_the_code_server_cancels_the_next(
     services, home, tmp_path, capfd
 ):
-    for name in ("dagster.yaml", "workspace.yaml"):
-        shutil.copy(REPOSITORY / "deploy" / name, name)
+    shutil.copy(REPOSITORY / "deploy/dagster.yaml", ".")
     Path("nightbench.toml").write_text(SETTINGS)
-    code_port, web_port, mark = free_port(), free_port(), Mark()
-    on_loopback = {"0.0.0.0": "127.0.0.1", "4000": str(code_port), "3000": str(web_port)}
+    web_port, mark, processes = free_port(), Mark(), {}
+    on_loopback = {"0.0.0.0": "127.0.0.1", "3000": str(web_port)}
 
     with ExitStack() as running:
         mongod = running.enter_context(running_mongod(tmp_path))
@@ -44,19 +46,22 @@ def test_the_daemon_fires_the_schedule_and_the_run_ends_in_the_history_and_in_mo
         environment = mark.environment(
             DAGSTER_HOME=str(Path.cwd()),
             DAGSTER_POSTGRES_URL=postgres_url,
-            NIGHTBENCH_CODE_HOST="127.0.0.1",
-            NIGHTBENCH_CODE_PORT=str(code_port),
             NIGHTBENCH_MONGO_URI=mongod.uri,
             NIGHTBENCH_WEBHOOK_URL="",
         )
-        for service, port in {"code": code_port, "daemon": None, "webserver": web_port}.items():
+        for service in ("webserver", "daemon", "code"):
             program, *arguments = (on_loopback.get(w, w) for w in services[service]["command"])
             command = [require_program(program), *arguments]
-            running.enter_context(supervised(command, env=environment, stderr=subprocess.STDOUT))
-            wait_for(lambda port=port: port is None or is_listening(port), service, 300)
+            started = supervised(command, env=environment, stderr=subprocess.STDOUT)
+            processes[service] = running.enter_context(started)
+        wait_for((home / "server/token").exists, "the web server", 300)
+        token = nightbench("ui", "--address").stdout.strip().partition("?token=")[2]
+        ui = Client(web_port, token)
 
-        run = wait_for(lambda: finished_run(web_port), "a scheduled run to end", 400, every_s=2)
+        run = wait_for(lambda: finished_run(ui), "a scheduled run to end", 400, every_s=2)
 
+        assert requests.get(f"{ui.url}/report").status_code == 401
+        assert listening_ports(mark) == {web_port}
         assert run["status"] == "SUCCESS"
         assert {"key": "dagster/schedule_name", "value": "nightly"} in run["tags"]
         with History(home) as history:
@@ -68,12 +73,29 @@ def test_the_daemon_fires_the_schedule_and_the_run_ends_in_the_history_and_in_mo
             ]
         assert [each["final_results"]["xcli_return_code"] for each in documents] == [0]
 
+        Path("hang").touch()
+        ui.launch("custom_benchmark")
+        wait_for(Path("hanging").exists, "the benchmark to start", 300)
+        processes["code"].send_signal(signal.SIGTERM)
+        assert processes["code"].wait(300) == 0
+        statuses = {run["status"] for run in ui.runs()}
+        assert "CANCELED" in statuses
+        assert not statuses & {"STARTED", "CANCELING"}
+
     mark.assert_none_left()
     assert not Path("history").exists(), "Dagster kept its runs in SQLite"
-    assert urlsplit(postgres_url).password not in capfd.readouterr().out
+    log = capfd.readouterr().out
+    assert urlsplit(postgres_url).password not in log
+    assert token not in log
 
 
-def finished_run(port):
-    answer = requests.post(f"http://127.0.0.1:{port}/graphql", json={"query": RUNS}, timeout=120)
-    runs = answer.json()["data"]["runsOrError"]["results"]
-    return next((run for run in runs if run["status"] in ("SUCCESS", "FAILURE")), None)
+def finished_run(client):
+    return next((run for run in client.runs() if run["status"] in ("SUCCESS", "FAILURE")), None)
+
+
+def listening_ports(mark):
+    ports = set()
+    for process in mark.processes():
+        with suppress(psutil.NoSuchProcess):
+            ports |= {found.laddr.port for found in process.net_connections() if not found.raddr}
+    return ports
