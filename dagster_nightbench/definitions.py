@@ -6,7 +6,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from dagster_nightbench.assets.checks import build_regression_checks
+from dagster_nightbench.assets.checks import build_regression_checks, checked_keys
+from dagster_nightbench.assets.commits import build_commits_asset
 from dagster_nightbench.assets.custom import build_benchmark_assets
 from dagster_nightbench.assets.gate import gate_comparison
 from dagster_nightbench.assets.history import build_history_assets
@@ -19,9 +20,12 @@ from dagster_nightbench.jobs.benchmarks import (
     build_workload_jobs,
     expect_nightly,
 )
+from dagster_nightbench.jobs.commits import benchmark_commits
+from dagster_nightbench.jobs.decisions import build_decision_jobs, build_decisions_sensor
 from dagster_nightbench.jobs.gate import build_gate_job
 from dagster_nightbench.jobs.sensors import build_alerts_sensors, mongo_outbox
 from dagster_nightbench.resources.nightbench import build_resources
+from nightbench.compare.night.backfill_choices import local_benchmarks
 from nightbench.settings.loading import Settings, home_folder, load_settings
 
 TEAM_PREFIX = "nightbench_"
@@ -53,15 +57,26 @@ def build(
     workloads = [*build_step_assets(feeds, prefix), *build_benchmark_assets(settings, prefix)]
     measurements, history_assets = build_history_assets(workloads)
     assets = [*workloads, *history_assets, investigations, benchmark_report, gate_comparison]
+    checked, can_backfill = checked_keys(workloads), bool(local_benchmarks(settings))
     return dg.Definitions(
-        assets=[*expect_nightly(assets, settings), measurements],
+        assets=[
+            *expect_nightly(assets, settings),
+            measurements,
+            *([build_commits_asset(checked)] if can_backfill else []),
+        ],
         asset_checks=build_regression_checks(workloads),
         jobs=[
             build_nightly_job(settings.schedule, assets),
             *build_workload_jobs(assets),
             build_gate_job(settings, assets),
+            *build_decision_jobs(checked),
         ],
         schedules=[build_nightly_schedule(settings, f"{prefix}nightly")],
-        sensors=[mongo_outbox, *build_alerts_sensors(settings)],
+        sensors=[
+            mongo_outbox,
+            *build_alerts_sensors(settings),
+            build_decisions_sensor(checked),
+            *([benchmark_commits] if can_backfill else []),
+        ],
         resources=build_resources(settings, home, replaced, prefix),
     )

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.investigate import investigate_now
-from nightbench.errors import InputError, NightbenchError
-from nightbench.formats.messages import count, suggest
+from nightbench.errors import NightbenchError
+from nightbench.formats.messages import count
 from nightbench.options import ConfigOption, JsonOption
 from nightbench.render.terminal import show, show_document, show_json
 
@@ -42,27 +42,14 @@ def backfill(
     The ends come first, and then ever finer points between them. Stop it at any time: the same
     command goes on from there.
     """
-    from nightbench.benchmarks.declared import declared_benchmarks
     from nightbench.compare.night.backfill import backfill_commits, commits_in
+    from nightbench.compare.night.backfill_choices import choose_benchmarks
     from nightbench.history.provenance import testbed_here
     from nightbench.revisions.repository import Repository
     from nightbench.settings.loading import home_folder, keep_out_of_git, load_settings
 
     settings, home = load_settings(config), home_folder()
-    declared = {
-        found.name: found for found in declared_benchmarks(settings) if not found.settings.slurm
-    }
-    if not declared:
-        raise InputError(
-            "no benchmark is declared that runs on this machine",
-            path=settings.file,
-            remedy='Add a [benchmarks.NAME] table with command = "..." to nightbench.toml.',
-        )
-    for name in benchmark or []:
-        if name not in declared:
-            problem = f"there is no benchmark {name!r} that runs on this machine"
-            raise InputError(problem, remedy=suggest(name, declared))
-    chosen = [declared[name] for name in dict.fromkeys(benchmark or declared)]
+    chosen = choose_benchmarks(settings, benchmark or [])
     repository = Repository.around(settings.folder)
     commits = commits_in(repository, span, steps)
 
