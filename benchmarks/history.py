@@ -1,14 +1,20 @@
-"""Times the commands on years of history: ``python -m benchmarks.history``. It needs ``mongod``."""
+"""Times the commands on years of history: ``python -m benchmarks.history``. It needs ``mongod``.
+
+With ``--release PYTHON`` it only times ``check`` and ``list``, beside an earlier release's.
+"""
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
-from shutil import rmtree
+from shutil import copy, rmtree
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -20,6 +26,8 @@ from nightbench.render.terminal import show_table
 from tests.support.mongo import running_mongod
 
 PUSHED_VALUES = 20_000
+TURNS = 5
+COMMANDS = {"check": ["history", "check"], "list one series": ["history", "list", "b7"]}
 # One testbed for all, so that a run makes the detector go over the whole history again.
 SETTINGS = """
 [history]
@@ -41,9 +49,10 @@ class Cost:
 @dataclass(frozen=True)
 class Installation:
     folder: Path
+    python: str = sys.executable
 
     def cost(self, home: str, *arguments: object, **variables: str) -> Cost:
-        command = [sys.executable, "-P", "-m", "nightbench", *map(str, arguments)]
+        command = [self.python, "-P", "-m", "nightbench", *map(str, arguments)]
         environment = {**os.environ, "NIGHTBENCH_HOME": str(self.folder / home), **variables}
         log, started = self.folder / "log", time.perf_counter()
         with log.open("w") as file:
@@ -88,7 +97,6 @@ def first_push(installation: Installation, table: Path, uri: str) -> Cost:
 def measure(values: np.ndarray, folder: Path) -> dict[str, Cost]:
     installation = Installation(folder)
     (folder / "mongod").mkdir()
-    (folder / "nightbench.toml").write_text(SETTINGS)
     years = write_table(folder / "years.csv", values)
     costs = {"import": installation.cost("years", "history", "import", years)}
     costs |= reading_costs(installation)
@@ -98,17 +106,64 @@ def measure(values: np.ndarray, folder: Path) -> dict[str, Cost]:
     return costs
 
 
+def beside_release(release: str, history: Path, folder: Path) -> None:
+    """Time both in turns: first without the detector's kept answers, then with them."""
+    sides = {"release": Installation(folder, release), "today": Installation(folder)}
+    for home, installation in sides.items():
+        (folder / home).mkdir()
+        copy(history, folder / home / "history.sqlite")
+        installation.cost(home, "history", "runs")  # This upgrades the file.
+    costs = defaultdict(list)
+    for _, command, (home, installation) in product(range(TURNS), COMMANDS, sides.items()):
+        rmtree(folder / home / "cache", ignore_errors=True)
+        costs[f"{command}, first", home].append(installation.cost(home, *COMMANDS[command]))
+        if command != "check":
+            installation.cost(home, *COMMANDS["check"])
+        costs[f"{command}, again", home].append(installation.cost(home, *COMMANDS[command]))
+    records, targets = [], []
+    for name in dict.fromkeys(name for name, _ in costs):
+        record: dict[str, str | float] = {"command": name}
+        for home in sides:
+            record[f"{home} (s)"] = statistics.median(cost.wall_s for cost in costs[name, home])
+            record[f"{home} (CPU s)"] = statistics.median(cost.cpu_s for cost in costs[name, home])
+        records.append(record)
+        turns = zip(costs[name, "release"], costs[name, "today"], strict=True)
+        ratio = statistics.median(old.wall_s / new.wall_s for old, new in turns)
+        targets.append(Target(f"{name}: times as fast as the release", ratio, at_least=2))
+    show_table(Table.from_records("Beside the release", records))
+    show_targets(targets)
+
+
+def generated(series: int, nights: int) -> np.ndarray:
+    values = np.array([steady(NOISES[USUAL], seed, nights) for seed in range(series)])
+    values[::20, nights * 9 // 10 :] *= 1.3
+    return values
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=2000)
     parser.add_argument("--nights", type=int, default=1000)
-    options = parser.parse_args()
-    values = np.array(
-        [steady(NOISES[USUAL], seed, options.nights) for seed in range(options.series)]
+    parser.add_argument("--release", metavar="PYTHON", help="one that has the earlier release")
+    parser.add_argument(
+        "--history", type=Path, metavar="FILE", help="with --release: made if missing, and kept"
     )
-    values[::20, options.nights * 9 // 10 :] *= 1.3
-    with TemporaryDirectory() as folder:
-        costs = measure(values, Path(folder))
+    options = parser.parse_args()
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "nightbench.toml").write_text(SETTINGS)
+        if options.release:
+            release, history = (
+                str(Path(options.release).absolute()),
+                options.history or folder / "kept",
+            )
+            if not history.exists():
+                years = write_table(folder / "years.csv", generated(options.series, options.nights))
+                Installation(folder, release).cost("years", "history", "import", years)
+                copy(folder / "years" / "history.sqlite", history)
+            beside_release(release, history, folder)
+            return
+        costs = measure(generated(options.series, options.nights), folder)
     records = [
         {"command": name, "seconds": cost.wall_s, "CPU seconds": cost.cpu_s, "MB": cost.memory_mb}
         for name, cost in costs.items()

@@ -78,7 +78,7 @@ def _check(history: History, run_id: str, rules: Rules, entries: list[Entry]) ->
         series, points = rules.directed(by_key[key].series), reader.points(by_key[key])
         is_other_run = points.positions != reader.positions[run.id]
         others = replace(points, in_baseline=points.in_baseline & is_other_run)
-        decisions = reader.decisions_about(series.id)
+        decisions = reader.decisions_about(series)
         # Without the other series, since a single run has all the noise of single runs.
         alone = [watched(series, others, decisions, rules)]
         (baseline,) = find_baselines(alone, rules.settings.baseline_runs)

@@ -16,7 +16,6 @@ from nightbench.render.changes import (
     commit_range,
     describe_commits,
     describe_regression,
-    describe_size,
     describe_versions,
 )
 from nightbench.render.document import Block, Bullets, Document, Link
@@ -38,8 +37,8 @@ def review_document(review: Review) -> Document:
     blocks += [f"Warning: {warning}" for warning in review_warnings(review)]
     if any(regression.compared for regression in review.regressions):
         blocks.append(
-            "A size with an interval was measured side by side, so it can differ from the change "
-            "between two runs' values."
+            "A size with ± was measured side by side, so it can differ from the change between "
+            "two runs' values."
         )
     return Document("Benchmarks", review_headline(review), blocks)
 
@@ -53,6 +52,7 @@ def review_headline(review: Review) -> str:
         "failed": len(review.failing) + len(review.unmatched_failures),
         "muted": len(review.with_verdict("muted")),
         "with no baseline yet": len(review.lacking_baseline),
+        "too noisy to judge": len(review.too_noisy),
     }
     parts = [f"{opening} in {count(len(review.assessments), 'series')}"]
     parts += [f"{number:,} {state}" for state, number in others.items() if number]
@@ -202,6 +202,7 @@ def review_json(review: Review) -> dict[str, Any]:
         ],
         "muted": [assessment.series.id for assessment in review.with_verdict("muted")],
         "no_baseline": [assessment.series.id for assessment in review.lacking_baseline],
+        "too_noisy": [assessment.series.id for assessment in review.too_noisy],
         "warnings": review_warnings(review),
     }
 
@@ -218,6 +219,7 @@ def series_json(review: Review, assessment: Assessment) -> dict[str, Any]:
         "failing": assessment.failing,
         "retired": assessment.retired,
         "accepted": [decision.reason for decision in assessment.accepted],
+        "noisy": assessment.is_noisy,
         "baseline": assessment.baseline,
         "threshold": assessment.threshold,
         "regression": largest and _regression_json(review, largest),
@@ -226,7 +228,9 @@ def series_json(review: Review, assessment: Assessment) -> dict[str, Any]:
 
 
 def _regression_json(review: Review, regression: Regression) -> dict[str, Any]:
-    good, bad = review.span(regression)
+    assessment = review.of(regression.series)
+    change = assessment.as_change(regression)
+    good, bad = review.span(change)
     versions = review.versions.get(regression.id, {})
     return {
         "id": regression.id,
@@ -234,9 +238,12 @@ def _regression_json(review: Review, regression: Regression) -> dict[str, Any]:
         "baseline": regression.baseline,
         "bound": regression.bound,
         "value": regression.value,
+        "estimated": regression.compared,
         "change": regression.change if math.isfinite(regression.change) else None,
+        "low": regression.low,
+        "high": regression.high,
         "since": bad.time.isoformat(),
-        "runs": review.of(regression.series).runs_since(regression),
+        "runs": assessment.runs_since(change),
         "first_bad_run": bad.id,
         "last_good_commit": good.commit,
         "first_bad_commit": bad.commit,
@@ -276,6 +283,7 @@ def _without_empty_columns(table: Table) -> Table:
 def _status(assessment: Assessment) -> str:
     notes = {
         "failing": assessment.failing and assessment.status != "failed",
+        "too noisy": assessment.is_unjudged,
         "accepted": assessment.accepted,
         "retired": assessment.retired,
         "watched both ways": assessment.series.lower_is_better is None,
@@ -286,17 +294,18 @@ def _status(assessment: Assessment) -> str:
 
 def _step_row(review: Review, group: list[Regression]) -> list[Cell]:
     largest, (good, bad) = group[0], review.span(group[0])
-    size = describe_size(largest.series, largest.baseline, largest.value)
+    size = describe_regression(largest)
     commits = describe_commits(good, bad)
     return [f"{bad.time:%Y-%m-%d}", commits, len(group), f"{largest.series.label}, {size}"]
 
 
 def _regression_row(review: Review, regression: Regression, is_mixed: bool) -> list[Cell]:
-    series, (good, bad) = regression.series, review.span(regression)
+    series, change = regression.series, review.of(regression.series).as_change(regression)
+    good, bad = review.span(change)
     return [
         series.label,
         describe_regression(regression),
-        f"{bad.time:%Y-%m-%d} ({count(review.of(series).runs_since(regression), 'run')})",
+        f"{bad.time:%Y-%m-%d} ({count(review.of(series).runs_since(change), 'run')})",
         commit_range(good, bad) or "",
         series.testbed if is_mixed else "",
         series.id[:_SHORT_ID],

@@ -77,8 +77,8 @@ def test_a_floor_reaches_the_nightly_check_and_the_gate():
     ("metric", "unit", "lower", "value", "words", "rank"),
     [
         ("wall_time", "s", True, 1.12, "12% slower", 1.12),
-        ("rate", "ops/s", False, 0.5, "twice as slow", 2),
-        ("rate", "ops/s", False, 3, "3.0 times as fast", 1 / 3),
+        ("rate", "ops/s", False, 0.5, "50% slower", 2),
+        ("rate", "ops/s", False, 3, "200% faster", 1 / 3),
         ("accuracy", "", False, 0.8, "20% worse", 1.25),
         ("peak_memory", "B", True, 1.05, "5.0% larger", 1.05),
         ("widgets", "", None, 0.5, "50% lower", 2),

@@ -28,11 +28,10 @@ def list_series(
     patterns: _PatternsArgument = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Show every series, with its latest value and its status."""
-    from nightbench.history.review.decisions import choose_series
     from nightbench.render.regressions import series_json, series_table
 
-    review = read_review(config)
-    chosen = choose_series(review, patterns) if patterns else review.assessments
+    review = read_review(config, patterns or ())
+    chosen = review.assessments
     if as_json:
         show_json([series_json(review, assessment) for assessment in chosen])
     elif chosen:

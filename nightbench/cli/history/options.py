@@ -1,5 +1,6 @@
 """What the commands of ``nightbench history`` share."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,15 +12,16 @@ if TYPE_CHECKING:
     from nightbench.history.review.assessment import Review
 
 
-def read_review(config: Path | None) -> "Review":
-    from nightbench.history.review.assessment import assess
+def read_review(config: Path | None, patterns: Sequence[str] = ()) -> "Review":
+    """Return the review of every series, or of those that the patterns name."""
+    from nightbench.history.review.assessment import assess, assess_named
     from nightbench.history.rules import rules_of
     from nightbench.history.store.history import History
     from nightbench.settings.loading import home_folder, load_settings
 
     rules = rules_of(load_settings(config))
     with History(home_folder()) as history:
-        return assess(history, rules)
+        return assess_named(history, rules, patterns) if patterns else assess(history, rules)
 
 
 def refresh_report(config: Path | None) -> None:

@@ -4,9 +4,9 @@ Series of one machine share noise. Subtracting it uncovers steps that series alo
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from nightbench.history.detection.level import Summary
 from nightbench.history.detection.noise import (
     Floats,
     Scale,
+    array_median,
     finite_values,
     relative_change,
     typical,
@@ -36,36 +37,30 @@ _ROUNDING = 1e-9
 
 
 def _without_shared_noise(
-    scores: Sequence[Floats], runs: Sequence[NDArray[np.integer]]
+    scored: Sequence["_Scored"], wanted: Sequence[int]
 ) -> Iterator[tuple[int, Floats]]:
-    """Yield the position and the denoised last scores of each series that gets much steadier.
+    """Yield the position and the denoised last scores of the wanted series that get much steadier.
 
     A series is corrected by what the others did in the same run, never by itself.
     """
-    if len(scores) < _LEAST_SERIES:
+    if len(scored) < _LEAST_SERIES or not wanted:
         return
-    every_run, columns = np.unique(
-        np.concatenate([series[-_SHARED_NOISE_RUNS:] for series in runs]), return_inverse=True
-    )
-    columns_of = np.split(
-        columns, np.cumsum([len(series[-_SHARED_NOISE_RUNS:]) for series in runs])[:-1]
-    )
-    sampled = range(0, len(scores), 1 + len(scores) // _MOST_SAMPLED_SERIES)
+    sampled = range(0, len(scored), 1 + len(scored) // _MOST_SAMPLED_SERIES)
+    runs = {number: scored[number].recent_runs for number in {*sampled, *wanted}}
+    every_run = np.unique(np.concatenate(list(runs.values())))
     table = np.full((len(sampled), len(every_run)), np.nan)
     for row, number in enumerate(sampled):
-        recent = scores[number][-_SHARED_NOISE_RUNS:]
+        recent = scored[number].scores[-_SHARED_NOISE_RUNS:]
         if len(recent) >= _LEAST_RUNS and np.ptp(recent) > 0:
-            table[row, columns_of[number]] = recent - np.median(recent)
+            table[row, every_run.searchsorted(runs[number])] = recent - array_median(recent)
     groups = np.array(sampled) % _GROUPS
     machine = [
-        _median_of_each_run(table[groups != group]) for group in range(min(_GROUPS, len(scores)))
+        _median_of_each_run(table[groups != group]) for group in range(min(_GROUPS, len(scored)))
     ]
-    for number, series in enumerate(scores):
-        if len(series) >= _LEAST_RUNS:
-            denoised = _corrected(
-                series[-_SHARED_NOISE_RUNS:], machine[number % _GROUPS][columns_of[number]]
-            )
-            if denoised is not None:
+    for number in wanted:
+        if len(recent := scored[number].scores[-_SHARED_NOISE_RUNS:]) >= _LEAST_RUNS:
+            shared = machine[number % _GROUPS][every_run.searchsorted(runs[number])]
+            if (denoised := _corrected(recent, shared)) is not None:
                 yield number, denoised
 
 
@@ -107,7 +102,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Alarm(Step):
-    """A regression that is in force. Its value is the median of its last five values."""
+    """A regression that is in force. Its value is the median of its latest level."""
 
     steps: tuple[Step, ...] = ()
     """The steps that it is made of, oldest first, each from the level before it."""
@@ -185,26 +180,23 @@ def find_baseline(
 
 
 def find_baselines(
-    watched: Sequence[Watched], baseline_runs: int = BASELINE_RUNS
+    watched: Sequence[Watched],
+    baseline_runs: int = BASELINE_RUNS,
+    wanted: Sequence[int] | None = None,
 ) -> list[Baseline | None]:
-    """Like ``find_baseline``, but also find steps that hide in the noise of a shared machine.
+    """Like ``find_baseline``, for the series of one machine, whose shared noise may hide steps.
 
     The other series can only add an alarm, never remove one, since a slowdown of every series looks
-    just like a slow machine.
+    just like a slow machine. ``wanted`` has the positions of the series to answer for, if not all.
     """
     scored = [_Scored(series, baseline_runs) for series in watched]
-    baselines = [series.baseline() for series in scored]
-    machines: dict[Hashable, list[int]] = defaultdict(list)
-    for number, series in enumerate(watched):
-        machines[series.machine].append(number)
-    for numbers in machines.values():
-        scores = [scored[number].scores for number in numbers]
-        runs = [np.asarray(watched[number].runs)[scored[number].indexes] for number in numbers]
-        for place, denoised in _without_shared_noise(scores, runs):
-            number = numbers[place]
-            if (baseline := baselines[number]) and not baseline.alarm:
-                baselines[number] = scored[number].with_hidden_step(baseline, denoised)
-    return baselines
+    baselines = {
+        at: scored[at].baseline() for at in (range(len(scored)) if wanted is None else wanted)
+    }
+    quiet = {at: found for at, found in baselines.items() if found and not found.alarm}
+    for at, denoised in _without_shared_noise(scored, list(quiet)):
+        baselines[at] = scored[at].with_hidden_step(quiet[at], denoised)
+    return list(baselines.values())
 
 
 class _Scored:
@@ -215,9 +207,19 @@ class _Scored:
             )
         self._watched, self._baseline_runs = watched, baseline_runs
         self._threshold = math.log1p(watched.threshold)
-        finite, self.indexes = finite_values(watched.values)
-        self._scale = Scale.for_values(finite, watched.lower_is_better is not False)
-        self.scores = self._scale.scores(finite)
+        self._finite, self.indexes = finite_values(watched.values)
+
+    @cached_property
+    def _scale(self) -> Scale:
+        return Scale.for_values(self._finite, self._watched.lower_is_better is not False)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self._scale.scores(self._finite)
+
+    @property
+    def recent_runs(self) -> NDArray[np.integer]:
+        return np.asarray(self._watched.runs)[self.indexes[-_SHARED_NOISE_RUNS:]]
 
     def baseline(self) -> Baseline | None:
         tracker, value = self._track(self.scores), self._scale.value
@@ -252,6 +254,8 @@ class _Scored:
         size = tracker.current(regression) - regression.steps[0].origin
         if regression.move.sign * (after - before) < max(self._threshold, _OWN_SHARE * abs(size)):
             return baseline  # It is the other series that have changed.
+        if abs(size) < self._threshold:
+            return baseline
         step = Step(int(self.indexes[start]), *map(self._scale.value, (before, before + size)))
         return replace(baseline, alarm=Alarm(step.index, step.baseline, step.value, (step,)))
 
@@ -277,6 +281,9 @@ class _Scored:
         if not (regression := tracker.regression):
             return None
         scores = [*(step.origin for step in regression.steps), tracker.current(regression)]
+        # The tracker lets go only on strong evidence, but a size under the threshold never counts.
+        if regression.move.sign * (scores[-1] - scores[0]) < self._threshold:
+            return None
         levels = [self._scale.value(score) for score in scores]
         steps = tuple(
             Step(int(self.indexes[step.start]), before, after)

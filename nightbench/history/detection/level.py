@@ -47,6 +47,8 @@ _ANCHOR_RUNS = 60
 _NOISE_RUNS = 100
 _LEAST_NOISE_RUNS = 25
 _LONGEST_STRETCH = 30
+_FORGOTTEN_RUNS = _NOISE_RUNS + _LONGEST_STRETCH
+"""A short regression that ended this long ago has no effect on the level or its noise."""
 _SHORT_STRETCH_PENALTY = 11.5
 """A real machine has bad nights in bursts, so a short stretch must prove more."""
 _DRIFT_ERRORS = 4.5
@@ -87,6 +89,13 @@ class _Screen:
     def drifts(self, sign: int, least: float, anchor: float) -> Indexes:
         """Find where the recent runs as a whole lie more than ``least`` from the anchor."""
         return self._ends[sign * self._drifted(anchor) > least] - 1
+
+    def passing(self, ends: Indexes, least: float, anchor: float) -> NDArray[np.bool_]:
+        """Tell which steps were over long ago: the series then kept to its anchor for months."""
+        away = np.append(self._ends[np.abs(self._middles - anchor) >= least / 2], len(self._scores))
+        return (ends > _ANCHOR_RUNS + _LONGEST_STRETCH) & (
+            away[away.searchsorted(ends)] - ends > _FORGOTTEN_RUNS
+        )
 
     def breaks(self) -> Indexes:
         """Find where a value follows two equal ones, and differs from them."""
@@ -291,6 +300,8 @@ class Level:
         for sign, criteria in by_sign.items():
             least = criteria.threshold_share * self.threshold
             steps = self._screen.steps(sign, least, criteria.runs, criteria.errors, self._anchor)
+            if criteria is WORSE:  # Testing these would take most of a long history's time.
+                steps = steps[~self._screen.passing(steps, least, self._anchor)]
             candidates += [(run, "step", sign) for run in steps.tolist()]
             drifts = self._screen.drifts(sign, least, self._anchor)
             candidates += [(run, "drift", sign) for run in drifts.tolist()]

@@ -1,4 +1,4 @@
-"""Follows a series from level to level. What it says about a run never depends on later runs.
+"""Follows a series from level to level, run by run, to the regression that is in force at its end.
 
 Every number here is a score on a ``Scale``: distances are ratios, and higher is worse.
 """
@@ -14,6 +14,8 @@ from nightbench.history.detection.noise import Floats, Noise, runs_to_outlast, t
 
 _REMEMBERED_RUNS = 200
 _CURRENT_RUNS = 5
+_LEVEL_RUNS = 30
+_MOVED_DEVIATIONS = 1.5
 _ESTABLISHED_RUNS = 10
 _YOUNG_RUNS = 25
 _REVIEWED_AFTER = (15, 25, 40)
@@ -88,8 +90,12 @@ class Tracker:
         evidence = self._recovery_evidence(regression, end)
         while end > regression.steps[-1].start + 1 and evidence[end - self._seen - 1] > 0:
             end -= 1
-        start = max(regression.steps[-1].start, end - _CURRENT_RUNS)
-        return float(median(self._scores[start:end].tolist()))
+        level = self._scores[max(regression.steps[-1].start, end - _LEVEL_RUNS) : end].tolist()
+        usual, latest = median(level), median(level[-_CURRENT_RUNS:])
+        # The latest runs alone are a noisy figure, but they follow a series that is still moving.
+        worsening = regression.move.sign * (latest - usual)
+        noise = _MOVED_DEVIATIONS * regression.move.summary.noise.deviation
+        return float(usual if -max(noise, self._threshold) <= worsening <= noise else latest)
 
     def follow(self, until: int) -> None:
         """Process the runs before this index."""
@@ -189,13 +195,30 @@ class Tracker:
     def _recovery(self, regression: OpenRegression, until: int) -> tuple[int, int] | None:
         """Return the index at which the series recovered, and one past the run that shows it."""
         totals = self._recovery_evidence(regression, until).cumsum()
-        proved = np.flatnonzero(totals - np.minimum.accumulate(totals) >= _RECOVERY_EVIDENCE - 1e-6)
+        is_proved = totals - np.minimum.accumulate(totals) >= _RECOVERY_EVIDENCE - 1e-6
+        is_proved[self._early_returns(regression, until)] = True
+        proved = np.flatnonzero(is_proved)
         start = regression.steps[0].start
         end = start + int(proved[0]) + 1 if proved.size else until
         for runs in _REVIEWED_AFTER:
             if self._seen < start + runs <= end and self._was_false_alarm(regression, start + runs):
                 return start, start + runs
         return (start + int(totals[: proved[0]].argmin()) + 1, end) if proved.size else None
+
+    def _early_returns(self, regression: OpenRegression, until: int) -> list[int]:
+        """Return where two runs are back at the baseline, counted from a young regression's start.
+
+        It rests on so few runs that it takes no more to overturn it.
+        """
+        move, step = regression.move, regression.steps[0]
+        scores = self._scores[step.start : min(until, step.start + _ESTABLISHED_RUNS)]
+        shifts = (move.sign * (scores - step.origin)).tolist()
+        return [
+            at
+            for at in range(move.end + regression.left.offset - step.start + 1, len(shifts))
+            if max(pair := shifts[at - 1 : at + 1]) < self._threshold
+            and sum(pair) < self._threshold / 2
+        ]
 
     def _was_false_alarm(self, regression: OpenRegression, end: int) -> bool:
         """True if later runs show that a short baseline was a lucky spell of the same noise."""

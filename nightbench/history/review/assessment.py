@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -16,6 +16,7 @@ from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import UNCOMMITTED_TAG, Decision, Event, Run, future_runs
 from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.changes import LevelChange, changes_of
+from nightbench.history.review.decisions import find_series
 from nightbench.history.review.outages import Outages
 from nightbench.history.review.regressions import RegressionFinder
 from nightbench.history.review.trend import Trend, trend_of
@@ -70,7 +71,12 @@ class Assessment:
     def value_in(self, run: Run) -> float:
         return float(self.points.values[self.points.run_ids == run.id][0])
 
-    def runs_since(self, regression: Regression) -> int:
+    def as_change(self, regression: Regression) -> Regression | LevelChange:
+        """Return a regression with the two runs between which it came, as ``changes`` has them."""
+        own = (found for found in self.changes if found.regression is regression)
+        return next(own, regression) if regression.compared else regression
+
+    def runs_since(self, regression: Regression | LevelChange) -> int:
         return int(self.points.in_baseline[self.points.index_of(regression.run_id) :].sum())
 
     @property
@@ -101,6 +107,11 @@ class Assessment:
         """True if the runs vary so much that only a very large step would show in their values."""
         low, high = self.level.band if self.level else (0, 0)
         return 0 < _WIDEST_BAND * low < high
+
+    @property
+    def is_unjudged(self) -> bool:
+        """True if it counts as ok only because its noise would hide a slowdown."""
+        return self.is_noisy and self.status == "ok" and not (self.retired or self.is_compared)
 
     @cached_property
     def trend(self) -> Trend | None:
@@ -223,6 +234,10 @@ class Review:
         return [found for found in self.with_verdict("no baseline yet") if not found.retired]
 
     @property
+    def too_noisy(self) -> list[Assessment]:
+        return [found for found in self.assessments if found.is_unjudged]
+
+    @property
     def is_within_baselines(self) -> bool:
         return not self.regressions and not (self.require_baseline and self.lacking_baseline)
 
@@ -257,7 +272,14 @@ def assess(history: History, rules: Rules, run_id: str | None = None) -> Review:
     return _latest[key]
 
 
-def _assess(history: History, rules: Rules, warnings: list[str]) -> Review:
+def assess_named(history: History, rules: Rules, patterns: Sequence[str]) -> Review:
+    """Assess only the series that the patterns or ids name, which is quicker."""
+    return _assess(history, rules, _upgrade_cache(history), patterns)
+
+
+def _assess(
+    history: History, rules: Rules, warnings: list[str], patterns: Sequence[str] = ()
+) -> Review:
     with history.transaction(writing=False):
         reader = PointReader(history)
         loaded = [
@@ -268,7 +290,7 @@ def _assess(history: History, rules: Rules, warnings: list[str]) -> Review:
         finder = RegressionFinder(history.findings(), reader)
 
     def assess_series(stored: StoredSeries, points: Points, level: Baseline | None) -> Assessment:
-        series, decisions = stored.series, reader.decisions_about(stored.series.id)
+        series, decisions = stored.series, reader.decisions_about(stored.series)
         failures, failing, retired = outages.of(stored, points)
         alarm, threshold = level.alarm if level else None, rules.threshold(series)
         bound = None if retired else _broken_bound(series, points, rules)
@@ -290,11 +312,15 @@ def _assess(history: History, rules: Rules, warnings: list[str]) -> Review:
         )
 
     every = [
-        watched(stored.series, points, reader.decisions_about(stored.series.id), rules)
+        watched(stored.series, points, reader.decisions_about(stored.series), rules)
         for stored, points in loaded
     ]
-    levels = kept_baselines(every, rules, history.path.parent)
-    assessments = [assess_series(*pair, level) for pair, level in zip(loaded, levels, strict=True)]
+    all_series = [stored.series for stored, _ in loaded]
+    wanted = find_series(all_series, patterns) if patterns else range(len(loaded))
+    levels = kept_baselines(every, wanted, rules, history.path.parent)
+    assessments = [
+        assess_series(*loaded[place], level) for place, level in zip(wanted, levels, strict=True)
+    ]
     assessments.sort(
         key=lambda found: (found.series.name, found.series.metric, found.points.positions[0])
     )
@@ -313,7 +339,7 @@ def _assess(history: History, rules: Rules, warnings: list[str]) -> Review:
         reader.decisions,
         outages.unmatched,
         rules.settings.require_baseline,
-        [*warnings, *_warnings(reader, current, rules)],
+        warnings if patterns else [*warnings, *_warnings(reader, current, rules)],
         changed,
     )
 

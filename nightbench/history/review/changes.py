@@ -6,14 +6,15 @@ else from the levels of the measured values. So each change is told once, with o
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from nightbench.history.detection.noise import Floats, array_median, relative_change
+from nightbench.history.detection.alarms import Step
+from nightbench.history.detection.noise import Floats, array_median
 from nightbench.history.detection.segments import change_points
-from nightbench.history.review.regressions import SAME_CHANGE_RUNS
+from nightbench.history.review.regressions import SAME_CHANGE_RUNS, placed
 from nightbench.history.review.trend import Trend
 from nightbench.history.store.points import Points
 from nightbench.model import Regression, Series
@@ -76,14 +77,35 @@ def changes_of(
     if trend:
         others = [found for found in others if not _is_covered(found, trend)]
         others += _from_trend(series, trend, threshold)
-    others = [found for found in others if not any(_is_same(found, one, points) for one in known)]
-    return sorted([*known, *others], key=lambda found: found.index)
+    unknown = [found for found in others if not any(_is_same(found, one, points) for one in known)]
+    narrowed = [_narrowed(one, others, points) for one in known]
+    return sorted([*narrowed, *unknown], key=lambda found: found.index)
 
 
 def _from_regression(found: Regression, points: Points) -> LevelChange:
     runs = (points.index_of(found.run_id) or 0, found.good_run_id, found.run_id)
     size = (found.baseline, found.value, found.change, found.low, found.high)
     return LevelChange(found.series, *runs, *size, found.compared, found)
+
+
+def _narrowed(known: LevelChange, others: list[LevelChange], points: Points) -> LevelChange:
+    """Move a regression that was found against an old reference to the night on which it came."""
+    if not known.compared:
+        return known
+    same = [found for found in others if found.compared and _is_same(found, known, points)]
+    if len(same) == 1:
+        return replace(
+            known, index=same[0].index, good_run_id=same[0].good_run_id, run_id=same[0].run_id
+        )
+    regression = known.regression
+    if not (regression and regression.cause and regression.cause.commit):
+        return known
+    # A commit came in with the first run that measured it, whichever run was compared later.
+    commits = points.axis.commits[points.positions[: known.index + 1]]
+    is_own = (commits == commits[-1]) & points.in_baseline[: known.index + 1]
+    is_own[: (points.index_of(known.good_run_id or "") or 0) + 1] = False
+    index = int(is_own.argmax()) if is_own.any() else known.index
+    return replace(known, index=index, run_id=points.run_ids[index])
 
 
 def _is_same(change: LevelChange, known: LevelChange, points: Points) -> bool:
@@ -116,9 +138,10 @@ def _from_values(series: Series, points: Points, known: list[LevelChange]) -> It
     levels = [array_median(values[first:end]) for first, end in pairwise(edges)]
     for start, (before, after) in zip(edges[1:], pairwise(levels), strict=False):
         if start in starts and before != after:
-            runs = points.run_ids[counted[start - 1 : start + 1]]
-            size = (before, after, relative_change(before, after))
-            yield LevelChange(series, int(counted[start]), runs[0], runs[1], *size)
+            step = Step(int(counted[start]), before, after)
+            last, first = placed(points, step)
+            runs = points.run_ids[last or 0], points.run_ids[first]
+            yield LevelChange(series, first, *runs, before, after, step.change)
 
 
 def _from_trend(series: Series, trend: Trend, threshold: float) -> Iterator[LevelChange]:

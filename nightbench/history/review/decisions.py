@@ -12,6 +12,7 @@ from nightbench.history.patterns import names_member
 from nightbench.history.records import BACKFILL_JOB, Decision, Run
 from nightbench.history.rules import matches
 from nightbench.history.trailers import is_reason
+from nightbench.model import Series
 
 if TYPE_CHECKING:
     from nightbench.history.review.assessment import Assessment, Review
@@ -21,35 +22,32 @@ _ID = re.compile("[0-9a-f]+")
 
 
 def choose_series(review: "Review", patterns: Sequence[str]) -> list["Assessment"]:
-    """Return the series that any pattern or id names."""
-    chosen: dict[str, Assessment] = {}
+    """Return the assessments of the series that any pattern or id names."""
+    every = [assessment.series for assessment in review.assessments]
+    return [review.assessments[place] for place in find_series(every, patterns)]
+
+
+def find_series(every: Sequence[Series], patterns: Sequence[str]) -> list[int]:
+    """Return the places of the series that any pattern or id names."""
+    chosen: list[int] = []
     for pattern in patterns:
-        named = [
-            assessment for assessment in review.assessments if matches(pattern, assessment.series)
-        ]
+        named = [at for at, series in enumerate(every) if matches(pattern, series)]
         named = named or [
-            assessment
-            for assessment in review.assessments
-            if names_member(pattern, assessment.series.name, assessment.series.metric)
+            at
+            for at, series in enumerate(every)
+            if names_member(pattern, series.name, series.metric)
         ]
         # sort stands for custom.sort only where nothing else has that name.
         start = re.split("[:*]", pattern)[0]
-        named = [
-            assessment for assessment in named if assessment.series.name.startswith(start)
-        ] or named
+        named = [at for at in named if every[at].name.startswith(start)] or named
         if _ID.fullmatch(pattern):
-            named += [
-                assessment
-                for assessment in review.assessments
-                if _abbreviates(pattern, assessment.series.id)
-            ]
-        found = {assessment.series.id: assessment for assessment in named}
-        if not found:
-            names = {assessment.series.name for assessment in review.assessments}
+            named += [at for at, series in enumerate(every) if _abbreviates(pattern, series.id)]
+        if not named:
+            names = {series.name for series in every}
             remedy = suggest(pattern, names, "See `nightbench history list`.")
             raise InputError(f"there is no series {pattern}", remedy=remedy)
-        chosen |= found
-    return list(chosen.values())
+        chosen += named
+    return list(dict.fromkeys(chosen))
 
 
 def choose_run(review: "Review", name: str) -> Run:

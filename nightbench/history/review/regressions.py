@@ -19,6 +19,8 @@ from nightbench.model import Cause, Regression, Series
 
 SAME_CHANGE_RUNS = 2
 """The detector may place a step this many runs away from where it happened."""
+_COST_OF_MOVING = 0.5
+"""The detector's place stands, unless a run lies three quarters of the way to the other level."""
 
 
 class RegressionFinder:
@@ -40,7 +42,7 @@ class RegressionFinder:
         is_retired: bool,
     ) -> list[Regression]:
         """Return the regressions of a series in every state, oldest first."""
-        stored = list(self._from_investigations(series, points))
+        stored = list(self._from_investigations(series, points)) if self._stored else []
         if is_retired:
             stored = [found for found in stored if found.state in ("accepted", "fixed")]
         if not (stored or alarm or bound):
@@ -66,7 +68,7 @@ class RegressionFinder:
 
     def _from_investigations(self, series: Series, points: Points) -> Iterator[Regression]:
         records = self._stored.get(series.id, [])
-        decisions = self._reader.decisions_about(series.id)
+        decisions = self._reader.decisions_about(series)
         for cause, stored in records:
             index = points.index_of(stored.run_id)
             if index is None or points.excluded[index] or _was_replaced(cause, stored, records):
@@ -106,7 +108,12 @@ class RegressionFinder:
 
 
 def standing_steps(alarm: Alarm, threshold: float) -> list[Step]:
-    """Return the steps that were not undone since, and that left at least half the threshold."""
+    """Return the steps that were not undone since, and that each left at least the threshold."""
+
+    def is_large(step: Step) -> bool:
+        ends = sorted([abs(step.baseline), abs(step.value)])
+        size = ends[1] / ends[0] - 1 if step.baseline * step.value > 0 else math.inf
+        return size >= threshold and not goes_back(step)
 
     def goes_back(step: Step) -> bool:
         return (step.value > step.baseline) != (alarm.value > alarm.baseline)
@@ -116,8 +123,33 @@ def standing_steps(alarm: Alarm, threshold: float) -> list[Step]:
         steps.append(step)
         while len(steps) > 1 and goes_back(steps[-1]):
             steps[-2:] = [replace(steps[-2], value=steps[-1].value)]
-    standing = [step for step in steps if not goes_back(step) and abs(step.change) >= threshold / 2]
-    return standing or [alarm]
+    return [step for step in steps if is_large(step)] or [alarm]
+
+
+def placed(points: Points, step: Step) -> tuple[int | None, int]:
+    """Return the last point before a step and the first after it.
+
+    A run beside the step belongs to the level that it clearly lies at. In doubt, the step lies between
+    two commits, and not between two runs of one.
+    """
+    counted = np.flatnonzero(points.in_baseline)
+    found = int(counted.searchsorted(step.index))
+    first = max(found - SAME_CHANGE_RUNS - 1, 0)
+    near = counted[first : found + SAME_CHANGE_RUNS + 1]
+    if found and len(near) > 1 and math.isfinite(size := step.value - step.baseline) and size:
+        shares = [
+            min(max((value - step.baseline) / size, 0), 1) for value in points.values[near].tolist()
+        ]
+        commits = points.axis.commits[points.positions[near]].tolist()
+
+        def misfit(split: int) -> tuple[float, int]:
+            wrong = sum(shares[:split]) + sum(1 - share for share in shares[split:])
+            is_one_commit = commits[split - 1] == commits[split]
+            moved = abs(first + split - found)
+            return wrong + is_one_commit + _COST_OF_MOVING * moved, moved
+
+        found = first + min(range(1, len(near)), key=misfit)
+    return int(counted[found - 1]) if found else None, int(counted[found])
 
 
 def _was_replaced(
@@ -158,10 +190,13 @@ def _from_bound(series: Series, points: Points, bound: Bound) -> Regression:
     within = np.flatnonzero(~bound.is_broken_by(points.values[counted]))
     index = int(counted[within[-1] + 1 if within.size else 0])
     step = Step(index, bound.value, float(points.values[counted[-1]]))
-    return replace(_from_values(series, points, step), bound=bound.describe(series.unit))
+    good = points.run_ids[counted[within[-1]]] if within.size else None
+    size = (step.baseline, step.value, step.change)
+    text = bound.describe(series.unit)
+    return Regression(series, "confirmed", good, points.run_ids[index], *size, bound=text)
 
 
 def _from_values(series: Series, points: Points, step: Step) -> Regression:
-    earlier = points.run_ids[: step.index][points.in_baseline[: step.index]]
-    good, bad = earlier[-1] if len(earlier) else None, points.run_ids[step.index]
+    before, after = placed(points, step)
+    good, bad = None if before is None else points.run_ids[before], points.run_ids[after]
     return Regression(series, "confirmed", good, bad, step.baseline, step.value, step.change)

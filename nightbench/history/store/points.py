@@ -129,7 +129,6 @@ class PointReader:
         )
         self.ratios = RatioReader(history, self.positions)
         self.stored = history.stored_series()
-        self._by_id = {stored.series.id: stored for stored in self.stored}
         self.decisions = [
             self._respelled(decision) for decision in history.decisions() if not decision.undone
         ]
@@ -141,12 +140,12 @@ class PointReader:
         self._excluded = np.array([run.id in self.excluded_runs for run in ordered], bool)
         self._read_points(history)
 
-    def decisions_about(self, series_id: str) -> list[Decision]:
-        return self._by_series.get(series_id, [])
+    def decisions_about(self, series: Series) -> list[Decision]:
+        return self._by_series.get(series.id, []) if self.decisions else []
 
     def local_id(self, series_id: str) -> str:
         """Return this home's id for a series that another home first saw in another unit."""
-        if series_id in self._by_id or series_id not in self._spellings:
+        if series_id in self._ids or series_id not in self._spellings:
             return series_id
         return self._spellings[series_id][0].series.id
 
@@ -155,7 +154,7 @@ class PointReader:
         positions, values = self._point_positions[span], self._values[span]
         dated = int(positions.searchsorted(len(self.runs) - len(self.misdated))) or len(values)
         excluded = self._excluded[positions[:dated]]
-        for decision in self.decisions_about(stored.series.id):
+        for decision in self.decisions_about(stored.series):
             if decision.kind == "exclude":
                 excluded |= positions[:dated] == self.positions.get(decision.run_id or "", -1)
         in_baseline = self._feeds[positions[:dated]] & ~excluded
@@ -175,11 +174,16 @@ class PointReader:
         last_number = max((stored.number for stored in self.stored), default=0)
         # numpy sorts small integers in linear time.
         order = np.argsort(series.astype(np.min_scalar_type(last_number)), kind="stable")
-        series, positions = series[order], positions[order]
-        is_final = np.ones(len(order), bool)
-        is_final[:-1] = (series[:-1] != series[1:]) | (positions[:-1] != positions[1:])
-        self._point_positions, self._values = positions[is_final], values[order[is_final]]
-        self._starts = series[is_final].searchsorted(np.arange(last_number + 2)).tolist()
+        if len({row.run for row in rows}) < len(rows):  # A run may have two values of a series.
+            is_replaced = (np.diff(series[order]) == 0) & (np.diff(positions[order]) == 0)
+            order = np.delete(order, np.flatnonzero(is_replaced))
+            series = series[order]
+        self._point_positions, self._values = positions[order], values[order]
+        self._starts = [0, *np.bincount(series, minlength=last_number + 1).cumsum().tolist()]
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {stored.series.id for stored in self.stored}
 
     @cached_property
     def _spellings(self) -> dict[str, tuple[StoredSeries, str]]:
