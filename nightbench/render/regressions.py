@@ -140,16 +140,16 @@ def series_table(assessments: list[Assessment]) -> Table:
             len(assessment.points) + assessment.points.set_aside,
             format_quantity(assessment.latest, series.unit),
             _status(assessment),
+            series.id[:_SHORT_ID],
             ", ".join(f"{key}={value}" for key, value in series.parameters.items()),
             "sample" if series.sample else series.input_hash[:_SHORT_ID],
             series.testbed,
-            series.id[:_SHORT_ID],
         ]
         for assessment in assessments
         for series in [assessment.series]
     ]
-    columns = ["name", "metric", "unit", "count", "latest", "status"]
-    columns += ["parameters", "input", "testbed", "id"]
+    columns = ["name", "metric", "unit", "count", "latest", "status", "id"]
+    columns += ["parameters", "input", "testbed"]
     return _without_empty_columns(Table(title="Series", columns=columns, rows=rows))
 
 

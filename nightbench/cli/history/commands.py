@@ -61,6 +61,7 @@ def runs(
 ) -> None:
     """Show the latest runs."""
     from nightbench.history.store.history import History
+    from nightbench.render.changes import short_commit
     from nightbench.settings.loading import home_folder
 
     with History(home_folder()) as history:
@@ -75,16 +76,9 @@ def runs(
     if as_json:
         show_json(records)
         return
-    columns = [
-        "id",
-        "time",
-        "job",
-        "status",
-        "commit",
-        "branch",
-        "testbed",
-        "feeds_baseline",
-        "excluded",
-    ]
+    for record, run in zip(records, latest, strict=True):
+        record |= {"time": f"{run.time:%Y-%m-%d %H:%M}", "commit": short_commit(run.commit or "")}
+    columns = ["id", "time", "job", "status", "commit", "branch", "testbed"]
+    columns += ["feeds_baseline", "excluded"]
     rows = [[record[column] for column in columns] for record in records]
     show_table(Table(title="Runs", columns=columns, rows=rows))

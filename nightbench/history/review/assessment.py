@@ -95,18 +95,30 @@ class Assessment:
 
     @property
     def baseline(self) -> float | None:
-        return self.level.value if self.level else None
+        return self._improvement.value if self._improvement else self.level and self.level.value
 
     @property
     def band(self) -> tuple[float, float] | None:
-        """The range in which single runs usually lie, unless they vary too much to have one."""
-        return self.level.band if self.level and not self.is_noisy else None
+        """The range in which single runs usually lie, unless that is not known well enough."""
+        return self.level.band if self.level and not (self.is_noisy or self._improvement) else None
 
     @property
     def is_noisy(self) -> bool:
         """True if the runs vary so much that only a very large step would show in their values."""
         low, high = self.level.band if self.level else (0, 0)
-        return 0 < _WIDEST_BAND * low < high
+        return 0 < _WIDEST_BAND * low < high and not self._improvement
+
+    @cached_property
+    def _improvement(self) -> LevelChange | None:
+        """The last change, if it is for the better and too recent for the detector to follow."""
+        level, severity = self.level, self.series.severity
+        if not level or self.open or self.series.lower_is_better is None:
+            return None
+        if severity(self.latest, level.value) <= 1 + self.threshold or not self.changes:
+            return None
+        last = self.changes[-1]
+        is_ahead = severity(last.value, level.value) > 1 + self.threshold
+        return last if is_ahead and not (last.is_worse or last.compared) else None
 
     @property
     def is_unjudged(self) -> bool:

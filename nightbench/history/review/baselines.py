@@ -1,6 +1,5 @@
 """Runs the detector over the history, and keeps its answers until the history changes."""
 
-import os
 import sys
 import threading
 from collections import defaultdict
@@ -14,6 +13,7 @@ import numpy as np
 import xxhash
 from pydantic import BaseModel, ValidationError
 
+from nightbench.cores import usable_cores
 from nightbench.errors import NightbenchError
 from nightbench.formats.atomic import write_text
 from nightbench.formats.hashing import hash_paths, hash_value
@@ -93,7 +93,7 @@ def _on_all_cores(series: list[Watched], baseline_runs: int) -> list[Baseline | 
     """Share a long history among forked processes, where forking is safe."""
     points = sum(np.size(one.values) for one in series)
     may_fork = sys.platform == "linux" and threading.active_count() == 1
-    count = min(len(os.sched_getaffinity(0)), points // _POINTS_PER_PROCESS) if may_fork else 1
+    count = min(usable_cores(), points // _POINTS_PER_PROCESS) if may_fork else 1
     if count < 2:
         return find_baselines(series, baseline_runs)
     from concurrent.futures import ProcessPoolExecutor

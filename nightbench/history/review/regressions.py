@@ -108,7 +108,7 @@ class RegressionFinder:
 
 
 def standing_steps(alarm: Alarm, threshold: float) -> list[Step]:
-    """Return the steps that were not undone since, and that each left at least the threshold."""
+    """Return the steps that were not undone since, and that each reach the threshold."""
 
     def is_large(step: Step) -> bool:
         ends = sorted([abs(step.baseline), abs(step.value)])
