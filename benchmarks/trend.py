@@ -23,7 +23,7 @@ from tests.support.nights import Team
 
 STEP = 1.1
 UNITS = 400
-NEIGHBOURS = (0, 0, 2, 4)
+NEIGHBOURS = (0, 0, 3)
 """How many busy processes a night may have."""
 SETTINGS = """
 [history]
@@ -51,7 +51,9 @@ def run_nights(folder: Path, truth: np.ndarray, loads: list[int]) -> Assessment:
             team.commit(f"Night {night}", {"lib.py": source})
             with busy_machine(load):
                 team.night()
-        return next(found for found in team.review().assessments if found.series.metric == "wall_time")
+        return next(
+            found for found in team.review().assessments if found.series.metric == "wall_time"
+        )
 
 
 def main() -> None:

@@ -42,9 +42,13 @@ class Budget:
     deadline: float = math.inf
     steps: int = 0
 
+    @property
+    def is_spent(self) -> bool:
+        return time.monotonic() > self.deadline
+
     def take_step(self) -> None:
         # One step is always taken, so that even the smallest budget comes to an end.
-        if self.steps and time.monotonic() > self.deadline:
+        if self.steps and self.is_spent:
             raise OutOfTime
         self.steps += 1
 
@@ -70,6 +74,8 @@ class Comparer:
     identity: object = None
     """What the results depend on apart from the settings and the commits, for the cache's keys."""
     budget: Budget = field(default_factory=Budget)
+    judges_parts: bool = True
+    """A slower first call or mean call then stands for the wall time's result."""
 
     @property
     def repository(self) -> Repository:
@@ -150,7 +156,7 @@ class Comparer:
             if one.metric in (*_PARTS_OF_WALL_TIME, "peak_memory")
         }
         for one in series:
-            if one.metric == "wall_time":
+            if one.metric == "wall_time" and self.judges_parts:
                 for part in _PARTS_OF_WALL_TIME:
                     by_name.setdefault(_name(one, part), one)
         under = _by_prefix(series)

@@ -30,14 +30,12 @@ def describe_change(series: Series, baseline: float, value: float) -> str:
     return f"{percent(change)} ({before} to {after})"
 
 
-def describe_size(series: Series, baseline: float, value: float) -> str:
-    """Return a change in words, such as ``12% slower``, with the figure of ``describe_change``."""
-    worse = series.is_worse(value, than=baseline)
-    word = comparative(series.name, series.metric, series.unit, worse=worse)
+def describe_direction(series: Series, baseline: float, value: float) -> str:
+    """Return the word for a change, such as ``slower``, ``faster`` or ``lower``."""
     if series.lower_is_better is None:
-        word = "higher" if value > baseline else "lower"
-    change = relative_change(baseline, value)
-    return f"{percent(change)[1:]} {word}" if math.isfinite(change) else word
+        return "higher" if value > baseline else "lower"
+    worse = series.is_worse(value, than=baseline)
+    return comparative(series.name, series.metric, series.unit, worse=worse)
 
 
 def describe_regression(found: Regression | LevelChange) -> str:

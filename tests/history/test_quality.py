@@ -11,7 +11,7 @@ import pytest
 from nightbench.errors import InputError
 from nightbench.history import record
 from nightbench.model import Series
-from nightbench.render.changes import describe_size
+from nightbench.render.changes import describe_direction
 from tests.history.jobs import check_of, reporting, run_job
 from tests.history.nights import command, import_nights
 
@@ -76,18 +76,18 @@ def test_a_floor_reaches_the_nightly_check_and_the_gate():
 @pytest.mark.parametrize(
     ("metric", "unit", "lower", "value", "words", "rank"),
     [
-        ("wall_time", "s", True, 1.12, "12% slower", 1.12),
-        ("rate", "ops/s", False, 0.5, "50% slower", 2),
-        ("rate", "ops/s", False, 3, "200% faster", 1 / 3),
-        ("accuracy", "", False, 0.8, "20% worse", 1.25),
-        ("peak_memory", "B", True, 1.05, "5.0% larger", 1.05),
-        ("widgets", "", None, 0.5, "50% lower", 2),
+        ("wall_time", "s", True, 1.12, "slower", 1.12),
+        ("rate", "ops/s", False, 0.5, "slower", 2),
+        ("rate", "ops/s", False, 3, "faster", 1 / 3),
+        ("accuracy", "", False, 0.8, "worse", 1.25),
+        ("peak_memory", "B", True, 1.05, "larger", 1.05),
+        ("widgets", "", None, 0.5, "lower", 2),
     ],
 )
 def test_words_and_ranks_fit_the_metric(metric, unit, lower, value, words, rank):
     rest = {"parameters": {}, "input_hash": "", "sample": False, "testbed": "lab"}
     series = Series(name="b", metric=metric, unit=unit, lower_is_better=lower, **rest)
-    assert (describe_size(series, 1, value), series.severity(1, value)) == (
+    assert (describe_direction(series, 1, value), series.severity(1, value)) == (
         words,
         pytest.approx(rank),
     )

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from nightbench.benchmarks.declared import declared_benchmarks
@@ -177,11 +176,14 @@ class _Investigation:
             yield span, results
 
     def _add_to_trend(self, task: Task, comparer: Comparer) -> None:
+        def is_enough(_: Series, result: Result) -> bool:
+            return ratios.is_precise(task.purpose, result) or self._budget.is_spent
+
+        comparer = replace(comparer, judges_parts=False)
         # A few at a time, since the budget is only looked at between comparisons.
         for start in range(0, len(task.assessments), _SERIES_AT_ONCE):
             part = replace(task, assessments=task.assessments[start : start + _SERIES_AT_ONCE])
-            ranges = self._ranges(part, comparer, partial(ratios.is_precise, task.purpose))
-            compared = [results for _, results in ranges]
+            compared = [results for _, results in self._ranges(part, comparer, is_enough)]
             ratios.save_ratios(self._history, part, comparer.benchmarks, compared)
             self._cache.mark_done(map(part.key, part.series))
 

@@ -41,7 +41,7 @@ def save_ratios(
         history.merge(Ratios(id=ratios_id, time=datetime.now(UTC), changes=changes, **runs))
 
 
-def is_precise(purpose: str, _: Series, result: Result) -> bool:
+def is_precise(purpose: str, result: Result) -> bool:
     """True once a ratio is good enough for the trend, or has had its share of the night."""
     margin, rounds = result.slowdown.margin, len(result.base)
     is_narrow = rounds >= _FEWEST_ROUNDS and margin <= _wanted(purpose, result.threshold)
@@ -83,7 +83,8 @@ def imprecise(queue: Queue) -> list[Task]:
         if trend := assessment.trend:
             runs = queue.reference(assessment), queue.latest_state(assessment)
             before, after = (trend.margins[_index(assessment, run)] for run in runs)
-            if after**2 - before**2 > _wanted("night", assessment.threshold) ** 2:
+            is_gap = math.isnan(after) and not assessment.in_state("suspected")
+            if is_gap or after**2 - before**2 > _wanted("night", assessment.threshold) ** 2:
                 yield runs
 
     return [*queue.tasks(references, "reference"), *queue.tasks(nights, "night")]

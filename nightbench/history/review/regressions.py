@@ -129,8 +129,8 @@ def standing_steps(alarm: Alarm, threshold: float) -> list[Step]:
 def placed(points: Points, step: Step) -> tuple[int | None, int]:
     """Return the last point before a step and the first after it.
 
-    A run beside the step belongs to the level that it clearly lies at. In doubt, the step lies between
-    two commits, and not between two runs of one.
+    A run beside the step belongs to the level that it clearly lies at. In doubt, the step lies
+    between two commits, and not between two runs of one.
     """
     counted = np.flatnonzero(points.in_baseline)
     found = int(counted.searchsorted(step.index))
