@@ -1,6 +1,6 @@
 """Score text-to-SQL rollouts by executing them.
 
-This needs only apsw and the standard library, as do the modules ``trl``, ``verl`` and ``compat``.
+This needs only apsw and sqlglot, as do the modules ``trl``, ``verl`` and ``compat``.
 """
 
 from nightbench.reward.extraction import extract_sql

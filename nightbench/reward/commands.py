@@ -13,12 +13,14 @@ import typer
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.atomic import write_json
+from nightbench.formats.messages import count
 from nightbench.options import ConfigOption, JsonOption, flag_for
 from nightbench.render.charts.images import save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
 from nightbench.reward.databases import SUFFIXES, DatabaseFolder, find_databases
 from nightbench.reward.execution.engine import worker_count
 from nightbench.reward.execution.protocol import Mode, Options
+from nightbench.reward.rollouts import ColumnNames
 from nightbench.reward.scorer import Scorer
 from nightbench.reward.workload import MAX_TIMED_ROLLOUTS, RewardSettings
 from nightbench.runtime.worker import run_in_child
@@ -39,6 +41,9 @@ def score(
     gold: Path | None = flag_for(RewardSettings, "gold", metavar="FILE"),
     pred: Path | None = flag_for(RewardSettings, "predictions", metavar="FILE"),
     rollouts: Path | None = flag_for(RewardSettings, "rollouts", metavar="FILE"),
+    pred_column: str | None = flag_for(RewardSettings, "pred_column", metavar="COLUMN"),
+    gold_column: str | None = flag_for(RewardSettings, "gold_column", metavar="COLUMN"),
+    database_column: str | None = flag_for(RewardSettings, "database_column", metavar="COLUMN"),
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write one JSON line a rollout."),
@@ -46,6 +51,7 @@ def score(
     mode: Mode = flag_for(RewardSettings, "mode"),
     timeout: float = flag_for(RewardSettings, "timeout_s", metavar="SECONDS"),
     test_suite: bool = flag_for(RewardSettings, "test_suite"),
+    extra_databases: int = flag_for(RewardSettings, "extra_databases", metavar="N"),
     workers: int | None = flag_for(RewardSettings, "workers"),
     cache: Annotated[bool, typer.Option(help="Run equal statements once.")] = True,
     float_tolerance: float = flag_for(RewardSettings, "float_tolerance"),
@@ -74,7 +80,14 @@ def score(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run each prediction and its gold query, and compare the results."""
+    """Run each prediction and its gold query, and compare the results.
+
+    The accuracy leaves out rollouts whose gold fails. Each line of -o has index, db_id, status,
+    reward, message, empty_gold and the input's other columns.
+
+    pass@K is the unbiased estimate over questions with at least K rollouts. In the majority vote,
+    predictions vote by their result, failed ones abstain, and a tie counts as a draw by lot.
+    """
     from nightbench.reward.figures import rates, summary_tables
     from nightbench.reward.inputs import read_wide_records
     from nightbench.reward.scores import Breakdown, score_records
@@ -93,11 +106,13 @@ def score(
         memory_bytes=memory_mib * 2**20,
         soft_f1=soft_f1,
         hash_results=breakdown.by_question,
+        extra_databases=extra_databases,
     )
     folder = DatabaseFolder(databases, test_suite)
     with scorer, progress("Scoring") as on_progress:
         needs_others = bool(output or breakdown.columns or breakdown.by_question)
-        records = read_wide_records(gold, pred, rollouts, needs_others)
+        names = ColumnNames(pred_column, gold_column, database_column)
+        records = read_wide_records(gold, pred, rollouts, names, needs_others)
         summary = score_records(records, folder, scorer, output, on_progress, breakdown)
     totals = summary.as_json()
     for warning in summary.warnings:
@@ -114,6 +129,44 @@ def score(
         show(f"{name}: {'no question has that many rollouts' if rate is None else f'{rate:.2%}'}")
     if output:
         show(f"Scores: {output}")
+
+
+@app.command()
+def explain(
+    database: Annotated[Path, typer.Option(metavar="FILE", help="The SQLite database.")],
+    gold: Annotated[str, typer.Option(metavar="SQL", help="The gold query.")],
+    pred: Annotated[
+        str | None, typer.Option(metavar="SQL", help="A prediction, or a whole completion.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="For the generated databases.")
+    ] = Path("generated-databases"),
+    extra_databases: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many databases to generate.")
+    ] = 16,
+    mode: Mode = flag_for(RewardSettings, "mode"),
+    timeout: float = flag_for(RewardSettings, "timeout_s", metavar="SECONDS"),
+    float_tolerance: float = flag_for(RewardSettings, "float_tolerance"),
+    as_json: JsonOption = False,
+) -> None:
+    """Write out a gold's generated databases, and show the rows on which a prediction differs."""
+    from nightbench.reward import explanation
+    from nightbench.reward.figures import difference_tables
+
+    if not database.is_file():
+        raise InputError("there is no such database", path=database, remedy="Name its file.")
+    if output.resolve() == database.resolve().parent:
+        raise InputError("the real database is in this folder", path=output, remedy="Change -o.")
+    options = Options(mode, timeout, float_tolerance, extra_databases=extra_databases)
+    found = explanation.explain(database, gold, pred, options, output)
+    if as_json:
+        show_json(found.as_json())
+        return
+    for table in difference_tables(found.difference) if found.difference else []:
+        show_table(table)
+    if found.status:
+        show(f"{found.status}: {found.message}" if found.message else found.status)
+    show(f"Wrote {count(len(found.files), 'database')} to {output}")
 
 
 @app.command()
@@ -233,13 +286,14 @@ def _check_input(settings: RewardSettings) -> str:
     from nightbench.reward.inputs import read_records
 
     detail = f"databases: {len(find_databases(Path(settings.databases))):,}"
-    if not any(settings.rollout_files()):
+    gold, predictions, table = settings.rollout_files()
+    if not (gold or table):
         return detail
-    databases, count = DatabaseFolder(settings.databases, settings.test_suite), 0
-    for record in read_records(*settings.rollout_files()):
+    databases, total = DatabaseFolder(settings.databases, settings.test_suite), 0
+    for record in read_records(gold, predictions, table, settings.column_names()):
         databases.locate(record.db_id)
-        count += 1
-    return f"{detail}; rollouts: {count:,}"
+        total += 1
+    return f"{detail}; rollouts: {total:,}"
 
 
 def _load_reward_function(name: str, folder: str | None) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nightbench.errors import InputError
+from nightbench.reward.answer_formats import THOUGHT_BEGINS, THOUGHT_ENDS, json_texts
 from nightbench.reward.statements import QUOTED_OR_COMMENT, first_statement, from_first_word
 
 _FLAGS = re.IGNORECASE | re.ASCII
@@ -51,17 +52,25 @@ _FENCE = "```"
 _LANGUAGE = r"[ \t]*(?:(?:sqlite3?|sql)\b(?!:)|(?!select|with|values)[\w+-]+(?=[ \t]*\r?\n))"
 # Inside a line, tildes may be SQL's own operator.
 _TILDES = r"(?<![^\n])[ \t]*~~~+|(?<!~)~~~+(?=sql|[ \t]*(?:[\r\n<]|\Z))"
-_MARKUP = rf"<(/?(?:think|solution|answer|sql))>|(````*|{_TILDES})({_LANGUAGE})?"
+_MARKUP = (
+    rf"<(/?(?:solution|answer|sql|response|output))>|(````*|{_TILDES})({_LANGUAGE})?"
+    rf"|({THOUGHT_BEGINS})|({THOUGHT_ENDS})"
+)
 # An apostrophe in prose touches a letter on its outer side, and a string's quotes do not.
 _LITERAL = r"""'(?<!\w')[^'\n]*'(?!\w)|"(?<!\w")[^"\n]*"(?!\w)|/\*[^*]*\*/"""
 
 _NEXT_MARKUP = re.compile(_MARKUP, _FLAGS)
 _NEXT_MARKUP_OR_LITERAL = re.compile(f"{_MARKUP}|{_LITERAL}", _FLAGS)
+_NEXT_MARKUP_OR_JSON_STRING = re.compile(rf'{_MARKUP}|"(?:[^"\\]|\\.)*+"', _FLAGS)
+_JSON_BEGINS = re.compile(rf'(?:\s*(?:{_CHAT_TOKEN}))?[\s\[]*\{{(?=\s*")')
 _QUERY_BEGINS = re.compile(
-    r"""\s*(?:[\w*][\w *]{0,40}:\**\s*)?(?:["']{1,3}|`)?(?=(?:select|with|values)\b|--|/\*)""",
+    rf"(?:\s*(?:{_CHAT_TOKEN}))?"
+    r"\s*(?:[\w*][\w *]{0,40}:\**\s*)?"
+    r"""(?:["']{1,3}|`)?(?=(?:select|with|values)\b|--|/\*)""",
     _FLAGS,
 )
 _SQL_LANGUAGE = re.compile("sql|postgres|duckdb|query")
+_ANSWER_LANGUAGE = re.compile(f"{_SQL_LANGUAGE.pattern}|json")
 _MISSPELLED_QUERY = re.compile(r"\A[\s(]*(?i:sel[a-z]*)\b|\bFROM\b")
 # The usual completion, one thought and one block with no markup in it, takes a single match.
 _USUAL_FORM = re.compile(
@@ -77,7 +86,8 @@ Piece = tuple[str, str]
 
 def extract_sql(completion: str) -> str:
     """The statement that a completion gives as its answer. Empty if it has none."""
-    if ("<" in completion and ">" in completion) or _FENCE in completion or "~~~" in completion:
+    has_markup = ("<" in completion and ">" in completion) or _FENCE in completion
+    if has_markup or "~~~" in completion or _has_thought(completion):
         if usual := _USUAL_FORM.fullmatch(completion):
             completion = usual[2]
         else:
@@ -87,6 +97,13 @@ def extract_sql(completion: str) -> str:
         ":" in completion or (">" in completion and "<" in completion) or "[/" in completion
     )
     return first_statement(completion if is_bare else _unwrapped(completion))
+
+
+def _has_thought(completion: str) -> bool:
+    """Whether a completion without tags may have a thought. A bare query skips the search."""
+    if completion.startswith(("SELECT ", "select ")) and "[/" not in completion:
+        return False
+    return _NEXT_MARKUP.search(completion) is not None
 
 
 def completion_text(completion: object) -> str:
@@ -100,7 +117,8 @@ def completion_text(completion: object) -> str:
         if isinstance(content, str):
             return content
         if _is_list_of_mappings(content):
-            return "".join(str(part.get("text") or "") for part in content)
+            parts = [part for part in content if part.get("type") not in ("thinking", "reasoning")]
+            return "".join(str(part.get("text") or "") for part in parts)
     elif isinstance(completion, Sequence) and _is_list_of_mappings(completion):
         answers = [
             message for message in completion if message.get("role", "assistant") == "assistant"
@@ -121,15 +139,24 @@ def _split(text: str) -> list[Piece]:
     pieces: list[Piece] = []
     mark, start = "", 0
     while True:
-        in_query = _QUERY_BEGINS.match(text, start)
-        pattern = _NEXT_MARKUP_OR_LITERAL if in_query else _NEXT_MARKUP
-        found = pattern.search(text, in_query.end() if in_query else start)
+        if opening := _QUERY_BEGINS.match(text, start):
+            pattern = _NEXT_MARKUP_OR_LITERAL
+        elif opening := _JSON_BEGINS.match(text, start):
+            pattern = _NEXT_MARKUP_OR_JSON_STRING
+        else:
+            pattern = _NEXT_MARKUP
+        found = pattern.search(text, opening.end() if opening else start)
         while found and not found.lastindex:
             found = pattern.search(text, found.end())
         if not found:
             return [*pieces, (mark, text[start:])]
         pieces.append((mark, text[start : found.start()]))
-        mark, start = (found[1] or _FENCE + (found[3] or "").strip()).lower(), found.end()
+        tag, fence, language, thought_begins, _ = found.groups("")
+        if tag or fence:
+            mark = (tag or _FENCE + language.strip()).lower()
+        else:
+            mark = "think" if thought_begins else "/think"
+        start = found.end()
 
 
 def _without_thoughts(pieces: list[Piece]) -> list[Piece]:
@@ -153,10 +180,12 @@ def _last_block(pieces: list[Piece]) -> list[Piece]:
         mark, text = pieces[number]
         if mark.startswith("/"):
             closings[mark[1:]] = number
-        elif mark in closings:
+        elif mark in closings and mark in _BLOCKS:
             return pieces[number : closings[mark]]
         # A stop sequence cuts the closing tag off. A tag that prose mentions opens nothing.
-        elif mark in _BLOCKS and (_QUERY_BEGINS.match(text) or text.isspace()):
+        elif mark in _BLOCKS and (
+            _QUERY_BEGINS.match(text) or _JSON_BEGINS.match(text) or text.isspace()
+        ):
             return pieces[number:]
     return pieces
 
@@ -175,7 +204,7 @@ def _last_sql_fence(pieces: list[Piece]) -> str:
     holds_sql = list(map(_holds_sql, texts, languages))
     fenced = _fenced(languages, holds_sql)
     with_sql = [number for number, holds in enumerate(holds_sql) if holds]
-    as_sql = [n for n in with_sql if fenced[n] and _SQL_LANGUAGE.search(languages[n] or "sql")]
+    as_sql = [n for n in with_sql if fenced[n] and _ANSWER_LANGUAGE.search(languages[n] or "sql")]
     if chosen := as_sql or with_sql:
         return texts[chosen[-1]]
     if len(texts) == 2:  # Either the prompt opened the fence, or the completion was cut short.
@@ -207,12 +236,25 @@ def _begins_a_statement(text: str) -> bool:
 def _unwrapped(text: str) -> str:
     """The query without labels, quotes and chat tokens. Other text is left for SQLite to reject."""
     if not _begins_a_statement(text):
-        text = _without_quotes(_without_label(text))
+        bare = _without_quotes(_without_label(text))
+        if not _begins_a_statement(bare) and (query := _query_in_json(text)) is not None:
+            return query
+        text = bare
     if ":" in text or ("<" in text and ">" in text) or "[/" in text:
         for found in _TRAILER_OR_LITERAL.finditer(text):
             if found[1] and found.start():
                 return text[: found.start()]
     return text
+
+
+def _query_in_json(text: str) -> str | None:
+    """Return the query in a JSON answer: the one under a usual key, or else any statement."""
+    best, best_rank = None, (False, True)
+    for value, has_usual_key in json_texts(text):
+        query = extract_sql(value) if has_usual_key else value
+        if (rank := (has_usual_key, _begins_a_statement(query))) >= best_rank:
+            best, best_rank = query, rank
+    return best
 
 
 def _without_label(text: str) -> str:

@@ -1,13 +1,16 @@
 """The tables and charts that the commands and the assets both show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nightbench.figures import Chart, Table, Trace
 from nightbench.formats.messages import count
 from nightbench.reward.bench import CACHES, WAYS, Timings
+from nightbench.reward.comparison import Row
+from nightbench.reward.explanation import Difference, printable
 
 MAX_SHOWN_DATABASES = 40
+_MAX_SHOWN_ROWS = 30
 _RATES = {"soft_f1": "soft F1", "majority_vote": "majority vote"}
 
 
@@ -51,6 +54,36 @@ def _group_table(column: str, groups: Mapping[str, Mapping[str, Any]]) -> Table:
         rows = sorted(rows, key=lambda row: -row[1])[:MAX_SHOWN_DATABASES]
     columns = [column, "rollouts", "matches", "gold errors", *(f"{name} %" for name in names)]
     return Table(title=title, columns=columns, rows=rows)
+
+
+def difference_tables(difference: Difference) -> list[Table]:
+    """The rows of the database, and those that only the gold or only the prediction returns."""
+    gold, prediction = difference.gold, difference.prediction
+    results = [
+        ("Only the gold returns", gold.columns, difference.only_in_gold),
+        ("Only the prediction returns", prediction.columns, difference.only_in_prediction),
+    ]
+    if not any(rows for _, _, rows in results):
+        results = [
+            ("The gold's order", gold.columns, gold),
+            ("The prediction's order", prediction.columns, prediction),
+        ]
+    data = [
+        (f"{name} in {difference.database.name}", rows.columns, rows)
+        for name, rows in difference.tables.items()
+    ]
+    return [_rows_table(*entry) for entry in [*data, *results] if entry[2]]
+
+
+def _rows_table(title: str, columns: Sequence[str], rows: list[Row]) -> Table:
+    if len(rows) > _MAX_SHOWN_ROWS:
+        title += f": the first {_MAX_SHOWN_ROWS} of {len(rows):,} rows"
+    # As text, since a table rounds its numbers and the last digit may be the difference.
+    cells: list[list[Any]] = [
+        ["NULL" if value is None else str(value) for value in row]
+        for row in printable(rows[:_MAX_SHOWN_ROWS])
+    ]
+    return Table(title=title, columns=list(columns), rows=cells)
 
 
 def status_chart(summary: Mapping[str, Any]) -> Chart:

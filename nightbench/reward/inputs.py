@@ -1,10 +1,8 @@
 """Reads rollouts from Spider's files, BIRD's files and tables."""
 
-import ast
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,20 +10,21 @@ from typing import Any, NamedTuple
 from nightbench.errors import InputError
 from nightbench.formats.json_files import parse_json
 from nightbench.formats.messages import count
+from nightbench.formats.rows import Row
 from nightbench.formats.tables import read_table
 from nightbench.formats.text import read_lines
+from nightbench.reward.columns import USUAL_NAMES, Location, find_columns, structured
 from nightbench.reward.extraction import completion_text
-from nightbench.reward.rollouts import DATABASE_FIELDS, GOLD_FIELDS, PREDICTION_FIELDS
+from nightbench.reward.rollouts import ColumnNames
 
 MAX_JSON_CHARACTERS = 2**28
 """The size limit of BIRD's predictions file, which is read into memory."""
 
-_COLUMNS = {"pred": PREDICTION_FIELDS[1:], "gold": GOLD_FIELDS[1:], "db_id": DATABASE_FIELDS[1:]}
+_UNNAMED = ColumnNames()
 _TABLE_SUFFIXES = {".csv", ".jsonl", ".ndjson", ".parquet"}
 _BIRD_SEPARATOR = "----- bird -----"
 _BIRD_BEGINS = re.compile(r"""\s*(?:\{\s*"\d+"\s*:|\[\s*"(?:[^"\\]|\\.)*"\s*,)""")
 _RECORDS_BEGIN = re.compile(r'\s*(?:\[\s*)?\{[^{}]*"(?:db_id|pred|prediction)"\s*:')
-_MESSAGES_BEGIN = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:""")
 _SNIFF_LINES, _SNIFF_CHARACTERS = 10, 10_000
 
 
@@ -42,17 +41,23 @@ WideRecord = tuple[Record, Mapping[str, Any]]
 
 
 def read_records(
-    gold: Path | None, predictions: Path | None, table: Path | None
+    gold: Path | None, predictions: Path | None, table: Path | None, names: ColumnNames = _UNNAMED
 ) -> Iterator[Record]:
     """Stream the rollouts of one table, or of a gold file and a predictions file."""
-    return (record for record, _ in read_wide_records(gold, predictions, table, keep_others=False))
+    return (record for record, _ in read_wide_records(gold, predictions, table, names, False))
 
 
 def read_wide_records(
-    gold: Path | None, predictions: Path | None, table: Path | None, keep_others: bool
+    gold: Path | None,
+    predictions: Path | None,
+    table: Path | None,
+    names: ColumnNames,
+    keep_others: bool,
 ) -> Iterator[WideRecord]:
     if table and not gold and not predictions:
-        records = _table_records(table, keep_others)
+        records = _table_records(table, names, keep_others)
+    elif any(names):
+        raise InputError("only a table has columns", remedy="Give it as the rollouts.")
     elif gold and predictions and not table:
         records = zip(_paired_records(gold, predictions), repeat({}))
     else:
@@ -66,28 +71,50 @@ def read_wide_records(
     return chain([first], records)
 
 
-def _table_records(path: Path, keep_others: bool) -> Iterator[WideRecord]:
-    for row in read_table(path, _COLUMNS, required=_COLUMNS, keep_other_columns=keep_others):
-        for name in ("db_id", "gold"):
-            if not row.has(name):
-                raise row.error(f"{name} is empty", "Fill it in, or remove the row.")
-        cell = _with_messages_read(row.raw("pred"))
-        try:
-            prediction = (
-                completion_text(cell) if isinstance(cell, list | dict) else row.text("pred")
-            )
-        except InputError:
-            raise row.error("pred is not text", "Put text or chat messages there.") from None
-        yield Record(prediction, row.text("db_id"), row.text("gold")), row.others
+def _table_records(path: Path, names: ColumnNames, keep_others: bool) -> Iterator[WideRecord]:
+    locations = find_columns(path, names)
+    if locations is None:
+        return
+    # Later records of a JSON file may use another of the usual names than the first.
+    headings = {
+        location[0]: USUAL_NAMES[role] if len(location) == 1 and not name else ()
+        for (role, location), name in zip(locations.items(), names, strict=True)
+    }
+    for row in read_table(path, headings, required=headings, keep_other_columns=keep_others):
+        gold, db_id = _text(row, locations["gold"]), _text(row, locations["database"])
+        for prediction in _predictions(row, locations["pred"]):
+            yield Record(prediction, db_id, gold), row.others
 
 
-def _with_messages_read(cell: object) -> object:
-    """Parse chat messages that a CSV cell holds as JSON, or as Python's repr (from pandas)."""
-    if isinstance(cell, str) and _MESSAGES_BEGIN.match(cell):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-                return parse(cell.strip())
+def _cell(row: Row, location: Location) -> Any:
+    cell = row.raw(location[0])
+    for key in location[1:]:
+        inner = structured(cell)
+        cell = inner.get(key) if isinstance(inner, Mapping) else None
     return cell
+
+
+def _text(row: Row, location: Location) -> str:
+    cell = _cell(row, location)
+    if isinstance(cell, list | dict | bytes):
+        raise row.error(f"{'.'.join(location)} is not text", "Put text there.")
+    if cell is None or not (text := str(cell).strip()):
+        raise row.error(f"{'.'.join(location)} is empty", "Fill it in, or remove the row.")
+    return text
+
+
+def _predictions(row: Row, location: Location) -> list[str]:
+    """Return the row's prediction, or each of them if it has a list of texts."""
+    cell = structured(_cell(row, location))
+    if isinstance(cell, list) and cell and all(isinstance(item, str) for item in cell):
+        return cell
+    if isinstance(cell, dict) and not cell.keys() & {"role", "content"}:
+        return [json.dumps(cell, default=str, skipkeys=True)]
+    try:
+        return [completion_text(str(cell) if isinstance(cell, int | float) else cell).strip()]
+    except InputError:
+        name = ".".join(location)
+        raise row.error(f"{name} is not text", "Put text or chat messages there.") from None
 
 
 def _paired_records(gold: Path, predictions: Path) -> Iterator[Record]:

@@ -1,7 +1,6 @@
 """Rollouts, scores and statuses, and the column names under which data sets keep a rollout."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -46,6 +45,14 @@ DATABASE_FIELDS = (
 )
 
 
+class ColumnNames(NamedTuple):
+    """The columns that the user named, if any."""
+
+    pred: str | None = None
+    gold: str | None = None
+    database: str | None = None
+
+
 class Rollout(NamedTuple):
     """A prediction with its database and gold SQL. A plain tuple in this order works too."""
 
@@ -63,7 +70,7 @@ class Score:
     message: str
     """Why the status is not ``match``."""
     empty_gold: bool
-    """The gold gave no rows, so any query that finds nothing matches it."""
+    """The gold gave no rows on any database, so any query that finds nothing matches it."""
     soft_f1: float | None = None
     """BIRD's soft F1, if the scorer was asked for it and the gold ran."""
     result_hash: str | None = None
@@ -86,12 +93,3 @@ def first_field(rows: Iterable[object], names: Sequence[str]) -> Any:
     """The first value that a mapping among ``rows`` has under one of the names, or None."""
     values = (row.get(name) for row in rows if isinstance(row, Mapping) for name in names)
     return next((value for value in values if value is not None), None)
-
-
-def warn_if_every_gold_failed(scores: Sequence[Score], remedy: str) -> None:
-    """Warn if every gold failed, since training would otherwise go on and learn nothing."""
-    if scores and all(score.status == GOLD_ERROR for score in scores):
-        warnings.warn(
-            f"Every gold query of this batch failed, the first with: {scores[0].message}. {remedy}",
-            stacklevel=3,
-        )

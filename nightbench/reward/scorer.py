@@ -1,6 +1,5 @@
 """``Scorer``, the public interface for scoring rollouts."""
 
-import marshal
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -13,9 +12,7 @@ from nightbench.reward.execution.protocol import Method, Options, Verdict
 from nightbench.reward.rollouts import (
     DEFAULT_REWARDS,
     GOLD_ERROR,
-    MATCH,
     MISMATCH,
-    QueryError,
     RolloutLike,
     Rows,
     Score,
@@ -27,7 +24,11 @@ _PARTIAL_CREDIT = "soft_f1"
 class Scorer:
     """Scores rollouts in worker processes, which start on first use and stay warm.
 
-    Threads may share a scorer. A forked or unpickled copy starts workers of its own.
+    Threads may share a scorer. A forked or unpickled copy starts workers of its own, and scripts
+    need no ``__main__`` guard. A missing database raises ``InputError`` before any work.
+
+    Values compare as Python's do: 1 equals 1.0 but not ``'1'``, and NULL equals NULL. The cache
+    forgets a database that changed, and keeps no timeout, ``random()`` or date function.
 
     Args:
         mode: How results are compared: ``spider``, ``bird`` or ``strict``.
@@ -43,6 +44,10 @@ class Scorer:
         cache_bytes: The size of the cache, over all processes.
         soft_f1: Whether scores have BIRD's soft F1.
         hash_results: Whether scores have a hash of the result, to vote by.
+        extra_databases: How many small databases to generate for each gold. A prediction must
+            then match on all of them too. They are cached under ``$NIGHTBENCH_HOME``.
+        empty_gold_databases: Without ``extra_databases``, how many to generate for only those
+            golds that find no rows.
     """
 
     def __init__(
@@ -59,9 +64,18 @@ class Scorer:
         cache_bytes: int = Options.cache_bytes,
         soft_f1: bool = False,
         hash_results: bool = False,
+        extra_databases: int = Options.extra_databases,
+        empty_gold_databases: int = Options.empty_gold_databases,
     ) -> None:
         self._options = Options(
-            mode, timeout_s, float_tolerance, max_rows, memory_bytes, cache_bytes
+            mode,
+            timeout_s,
+            float_tolerance,
+            max_rows,
+            memory_bytes,
+            cache_bytes,
+            extra_databases,
+            empty_gold_databases,
         )
         rewards = dict(rewards or {})
         self._gives_partial_credit = rewards.get(MISMATCH) == _PARTIAL_CREDIT
@@ -95,14 +109,7 @@ class Scorer:
 
         Raises a ``QueryError`` if it fails, is refused or goes over a limit.
         """
-        status, message, _, _, packed = self._engine.fetch(sql, database)
-        if status != MATCH:
-            error = QueryError(message)
-            error.status = status
-            raise error
-        rows = Rows(marshal.loads(packed))
-        rows.columns = rows.pop(0)
-        return rows
+        return self._engine.fetch(sql, database)
 
     def _score(self, verdict: Verdict) -> Score:
         status, message, empty_gold, _, details = verdict

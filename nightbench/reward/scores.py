@@ -17,6 +17,7 @@ from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path
 from nightbench.formats.messages import count, suggest
 from nightbench.progress import OnProgress, ignore_progress
+from nightbench.reward.columns import normalized
 from nightbench.reward.comparison import text_hash
 from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.inputs import WideRecord
@@ -144,6 +145,12 @@ class Summary:
                 f"{count(statuses.total(), 'rollout')}, which the accuracy leaves out. "
                 "Fix the gold, or raise the timeout."
             )
+        if self._empty_golds:
+            warnings.append(
+                f"The gold finds no rows for {self._empty_golds:,} of "
+                f"{count(statuses.total(), 'rollout')}, so any query that finds none matches it. "
+                "Generated databases (--extra-databases) give most such golds rows."
+            )
         groups = (tally for tallies in self._by_column.values() for tally in tallies.values())
         tallies = [self._overall, *groups]
         for k in sorted(set(self._breakdown.pass_at)):
@@ -219,7 +226,7 @@ def _batches(
     characters = 0
     known = {"db_id"}
     wanted = [*breakdown.columns, breakdown.question or "db_id"]
-    missing = {column for column in wanted if _normalized(column) != "dbid"}
+    missing = {column for column in wanted if normalized(column) != "dbid"}
     for (prediction, db_id, gold), others in records:
         databases.locate(db_id)
         if others and missing:
@@ -256,13 +263,9 @@ def _labels(db_id: str, gold: str, others: Mapping[str, Any], breakdown: Breakdo
 def _heading(headings: tuple[str, ...], *names: str) -> str | None:
     """The heading that matches the earliest of the names. An exact spelling is preferred."""
     for name in names:
-        if alike := [heading for heading in headings if _normalized(heading) == _normalized(name)]:
+        if alike := [heading for heading in headings if normalized(heading) == normalized(name)]:
             return name if name in alike else alike[0]
     return None
-
-
-def _normalized(heading: str) -> str:
-    return "".join(filter(str.isalnum, heading)).casefold()
 
 
 def _label(cell: object) -> str:

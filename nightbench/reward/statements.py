@@ -13,6 +13,11 @@ _UP_TO_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]+|{_QUOTED}|{_COMMENT}|[/-])*""
 _QUOTED_OR_COMMENT = re.compile(f"({_QUOTED})|{_COMMENT}", re.DOTALL)
 _VERBATIM = re.compile(QUOTED_OR_COMMENT, re.DOTALL)
 _SPACED_OPERATOR = re.compile(f"{QUOTED_OR_COMMENT}|([<>!]) =", re.DOTALL)
+_TOKEN = re.compile(
+    rf"""{_COMMENT}|([xX]?(?:'[^']*'?)+|(?:"[^"]*"?)+|(?:`[^`]*`?)+|\[[^\]]*\]?"""
+    r"|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]\d)?\w*|[\w$\x80-\U0010ffff]+|->>?|[<>!=]=|<>|<<|>>|\|\||\S)",
+    re.DOTALL,
+)
 _ORDER_BY = re.compile(r"\border\s+by\b", re.IGNORECASE)
 _NOT_READING = re.compile(
     r"(?:alter|analyze|attach|begin|commit|create|delete|detach|drop|end|insert|pragma|reindex"
@@ -50,6 +55,15 @@ def spelling_key(statement: str) -> tuple[str, ...]:
     if plain.count("select") == 1 and plain[0] == "s":
         plain = plain.replace("  ", " ").replace(" ,", ",").replace(", ", ",")
     return (plain, *_VERBATIM.findall(statement))
+
+
+def tokens(sql: str) -> list[str]:
+    """The statement's tokens, without its comments."""
+    return [token for token in _TOKEN.findall(sql) if token]
+
+
+def quoted_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def without_comments(sql: str) -> str:

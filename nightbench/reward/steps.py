@@ -1,5 +1,6 @@
 """The work of the reward workload's assets, and the files that they pass to each other."""
 
+import dataclasses
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -44,7 +45,14 @@ class SQLite(RewardSettings):
 
     def options(self) -> Options:
         memory_bytes = self.memory_mib * 2**20
-        return Options(self.mode, self.timeout_s, self.float_tolerance, self.max_rows, memory_bytes)
+        return Options(
+            self.mode,
+            self.timeout_s,
+            self.float_tolerance,
+            self.max_rows,
+            memory_bytes,
+            extra_databases=self.extra_databases,
+        )
 
     def open_databases(self, folder: Path) -> DatabaseFolder:
         return DatabaseFolder(folder, self.test_suite)
@@ -88,8 +96,9 @@ def collect_rollouts(step: Step, sqlite: SQLite) -> Outcome:
     folder = _databases_folder(step.inputs["sql_databases"])
     is_sample = bool(step.source and step.source.sample)
     records: Iterable[Record]
-    if any(sqlite.rollout_files()):
-        origin, records = "given", read_records(*sqlite.rollout_files())
+    gold, predictions, table = sqlite.rollout_files()
+    if gold or table:
+        origin, records = "given", read_records(gold, predictions, table, sqlite.column_names())
     elif is_sample:
         origin, records = "sample", read_records(*sample.write_sample_rollouts(step.output), None)
     else:
@@ -147,7 +156,7 @@ def score_rollouts(step: Step, sqlite: SQLite) -> Outcome:
 
 
 def _accuracy(accuracy: float, sqlite: SQLite) -> Measurement:
-    rules = {"test_suite", "float_tolerance", "timeout_s", "max_rows"}
+    rules = {"test_suite", "extra_databases", "float_tolerance", "timeout_s", "max_rows"}
     return Measurement(
         benchmark="reward.scores",
         metric="accuracy",
@@ -178,7 +187,7 @@ def time_rewards(step: Step, sqlite: SQLite) -> Outcome:
     parameters: Parameters = {"rollouts": len(rollouts), "mode": sqlite.mode}
     parameters |= {"heavy_n": sqlite.heavy_n} if is_heavy else {"timeout_s": options.timeout_s}
     parameters |= sqlite.model_dump(
-        include={"test_suite", "float_tolerance"}, exclude_defaults=True
+        include={"test_suite", "extra_databases", "float_tolerance"}, exclude_defaults=True
     )
     measurements = []
     for (cache, way), timing in timings.by_variant.items():
@@ -243,8 +252,11 @@ def _databases(step: Step, sqlite: SQLite) -> DatabaseFolder:
 
 
 def _options(sqlite: SQLite, is_heavy: bool) -> Options:
-    options = sqlite.options()
-    return bench.with_heavy_budget(options, sqlite.heavy_n) if is_heavy else options
+    if not is_heavy:
+        return sqlite.options()
+    # Heavy rollouts read no table, so generated databases would only repeat their work.
+    options = dataclasses.replace(sqlite.options(), extra_databases=0)
+    return bench.with_heavy_budget(options, sqlite.heavy_n)
 
 
 def _databases_folder(artifact: Path) -> Path:

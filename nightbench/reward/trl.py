@@ -7,17 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.rollouts import (
     DATABASE_FIELDS,
     DEFAULT_REWARDS,
-    GOLD_ERROR,
     GOLD_FIELDS,
     MATCH,
     Score,
-    warn_if_every_gold_failed,
 )
-from nightbench.reward.scorer import Scorer
+from nightbench.reward.training import TrainingScorer
 
 __all__ = ["SQLReward"]
 
@@ -30,8 +27,8 @@ class SQLReward:
         gold_column: The data set's column of gold SQL, if it has none of the usual names.
         database_column: Its column of database ids or paths, likewise.
         test_suite: Whether a prediction must match on every database in its id's folder.
-        mask_empty_gold: Whether to give None where the gold finds no rows, and so is matched
-            by any query that finds none.
+        mask_empty_gold: Whether to give None at once where the gold finds no rows. By default,
+            such a gold is judged on generated databases, and gets None only if none gives it rows.
         options: As for ``Scorer``.
     """
 
@@ -46,12 +43,9 @@ class SQLReward:
         **options: Any,
     ) -> None:
         self.__name__ = "sql_reward"  # TRL logs each reward under its function's name.
-        self._databases = DatabaseFolder(databases, test_suite)
         self._gold_names = [gold_column] if gold_column else GOLD_FIELDS
         self._database_names = [database_column] if database_column else DATABASE_FIELDS
-        self._test_suite = test_suite
-        self._mask_empty_gold = mask_empty_gold
-        self._scorer = Scorer(**options)
+        self._training = TrainingScorer(databases, test_suite, mask_empty_gold, **options)
 
     def __call__(
         self, prompts: object = None, completions: Sequence[object] = (), **columns: Any
@@ -63,41 +57,28 @@ class SQLReward:
         _warn_of_rivals(columns, gold_name, rivals)
         # In a data set of several tasks, the rows of the others have no gold.
         ours = {
-            number: (completions[number], self._databases.locate(str(names[number])), gold)
+            number: (completions[number], names[number], gold)
             for number, gold in enumerate(golds)
             if gold is not None
         }
-        scores = dict(zip(ours, self._scorer.score(ours.values()), strict=True))
         remedy = f"Check that the column {gold_name} holds SQL for these databases."
-        warn_if_every_gold_failed(list(scores.values()), remedy)
-        counted = {
-            number: score
-            for number, score in scores.items()
-            if not (
-                self._mask_empty_gold and score.empty_gold and self._is_empty(*ours[number][1:])
-            )
-        }
+        scored = self._training.score(list(ours.values()), remedy)
         if log_metric := columns.get("log_metric"):
-            self._log(log_metric, list(scores.values()), list(counted.values()))
-        rewards = {number: score.reward for number, score in counted.items()}
+            self._log(log_metric, scored)
+        rewards = {number: score.reward for number, (score, _) in zip(ours, scored, strict=True)}
         return [rewards.get(number) for number in range(len(completions))]
 
-    def _is_empty(self, database: str, gold: str) -> bool:
-        """Whether the gold is empty on every database. A mismatch ends a test suite too early to
-        tell.
-        """
-        return not self._test_suite or self._scorer.score([(gold, database, gold)])[0].empty_gold
-
     def _log(
-        self, log_metric: Callable[[str, float], None], scores: list[Score], counted: list[Score]
+        self, log_metric: Callable[[str, float], None], scored: list[tuple[Score, bool]]
     ) -> None:
-        judged = [score for score in counted if score.status != GOLD_ERROR]
+        scores = [score for score, _ in scored]
+        judged = [score for score, counts in scored if counts]
         metrics: dict[str, Sequence[float]] = {
             "accuracy": [score.status == MATCH for score in judged],
             "empty_gold": [score.empty_gold for score in scores],
             **{status: [score.status == status for score in scores] for status in DEFAULT_REWARDS},
         }
-        if self._scorer.gives_soft_f1:
+        if self._training.scorer.gives_soft_f1:
             metrics["soft_f1"] = [score.soft_f1 or 0.0 for score in judged]
         # Ranks gather each name from one another, so all must log the same. TRL skips a NaN.
         has_other_ranks = os.environ.get("WORLD_SIZE", "1") != "1"
@@ -107,7 +88,7 @@ class SQLReward:
                 log_metric(f"{self.__name__}/{name}", mean)
 
     def close(self) -> None:
-        self._scorer.close()
+        self._training.scorer.close()
 
 
 def _candidates(columns: Mapping[str, Any], names: Sequence[str], option: str) -> list[str]:

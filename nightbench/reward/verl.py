@@ -1,42 +1,25 @@
-"""Reward functions for verl. Its ``reward_kwargs`` become their keyword arguments."""
+"""Reward functions for verl. Its ``reward_kwargs`` become their keyword arguments.
 
-import inspect
+Those are ``databases`` (by default ``$NIGHTBENCH_DATABASES``), ``test_suite``, ``mask_empty_gold``
+and the arguments of ``Scorer``. verl needs a number for every rollout, so a masked one scores 0.0.
+All rollouts of its question then do, which gives none of them an advantage.
+"""
+
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nightbench.errors import InputError
-from nightbench.reward.databases import DatabaseFolder
-from nightbench.reward.rollouts import (
-    DATABASE_FIELDS,
-    GOLD_FIELDS,
-    MATCH,
-    Score,
-    first_field,
-    warn_if_every_gold_failed,
-)
-from nightbench.reward.scorer import Scorer
+from nightbench.reward.rollouts import DATABASE_FIELDS, GOLD_FIELDS, MATCH, first_field
+from nightbench.reward.training import TrainingScorer
 
 __all__ = ["compute_score", "compute_score_and_acc", "compute_score_batch"]
 
-_SCORER_OPTIONS = tuple(inspect.signature(Scorer).parameters)
-_set_ups: dict[str, tuple[DatabaseFolder, Scorer]] = {}
+_VERL_ARGUMENTS = ("reward_router_address", "reward_model_tokenizer")
+"""What verl's reward managers add when a reward model runs too."""
+_scorers: dict[str, TrainingScorer] = {}
 _setting_up = threading.Lock()
-
-
-def compute_score_and_acc(
-    data_source: object,
-    solution_str: str,
-    ground_truth: object,
-    extra_info: object = None,
-    **options: Any,
-) -> dict[str, float]:
-    """The reward as ``score``, and 1 or 0 as ``acc``. The options are ``compute_score_batch``'s."""
-    (score,), scorer = _score([solution_str], [ground_truth], [extra_info], **options)
-    result = {"score": score.reward or 0.0, "acc": float(score.status == MATCH)}
-    # verl takes a batch's keys from its first rollout, so every rollout has the same.
-    return result | {"soft_f1": score.soft_f1 or 0.0} if scorer.gives_soft_f1 else result
 
 
 def compute_score(
@@ -45,10 +28,16 @@ def compute_score(
     ground_truth: object,
     extra_info: object = None,
     **options: Any,
-) -> float:
-    """The reward alone, which verl also reports as the accuracy."""
-    batch = [data_source], [solution_str], [ground_truth], [extra_info]
-    return compute_score_batch(*batch, **options)[0]
+) -> dict[str, Any]:
+    """Return the reward as ``score``, and 1 or 0 as ``acc``.
+
+    verl would report a bare reward as the accuracy. For a masked rollout ``acc`` is None, which
+    verl 0.9 leaves out of its means.
+    """
+    return _score([solution_str], [ground_truth], [extra_info], options)[0]
+
+
+compute_score_and_acc = compute_score
 
 
 def compute_score_batch(
@@ -56,36 +45,26 @@ def compute_score_batch(
     solution_strs: Sequence[str],
     ground_truths: Sequence[object],
     extra_infos: Sequence[object] | None = None,
-    *,
-    databases: str | os.PathLike[str] | None = None,
-    test_suite: bool = False,
     **options: Any,
 ) -> list[float]:
-    """Rewards in order. verl needs numbers, so a rollout whose gold fails gets 0.0.
-
-    ``databases`` defaults to ``$NIGHTBENCH_DATABASES``. The options are those of ``Scorer``;
-    others are ignored, because verl adds arguments of its own.
-    """
-    scores, _ = _score(solution_strs, ground_truths, extra_infos, databases, test_suite, **options)
-    return [score.reward or 0.0 for score in scores]
+    """Return the rewards in order, for the batch manager of older releases of verl."""
+    return [
+        result["score"] for result in _score(solution_strs, ground_truths, extra_infos, options)
+    ]
 
 
 def _score(
     solution_strs: Sequence[str],
     ground_truths: Sequence[object],
     extra_infos: Sequence[object] | None,
-    databases: str | os.PathLike[str] | None = None,
-    test_suite: bool = False,
-    **options: Any,
-) -> tuple[list[Score], Scorer]:
-    folder, scorer = _set_up(
-        databases or os.environ.get("NIGHTBENCH_DATABASES"), test_suite, options
-    )
+    options: Mapping[str, Any],
+) -> list[dict[str, Any]]:
+    training = _scorer_for(options)
     if extra_infos is None:
         extra_infos = [None] * len(solution_strs)
     if not len(solution_strs) == len(ground_truths) == len(extra_infos):
         raise InputError("the lists differ in length", remedy="Give one value for each rollout.")
-    rollouts = []
+    rows = []
     for solution, truth, extra_info in zip(solution_strs, ground_truths, extra_infos, strict=True):
         gold = first_field([truth], GOLD_FIELDS) if isinstance(truth, Mapping) else truth
         database = first_field([extra_info, truth], DATABASE_FIELDS)
@@ -94,19 +73,26 @@ def _score(
                 f"the row names no {'database' if database is None else 'gold SQL'}",
                 remedy="Put the SQL in ground_truth, and db_id or db_path in extra_info.",
             )
-        rollouts.append((solution, folder.locate(str(database)), gold))
-    scores = scorer.score(rollouts)
-    warn_if_every_gold_failed(scores, "Check that ground_truth holds SQL for this database.")
-    return scores, scorer
+        rows.append((solution, database, gold))
+    results = []
+    for score, counts in training.score(
+        rows, "Check that ground_truth holds SQL for this database."
+    ):
+        accuracy = float(score.status == MATCH) if counts else None
+        result = {"score": score.reward or 0.0, "acc": accuracy}
+        # verl takes a batch's keys from its first rollout, so every rollout has the same.
+        if training.scorer.gives_soft_f1:
+            result["soft_f1"] = score.soft_f1 if counts else None
+        results.append(result)
+    return results
 
 
-def _set_up(
-    databases: str | os.PathLike[str] | None, test_suite: bool, options: Mapping[str, Any]
-) -> tuple[DatabaseFolder, Scorer]:
-    """The databases and the scorer for these options, cached since verl keeps no state for us."""
-    ours = {name: options[name] for name in _SCORER_OPTIONS if name in options}
-    key = repr((databases, test_suite, ours))
+def _scorer_for(options: Mapping[str, Any]) -> TrainingScorer:
+    """Return the scorer for these options, which is kept since verl keeps no state for us."""
+    ours = {name: value for name, value in options.items() if name not in _VERL_ARGUMENTS}
+    ours["databases"] = ours.get("databases") or os.environ.get("NIGHTBENCH_DATABASES")
+    key = repr(sorted(ours.items()))
     with _setting_up:
-        if key not in _set_ups:
-            _set_ups[key] = (DatabaseFolder(databases, test_suite), Scorer(**ours))
-        return _set_ups[key]
+        if key not in _scorers:
+            _scorers[key] = TrainingScorer(**ours)
+        return _scorers[key]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from nightbench.reward.execution.protocol import RANGES, Mode, Options
+from nightbench.reward.rollouts import ColumnNames
 from nightbench.settings.section import Location, Section, settings_folder
 from nightbench.workloads import StepSpec, Workload
 
@@ -36,6 +37,14 @@ class RewardSettings(Section):
     """Predictions: one a line, or BIRD's JSON."""
     rollouts: Location | None = None
     """JSON Lines, JSON, CSV or Parquet with pred, gold and db_id, in place of the two files."""
+    pred_column: str | None = None
+    """The rollouts' column of predictions, if it has no usual name. A dot leads into a mapping."""
+    gold_column: str | None = None
+    """Their column of gold SQL, such as reward_model.ground_truth."""
+    database_column: str | None = None
+    """Their column of database ids or paths, such as extra_info.db_id."""
+    extra_databases: int = _scorer_field("extra_databases")
+    """How many small databases to generate for each gold. A match must hold on all of them."""
     test_suite: bool = False
     """Require a match on every database in the folder that db_id names."""
     mode: Mode = cast(Mode, Options.mode)
@@ -74,6 +83,9 @@ class RewardSettings(Section):
         """The gold file, the predictions file and the table, as ``read_records`` takes them."""
         names = [self.gold, self.predictions, self.rollouts]
         return [Path(name) if name else None for name in names]
+
+    def column_names(self) -> ColumnNames:
+        return ColumnNames(self.pred_column, self.gold_column, self.database_column)
 
     @model_validator(mode="before")
     @classmethod
@@ -140,5 +152,5 @@ WORKLOAD = Workload(
     commands="nightbench.reward.commands:app",
     doctor="nightbench.reward.commands:checks",
     importers="nightbench.reward.importers:IMPORTERS",
-    requires=["apsw"],
+    requires=["apsw", "sqlglot"],
 )

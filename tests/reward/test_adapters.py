@@ -52,12 +52,11 @@ def test_verl_loads_it_by_path(databases, shop, monkeypatch):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     row = {"data_source": "spider", "solution_str": "```sql\nSELECT 3\n```", "ground_truth": GOLD}
-    assert (
-        module.compute_score(**row, extra_info={"db_path": str(shop)}, reward_router_address=None)
-        == 1
-    )
+    added = {"reward_router_address": None, "reward_model_tokenizer": None}
+    right = {"score": 1.0, "acc": 1.0}
+    assert module.compute_score(**row, extra_info={"db_path": str(shop)}, **added) == right
     monkeypatch.setenv("NIGHTBENCH_DATABASES", str(databases))
-    assert module.compute_score(**row, extra_info={"db_id": "shop"}) == 1
+    assert module.compute_score(**row, extra_info={"db_id": "shop"}) == right
     with pytest.raises(InputError, match="names no database"):
         module.compute_score(**row)
 
@@ -150,4 +149,50 @@ def test_verl_gets_the_accuracy_apart_from_the_reward(databases):
     assert score("SELECT 3") == {"score": 1.0, "acc": 1.0}
     assert score("SELECT x") == {"score": -0.2, "acc": 0.0}
     with pytest.warns(UserWarning, match="ground_truth holds SQL"):
-        assert score("SELECT 3", "broken") == {"score": 0.0, "acc": 0.0}
+        assert score("SELECT 3", "broken") == {"score": 0.0, "acc": None}
+
+
+NO_ROWS_HERE = "SELECT name FROM item WHERE value > 100"
+NO_ROWS_EVER = "SELECT name FROM item WHERE id < id"
+ON_EMPTY_GOLDS = [
+    ("SELECT 1 WHERE 0", NO_ROWS_HERE),
+    ("SELECT name FROM item WHERE 100 < value", NO_ROWS_HERE),
+    ("SELECT x", NO_ROWS_HERE),
+    ("SELECT 1 WHERE 0", NO_ROWS_EVER),
+    ("SELECT x", NO_ROWS_EVER),
+]
+
+
+def test_trl_judges_an_empty_gold_on_generated_databases_or_masks_it(databases):
+    reward = SQLReward(databases, workers=1)
+    completions, golds = zip(*ON_EMPTY_GOLDS, ("SELECT 3", GOLD), strict=True)
+    rewards = reward(completions=completions, gold=golds, db_id=["shop"] * len(golds))
+    reward.close()
+    assert rewards == [0.0, 1.0, -0.2, None, None, 1.0]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [(0.0, 0.0), (1.0, 1.0), (-0.2, 0.0), (0.0, None), (0.0, None)]),
+        ({"mask_empty_gold": True}, [(0.0, None)] * 5),
+    ],
+)
+def test_verl_judges_an_empty_gold_on_generated_databases_or_masks_it(shop, options, expected):
+    results = [
+        verl.compute_score("spider", solution, gold, {"db_path": str(shop)}, **options)
+        for solution, gold in ON_EMPTY_GOLDS
+    ]
+    assert [(result["score"], result["acc"]) for result in results] == expected
+
+
+def test_both_adapters_take_extra_databases_and_refuse_a_misspelt_option(shop):
+    row = ("spider", "SELECT 3", GOLD, {"db_path": str(shop)})
+    assert verl.compute_score(*row, extra_databases=4) == {"score": 0.0, "acc": 0.0}
+    reward = SQLReward(extra_databases=4, workers=1)
+    assert reward(completions=["SELECT 3"], gold=[GOLD], db_path=[shop]) == [0.0]
+    reward.close()
+    with pytest.raises(InputError, match=r"no option timeout\. Did you mean timeout_s"):
+        verl.compute_score(*row, timeout=5)
+    with pytest.raises(InputError, match="Did you mean extra_databases"):
+        SQLReward(extra_database=4)

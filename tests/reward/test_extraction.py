@@ -1,3 +1,5 @@
+import json
+
 import apsw
 import apsw.ext
 import pytest
@@ -217,3 +219,71 @@ def test_chat_messages():
     assert completion_text([{"role": "assistant", "content": None}]) == ""
     with pytest.raises(InputError, match="type list"):
         completion_text([1, 2])
+
+
+QUERY = "SELECT name FROM animal WHERE legs > 2 AND \"kind\" <> '<thinking>'"
+DRAFT = 'It\'s easy. ```sql\nSELECT draft\n``` or {"sql": "SELECT draft"}.'
+THOUGHTS = [
+    *[(f"<{tag}>", f"</{tag}>\n") for tag in ("thinking", "Thought", "reasoning", "seed:think")],
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("analysis", "assistantfinal"),
+    ("[THINK]", "[/THINK]"),
+    ("\u25c1think\u25b7", "\u25c1/think\u25b7"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>\n\n<|begin_of_solution|>\n"),
+    ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+    ("<|channel>thought\n", "<channel|>"),
+    ("Here is my thought process: ", "\nHere is my response: "),
+]
+
+
+@pytest.mark.parametrize(("opening", "closing"), THOUGHTS)
+def test_thoughts_of_other_families(opening, closing):
+    for answer in (
+        QUERY,
+        f"{QUERY}<|return|>",
+        f"```sql\n{QUERY}\n```",
+        json.dumps({"sql": QUERY}),
+    ):
+        assert extract_sql(f"{opening}{DRAFT}{closing}{answer}") == QUERY
+        assert extract_sql(f"{DRAFT}{closing}{answer}") == QUERY
+    assert extract_sql(f"{opening}Count.{closing}SELECT 1") == "SELECT 1"
+    assert extract_sql(f"{opening}{DRAFT}") == ""
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT [THINK], assistantfinal FROM t",
+        "select 'assistantfinal', '[/THINK]', '</reasoning>' from t",
+        """SELECT json('{"sql": "SELECT 2"}')""",
+    ],
+)
+def test_a_query_may_hold_what_looks_like_a_marker_or_json(query):
+    assert extract_sql(query) == query
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"query": QUERY},
+        {"reasoning": "Select the rows: ```sql\nSELECT draft\n``` </think>", "SQL": f"{QUERY};"},
+        {"sql": QUERY, "explanation": "SELECT finds them.", "query": "Which animals?"},
+        {"final_sql": QUERY, "draft_sql": "SELECT draft", "sql": "SELECT draft"},
+        {"answer": f"```sql\n{QUERY}\n```"},
+        {"name": "run", "arguments": {"text": QUERY}},
+        [{"sqlQuery": QUERY}],
+    ],
+)
+def test_json_answers(answer):
+    for text in (json.dumps(answer), json.dumps(answer, indent=2)):
+        for form in ("{}", "```json\n{}\n```", "<answer>{}</answer>", "<think>x</think>\n{}"):
+            assert extract_sql(form.format(text)) == QUERY
+
+
+def test_json_after_prose_or_a_draft():
+    answer = json.dumps({"sql": "SELECT 1"})
+    assert extract_sql(f"Here it is: {answer} Done.") == "SELECT 1"
+    assert extract_sql(f"```sql\nSELECT 2\n```\n```json\n{answer}\n```") == "SELECT 1"
+    assert extract_sql('```sql\nSELECT 2\n```\n```json\n{"answer": "3 rows"}\n```') == "SELECT 2"
+    assert extract_sql('{"draft": "SELECT 2", "sql": "SELEC 1"}') == "SELEC 1"
+    assert extract_sql('{"draft": "SELECT 2", "sql": ""}') == ""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from nightbench.errors import InputError
 from nightbench.reward import inputs
 from nightbench.reward.inputs import read_records
+from nightbench.reward.rollouts import ColumnNames
 
 GOLD = "SELECT 1\ta\nSELECT\t2\tb\nSELECT 3\ta\n"
 RECORDS = [("SELECT 'é'", "a", "SELECT 1"), ("", "b", "SELECT\t2"), ("SELECT 6", "a", "SELECT 3")]
@@ -114,6 +115,60 @@ def test_a_table_may_hold_messages_but_needs_its_gold():
     assert next(records) == ("SELECT 1", "a", "x")
     with pytest.raises(InputError, match=r"line 2.*gold is empty"):
         next(records)
+
+
+TRUTH = {"gold": "SELECT 2", "db_id": "shop"}
+USUAL_ROWS = {
+    "verl's dump": {"input": "?", "output": "SELECT 1", "gts": TRUTH, "score": 0.0},
+    "verl's dump with an id": {"output": "SELECT 1", "gts": "SELECT 2", "db_id": "shop"},
+    "verl's data": {
+        "responses": ["SELECT 1"],
+        "reward_model": {"style": "rule", "ground_truth": "SELECT 2"},
+        "extra_info": {"db_id": "shop", "index": 0},
+    },
+    "Spider's rows": {"pred": "SELECT 1", "query": "SELECT 2", "sql": {"a": 1}, "db_id": "shop"},
+    "a label beside the gold": {
+        "predict": "SELECT 1",
+        "label": "x",
+        "SQL": "SELECT 2",
+        "db": "shop",
+    },
+}
+
+
+@pytest.mark.parametrize("name", USUAL_ROWS)
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_files_as_trainers_write_them(name, suffix):
+    path, row = Path(f"rows.{suffix}"), USUAL_ROWS[name]
+    if suffix == "parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), path)
+    else:
+        path.write_text(json.dumps(row))
+    assert list(read_records(None, None, path)) == [("SELECT 1", "shop", "SELECT 2")]
+
+
+def test_a_mapping_that_pandas_saved_as_text():
+    with Path("a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["Output", "gts"], ["SELECT 1", repr(TRUTH)]])
+    assert list(read_records(None, None, Path("a.csv"))) == [("SELECT 1", "shop", "SELECT 2")]
+
+
+def test_named_columns():
+    row = {"output": "SELECT 0", "response": "SELECT 1", "key": {"a": "SELECT 2"}, "Where": "shop"}
+    path = Path("r.jsonl")
+    path.write_text(json.dumps(row))
+    records = read_records(None, None, path, ColumnNames("response", "key.a", "where"))
+    assert list(records) == [("SELECT 1", "shop", "SELECT 2")]
+    with pytest.raises(InputError, match=r"could each be the pred column.*--pred-column"):
+        read_records(None, None, path)
+    with pytest.raises(InputError, match=r"no column key\.b.*key\.a"):
+        read_records(None, None, path, ColumnNames("response", "key.b", "where"))
+
+
+def test_a_json_answer_never_passes_for_the_gold():
+    Path("r.jsonl").write_text(json.dumps({"pred": '{"sql": "SELECT 1"}', "db_id": "shop"}))
+    with pytest.raises(InputError, match=r"no column gold.*--gold-column"):
+        read_records(None, None, Path("r.jsonl"))
 
 
 def damaged(text):

@@ -23,6 +23,18 @@ def files_here():
     return {path.name for path in Path().iterdir()}
 
 
+def test_named_columns_empty_golds_and_extra_databases(databases):
+    gold = "SELECT name FROM item WHERE value > 100"
+    Path("a.csv").write_text(f"a,b,c\nSELECT 1 WHERE 0,{gold},shop\n")
+    columns = ["--pred-column", "a", "--gold-column", "b", "--database-column", "c"]
+    command = ["reward", "score", "--rollouts", "a.csv", "--databases", databases, *columns]
+    done = nightbench(*command)
+    assert "(1 of 1 match)" in done.stdout
+    assert "The gold finds no rows for 1 of 1 rollout" in " ".join(done.stderr.split())
+    summary = json.loads(nightbench(*command, "--extra-databases", "2", "--json").stdout)
+    assert (summary["matches"], summary["empty_golds"]) == (0, 0)
+
+
 def test_scores_and_summary(databases):
     write(
         ("SELECT 3.0", "shop", "SELECT count(*) FROM item"),

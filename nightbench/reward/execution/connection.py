@@ -1,16 +1,18 @@
 """A connection that can only read, and a budget for each statement. Used inside workers only."""
 
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import apsw
 
 from nightbench.reward.comparison import Row
 from nightbench.reward.execution.protocol import Options
 from nightbench.reward.rollouts import ERROR, REFUSED, TIMEOUT, TOO_LARGE
-from nightbench.reward.statements import without_comments
+from nightbench.reward.statements import quoted_name, without_comments
 
 MAX_VALUE_BYTES = 64 * 2**20
 MAX_MESSAGE_CHARACTERS = 300
@@ -37,6 +39,8 @@ _UNREPEATABLE_FUNCTIONS = frozenset(
 )
 _TOO_COMPLEX = "LIKE or GLOB pattern too complex"
 
+Result = TypeVar("Result")
+
 
 class StatementError(Exception):
     """A statement gave no rows to compare."""
@@ -48,20 +52,17 @@ class StatementError(Exception):
 
 
 class ReadOnlyConnection:
-    def __init__(self, path: str, options: Options) -> None:
+    def __init__(self, connection: apsw.Connection, options: Options) -> None:
         self._options = options
         self._grace_s = options.timeout_s * _GRACE
         self._refused = False
         self._trusted = False
         self.repeatable = True
         """Whether the last statement would give the same rows again."""
-        try:
-            self._connection = _connect(Path(path))
-            self._encoding = self._connection.pragma("encoding")
-            _load_virtual_tables(self._connection)
-        except (apsw.Error, OSError, ValueError, MemoryError) as error:
-            problem = f"cannot read {Path(path).name}: {error}"
-            raise StatementError(ERROR, problem, repeatable=False) from None
+        self._connection = connection
+        prepare_to_read(connection)
+        self._encoding = connection.pragma("encoding")
+        _load_virtual_tables(connection)
         self._connection.authorizer = self._authorize
         self._connection.set_progress_handler(self._is_over_budget, _OPCODES_BETWEEN_CHECKS)
         self._cursor = self._connection.cursor()
@@ -81,11 +82,15 @@ class ReadOnlyConnection:
         """Return a statement's rows, or raise a StatementError. ``prepare_only`` returns one row
         with the column names.
         """
+        return self.within_limits(self._prepare if prepare_only else self._fetch, sql)
+
+    def within_limits(self, work: Callable[[str], Result], sql: str) -> Result:
+        """Call ``work(sql)`` with one statement's budget. It may call ``fetch_again``."""
         self.repeatable, self._refused = True, False
         # The progress handler cannot stop one long opcode. This timer's signal ends the process.
         signal.setitimer(signal.ITIMER_PROF, self._options.timeout_s + self._grace_s)
         try:
-            rows = self._prepare(sql) if prepare_only else self._fetch(sql)
+            result = work(sql)
         except (apsw.Error, ValueError, MemoryError) as error:
             self._cursor.close(force=True)
             self._cursor = self._connection.cursor()
@@ -94,17 +99,21 @@ class ReadOnlyConnection:
             left_s, _ = signal.setitimer(signal.ITIMER_PROF, 0)
         if left_s < self._grace_s:
             raise self._explain(apsw.InterruptError())
-        return rows
+        return result
 
-    def _fetch(self, sql: str) -> list[Row]:
+    def fetch_again(self, sql: str) -> list[Row]:
+        """Return a statement's rows, and keep it prepared. This leaves ``repeatable`` unknown."""
+        return self._fetch(sql, keep_prepared=True)
+
+    def _fetch(self, sql: str, keep_prepared: bool = False) -> list[Row]:
         try:
-            return self._rows(sql)
+            return self._rows(sql, keep_prepared)
         except UnicodeDecodeError:
             return self._rows_with_broken_text(sql)
 
-    def _rows(self, sql: str) -> list[Row]:
-        # Not from apsw's statement cache: the authorizer must see the functions of each run.
-        cursor = self._cursor.execute(sql, can_cache=False)
+    def _rows(self, sql: str, keep_prepared: bool = False) -> list[Row]:
+        # The authorizer sees a statement's functions only when it is prepared.
+        cursor = self._cursor.execute(sql, can_cache=keep_prepared)
         rows = list(islice(cursor, self._options.max_rows + 1))
         if len(rows) > self._options.max_rows:
             raise apsw.TooBigError(f"the result has more than {self._options.max_rows:,} rows")
@@ -185,6 +194,14 @@ class ReadOnlyConnection:
         return 0 < left_s < self._grace_s
 
 
+def open_file(path: str, options: Options) -> ReadOnlyConnection:
+    try:
+        return ReadOnlyConnection(_connect(Path(path)), options)
+    except (apsw.Error, OSError, ValueError, MemoryError) as error:
+        problem = f"cannot read {Path(path).name}: {error}"
+        raise StatementError(ERROR, problem, repeatable=False) from None
+
+
 def _connect(path: Path) -> apsw.Connection:
     """Open a database so that its write-ahead log is read, and no file is made beside it."""
     with path.open("rb") as file:
@@ -198,22 +215,25 @@ def _connect(path: Path) -> apsw.Connection:
         vfs="unix-none" if log_is_abandoned else None,
     )
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.set_busy_timeout(LOCK_WAIT_MS)
+    if log_is_abandoned:
+        connection.pragma("locking_mode", "exclusive")
+    return connection
+
+
+def prepare_to_read(connection: apsw.Connection) -> None:
+    """Set the dialect and the limits under which golds and predictions run."""
     connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
     connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
     connection.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
     connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
-    connection.set_busy_timeout(LOCK_WAIT_MS)
-    if log_is_abandoned:
-        connection.pragma("locking_mode", "exclusive")
     # A huge sort then meets the memory cap, and cannot fill the disk.
     connection.pragma("temp_store", "memory")
-    return connection
 
 
 def _load_virtual_tables(connection: apsw.Connection) -> None:
     """Load virtual tables now, since R-trees prepare writes that the authorizer would refuse."""
     query = "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage = 0"
     for (name,) in connection.execute(query).fetchall():
-        quoted = str(name).replace('"', '""')
         with suppress(apsw.Error):  # Its module is missing, which matters only if it is queried.
-            connection.execute(f'SELECT 1 FROM "{quoted}" LIMIT 0').fetchall()
+            connection.execute(f"SELECT 1 FROM {quoted_name(str(name))} LIMIT 0").fetchall()

@@ -1,6 +1,7 @@
 """Turns rollouts into verdicts, and sends to the workers only what the cache does not hold."""
 
 import dataclasses
+import marshal
 import os
 import sys
 from collections.abc import Iterable
@@ -15,13 +16,16 @@ from nightbench.reward.execution.cache import BoundedCache
 from nightbench.reward.execution.pool import Pool, Supervisor
 from nightbench.reward.execution.protocol import MAX_CHARACTERS, Method, Options, Pair, Verdict
 from nightbench.reward.extraction import completion_text, extract_sql
-from nightbench.reward.rollouts import MATCH, RolloutLike
+from nightbench.reward.rollouts import MATCH, QueryError, RolloutLike, Rows
 from nightbench.reward.statements import first_statement, with_joined_operators
 
 _VERDICT_BYTES = 700
 """The size assumed for a cached verdict, with its longest message and its overhead."""
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 """Where torchrun, accelerate, DeepSpeed and MPI say how many ranks share this machine."""
+
+_Key = tuple[DatabaseVersion, str, bool]
+"""A database, a gold, and whether generated databases had a say in the verdicts."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -69,7 +73,7 @@ class Engine:
         questions, asked, statements = _read(rollouts, self._options.mode)
         self._judge_on(0, questions, method, workers)
         # Each further database of a test suite gets only the predictions that still match.
-        turn = 1
+        turn, method = 1, method._replace(generate=False)
         while questions := [question for question in questions if turn < len(question.suite)]:
             earlier = [dict(question.verdicts) for question in questions]
             for question in questions:
@@ -101,11 +105,19 @@ class Engine:
         verdict = next((verdict for verdict in verdicts if verdict[0] != MATCH), verdicts[0])
         return verdict, {"parse_s": prepare_s, "plan_s": plan_s, "exec_s": exec_s}
 
-    def fetch(self, sql: object, database: str | os.PathLike[str]) -> Verdict:
+    def fetch(self, sql: object, database: str | os.PathLike[str]) -> Rows:
         """Run one statement without the cache. For a test suite, the first database is used."""
         statement = _statement(self._options.mode, completion_text(sql))
         pair = (current_versions(database)[0], "", statement)
-        return self._supervisor(Method(cache=False, fetch=True), workers=1).judge([pair])[0]
+        supervisor = self._supervisor(Method(cache=False, fetch=True), workers=1)
+        ((status, message, _, _, packed),) = supervisor.judge([pair])
+        if status != MATCH:
+            error = QueryError(message)
+            error.status = status
+            raise error
+        rows = Rows(marshal.loads(packed))
+        rows.columns = rows.pop(0)
+        return rows
 
     def _judge_on(
         self, turn: int, questions: list[_Question], method: Method, workers: int | None
@@ -115,32 +127,33 @@ class Engine:
         shares = []
         for question in sorted(questions, key=lambda question: question.suite[turn]):
             database, gold = question.suite[turn], question.gold
-            new = self._recall(database, question) if method.cache else question.statements
+            key = (database, gold, method.generate)
+            new = self._recall(key, question) if method.cache else question.statements
             pairs += [(database, gold, statement) for statement in new]
-            shares.append((question, new))
+            shares.append((question, key, new))
         verdicts = iter(self._supervisor(method, workers).judge(pairs))
-        for question, new in shares:
+        for question, key, new in shares:
             found = dict(zip(new, verdicts, strict=False))
             question.verdicts |= found
             if method.cache and found:
-                self._remember(question.suite[turn], question.gold, found)
+                self._remember(key, found)
 
-    def _recall(self, database: DatabaseVersion, question: _Question) -> list[str]:
+    def _recall(self, key: _Key, question: _Question) -> list[str]:
         """Fill in the verdicts that are known, and return the other distinct statements."""
         distinct = dict.fromkeys(question.statements)
-        if known := self._verdicts.get((database, question.gold)):
+        if known := self._verdicts.get(key):
             for statement in list(distinct):
                 if verdict := known.verdicts.get(statement):
                     question.verdicts[statement] = verdict
                     del distinct[statement]
         return list(distinct)
 
-    def _remember(self, database: DatabaseVersion, gold: str, found: dict[str, Verdict]) -> None:
+    def _remember(self, key: _Key, found: dict[str, Verdict]) -> None:
         repeatable = {statement: verdict for statement, verdict in found.items() if verdict[3]}
-        known = self._verdicts.get((database, gold)) or _Known(size_bytes=sys.getsizeof(gold))
+        known = self._verdicts.get(key) or _Known(size_bytes=sys.getsizeof(key[1]))
         known.verdicts |= repeatable
         known.size_bytes += sys.getsizeof("".join(repeatable)) + _VERDICT_BYTES * len(repeatable)
-        self._verdicts.put((database, gold), known, known.size_bytes)
+        self._verdicts.put(key, known, known.size_bytes)
 
     def _supervisor(self, method: Method, workers: int | None) -> Supervisor:
         count = self.workers if workers is None else min(self.workers, worker_count(workers))

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO
 
 from nightbench.errors import NightbenchError
+from nightbench.home import home_folder
 from nightbench.reward.databases import DatabaseVersion
 from nightbench.reward.execution import protocol
 from nightbench.reward.execution.protocol import (
@@ -49,14 +50,14 @@ _MAX_POLL_S = 60.0
 
 
 class Worker:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, home: str) -> None:
         self.has_answered = False
         self.channel, far_end = socket.socketpair()
         with far_end, _anonymous_file() as shared:
             shared.truncate(protocol.PLACE_BYTES)
             self.place = memoryview(mmap.mmap(shared.fileno(), protocol.PLACE_BYTES)).cast("i")
             descriptors = [far_end.fileno(), shared.fileno()]
-            protocol.send(self.channel, dataclasses.asdict(options))
+            protocol.send(self.channel, (dataclasses.asdict(options), home))
             arguments = [*map(str, [os.getpid(), *descriptors]), *_import_folders()]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-S", "-c", _START_WORKER, *arguments],
@@ -96,7 +97,7 @@ class Pool:
                 self._changed.wait()
             if self._idle:
                 return self._idle.pop()
-            worker = Worker(self._options)
+            worker = Worker(self._options, str(home_folder()))
             self._workers.add(worker)
             return worker
 
@@ -140,11 +141,14 @@ def _anonymous_file() -> IO[bytes]:
 
 
 def _import_folders() -> list[str]:
-    """Where this process finds the two packages that a worker needs, however they got there."""
-    apsw = importlib.util.find_spec("apsw")
-    if apsw is None or apsw.origin is None:
-        raise NightbenchError("the scorer needs apsw", remedy="Run: pip install apsw")
-    return [str(Path(__file__).parents[3]), str(Path(apsw.origin).parents[1])]
+    """Where this process finds the packages that a worker needs, however they got there."""
+    folders = [Path(__file__).parents[3]]
+    for name in ("apsw", "sqlglot"):
+        package = importlib.util.find_spec(name)
+        if package is None or package.origin is None:
+            raise NightbenchError(f"the scorer needs {name}", remedy=f"Run: pip install {name}")
+        folders.append(Path(package.origin).parents[1])
+    return list(map(str, folders))
 
 
 @dataclass(frozen=True)
@@ -276,12 +280,14 @@ class Supervisor:
         place = task.worker.place
         if exit_code == -signal.SIGPROF and place[PHASE] == protocol.COMPARING:
             status, message = TIMEOUT, f"comparing took {protocol.COMPARISON_CPU_S:g} s of CPU time"
+        elif exit_code == -signal.SIGPROF and place[PHASE] == protocol.GENERATING:
+            status, message = TIMEOUT, "generating its databases took too much CPU time"
         elif exit_code == -signal.SIGPROF:
             status, message = TIMEOUT, self._options.over_time
         elif time.monotonic() > task.deadline:
             status, message = TIMEOUT, f"no answer within {self._wall_clock_s:g} s"
         else:
             status, message = ERROR, f"its worker died each time (exit code {exit_code})"
-        if place[PHASE] == protocol.RUNNING_GOLD:
+        if place[PHASE] in (protocol.RUNNING_GOLD, protocol.GENERATING):
             return GOLD_ERROR, message, False, False, None
         return status, message, bool(place[GOLD_IS_EMPTY]), False, None

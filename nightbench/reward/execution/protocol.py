@@ -18,16 +18,21 @@ Details = tuple[float, str | None] | None
 
 Verdict = tuple[str, str, bool, bool, Any]
 """The status, the message, whether the gold is empty, whether a rerun must give the same, and
-the details. A method that fetches gets the packed column names and rows in their place."""
+the details. A method that fetches gets the packed column names and rows in their place, and one
+that exports gets the databases."""
 
 StageTimes = tuple[float, float, float]
 """Seconds spent preparing, planning and executing."""
 # A worker notes its place in shared memory, where the scorer finds it if the worker is killed.
 PLACE_BYTES = 16
 PAIR_NUMBER, PHASE, GOLD_IS_EMPTY = range(3)
-WAITING, RUNNING_GOLD, RUNNING_PREDICTION, COMPARING = range(4)
+WAITING, RUNNING_GOLD, RUNNING_PREDICTION, COMPARING, GENERATING = range(5)
 COMPARISON_CPU_S = 30.0
 """The CPU limit for comparing two results. A million rows take longer than most timeouts."""
+GENERATION_CPU_S = 30.0
+"""The CPU limit for generating one gold's databases, which usually takes a tenth of a second."""
+ON_GENERATED_DATABASE = "on generated database"
+"""With the database's number, this begins the message of a mismatch that it exposed."""
 _LENGTH = struct.Struct("Q")
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 Mode = Literal["spider", "bird", "strict"]
@@ -41,6 +46,8 @@ RANGES: dict[str, tuple[Any, float, float]] = {
     # Below this, a worker has no room for Python and SQLite themselves.
     "memory_bytes": (Integral, 256 * 2**20, 2**50),
     "cache_bytes": (Integral, 0, 2**50),
+    "extra_databases": (Integral, 0, 256),
+    "empty_gold_databases": (Integral, 0, 256),
 }
 
 
@@ -54,6 +61,10 @@ class Method(NamedTuple):
     hash_results: bool = False
     fetch: bool = False
     """Whether to return each prediction's rows, instead of comparing them with a gold's."""
+    generate: bool = True
+    """Whether generated databases are used, if the options ask for any."""
+    export: bool = False
+    """Whether to return the content of each gold's generated databases, instead of judging."""
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -87,6 +98,8 @@ class Options:
     max_rows: int = 1_000_000
     memory_bytes: int = 2 * 2**30
     cache_bytes: int = 256 * 2**20
+    extra_databases: int = 0
+    empty_gold_databases: int = 0
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:

@@ -25,10 +25,12 @@ from nightbench.reward.comparison import (
 from nightbench.reward.databases import DatabaseVersion
 from nightbench.reward.execution import protocol
 from nightbench.reward.execution.cache import BoundedCache
-from nightbench.reward.execution.connection import ReadOnlyConnection, StatementError
+from nightbench.reward.execution.connection import ReadOnlyConnection, StatementError, open_file
+from nightbench.reward.execution.extra_databases import ExtraDatabases
 from nightbench.reward.execution.protocol import (
     GOLD_IS_EMPTY,
     MAX_CHARACTERS,
+    ON_GENERATED_DATABASE,
     PAIR_NUMBER,
     PHASE,
     Details,
@@ -77,7 +79,7 @@ class Runner:
 
     def finish(self) -> StageTimes:
         """Unlock the database, and say where the time since ``start`` went."""
-        self._release()
+        self.release()
         return self._prepare_s, self._plan_s, self._execute_s
 
     def clear_cache(self) -> None:
@@ -137,7 +139,7 @@ class Runner:
             self._execute_s += time.perf_counter() - started
 
     def _switch(self, database: DatabaseVersion) -> ReadOnlyConnection:
-        self._release()
+        self.release()
         path = database[0]
         kept = self._connections.pop(path, None)
         if kept and kept[0] != database:
@@ -146,12 +148,13 @@ class Runner:
         if len(self._connections) >= MAX_CONNECTIONS:
             least_recent = next(iter(self._connections))
             self._connections.pop(least_recent)[1].close()
-        connection = kept[1] if kept else ReadOnlyConnection(path, self._options)
+        connection = kept[1] if kept else open_file(path, self._options)
         self._current = self._connections[path] = (database, connection)
         connection.begin()
         return connection
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """End the read transaction, which unlocks the database."""
         if self._current:
             self._current[1].end()
             self._current = None
@@ -169,8 +172,9 @@ def _check(sql: str) -> None:
 class Judge:
     """Runs a gold and a prediction, compares their rows, and gives the verdict."""
 
-    def __init__(self, runner: Runner, options: Options, place: memoryview) -> None:
+    def __init__(self, runner: Runner, options: Options, place: memoryview, home: str) -> None:
         self._runner = runner
+        self._extra = ExtraDatabases(options, home)
         self._options = options
         self._place = place
         self._method = Method()
@@ -180,6 +184,7 @@ class Judge:
         self._gold_key: tuple[DatabaseVersion, str] | None = None
         self._gold: Result = ([], False)
         self._gold_hash: str | None = None
+        self._gold_is_empty = self._uses_extra = False
         self._spelled: dict[tuple[str, ...], Verdict] = {}
         """The verdicts for the current gold, by the ``spelling_key`` of the prediction."""
 
@@ -216,6 +221,8 @@ class Judge:
                 self._run_gold(database, gold)
             except StatementError as failure:
                 return GOLD_ERROR, failure.message, False, failure.repeatable, None
+        if self._method.export:
+            return MATCH, "", self._gold_is_empty, False, self._extra.contents()
         if not reuse or len(prediction) > _MAX_SPELLED_CHARACTERS:
             return self._run_prediction(database, gold, prediction)
         key = spelling_key(prediction)
@@ -233,31 +240,51 @@ class Judge:
         rows, repeatable = self._gold = self._runner.run(database, gold, is_gold=True)
         try:
             self._gold_hash = self._hash(gold, rows)
+            self._gold_is_empty = not rows
+            self._load_extra_databases(database, gold)
         except MemoryError:
             raise StatementError(TOO_LARGE, self._options.over_memory, repeatable=False) from None
         self._gold_key = (database, gold)
-        self._place[GOLD_IS_EMPTY] = not rows
+        self._place[GOLD_IS_EMPTY] = self._gold_is_empty
         if repeatable:
             details = self._details(1.0, self._gold_hash)
-            self._spelled[spelling_key(gold)] = MATCH, "", not rows, True, details
+            self._spelled[spelling_key(gold)] = MATCH, "", self._gold_is_empty, True, details
+
+    def _load_extra_databases(self, database: DatabaseVersion, gold: str) -> None:
+        (rows, repeatable), options = self._gold, self._options
+        is_wanted = options.extra_databases or (options.empty_gold_databases and not rows)
+        if is_wanted and self._method.generate:
+            self._place[PHASE] = protocol.GENERATING
+            self._runner.release()
+            self._extra.load(database, gold, len(rows), repeatable)
+            self._uses_extra = True
+            self._gold_is_empty = not rows and not self._extra.gives_rows
 
     def _run_prediction(self, database: DatabaseVersion, gold: str, prediction: str) -> Verdict:
         gold_rows, repeatable = self._gold
-        empty = not gold_rows
+        empty = self._gold_is_empty
         self._place[PHASE] = protocol.RUNNING_PREDICTION
         try:
             rows, prediction_is_repeatable = self._runner.run(database, prediction, is_gold=False)
             repeatable = repeatable and prediction_is_repeatable
             if rows == gold_rows:
-                return MATCH, "", empty, repeatable, self._details(1.0, self._gold_hash)
-            matches, details = self._compare(gold, gold_rows, rows)
+                matches, details = True, self._details(1.0, self._gold_hash)
+            else:
+                matches, details = self._compare(gold, gold_rows, rows)
+            place = ""
+            if matches and self._uses_extra:
+                self._place[PHASE] = protocol.RUNNING_PREDICTION
+                if difference := self._extra.first_difference(prediction):
+                    number, gold_rows, rows = difference
+                    place = f"{ON_GENERATED_DATABASE} {number}: "
+                    matches, details = False, self._measure(gold, gold_rows, rows, False)
         except StatementError as failure:
             return failure.status, failure.message, empty, repeatable and failure.repeatable, None
         except (MemoryError, RecursionError):
             return TOO_LARGE, self._options.over_memory, empty, False, None
         if matches:
             return MATCH, "", empty, repeatable, details
-        return MISMATCH, describe_mismatch(gold_rows, rows), empty, repeatable, details
+        return MISMATCH, place + describe_mismatch(gold_rows, rows), empty, repeatable, details
 
     def _compare(self, gold: str, gold_rows: list[Row], rows: list[Row]) -> tuple[bool, Details]:
         mode, tolerance = self._options.mode, self._options.float_tolerance
@@ -273,12 +300,13 @@ class Judge:
                 results_match(gold_rows, rows, mode, ordered)
                 or (tolerance > 0 and results_are_close(gold_rows, rows, mode, ordered, tolerance))
             )
-            f1 = soft_f1(gold_rows, rows) if self._method.soft_f1 else 0.0
-            return matches, self._details(
-                f1, self._gold_hash if matches else self._hash(gold, rows)
-            )
+            return matches, self._measure(gold, gold_rows, rows, matches)
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def _measure(self, gold: str, gold_rows: list[Row], rows: list[Row], matches: bool) -> Details:
+        f1 = soft_f1(gold_rows, rows) if self._method.soft_f1 else 0.0
+        return self._details(f1, self._gold_hash if matches else self._hash(gold, rows))
 
     def _hash(self, gold: str, rows: list[Row]) -> str | None:
         if not self._method.hash_results:
@@ -301,14 +329,15 @@ def main(parent: int, channel_descriptor: int, place_descriptor: int) -> None:
     channel.setblocking(True)
     place = memoryview(mmap.mmap(place_descriptor, protocol.PLACE_BYTES)).cast("i")
     with suppress(ConnectionError):
-        options = Options(**protocol.receive(channel))
+        fields, home = protocol.receive(channel)
+        options = Options(**fields)
         _cap_memory(options.memory_bytes)
-        _serve(channel, place, options)
+        _serve(channel, place, options, home)
 
 
-def _serve(channel: socket.socket, place: memoryview, options: Options) -> None:
+def _serve(channel: socket.socket, place: memoryview, options: Options, home: str) -> None:
     runner = Runner(options)
-    judge = Judge(runner, options, place)
+    judge = Judge(runner, options, place, home)
     last_batch = last_generation = None
     while True:
         batch, cache_generation, method_fields, pairs = protocol.receive(channel)

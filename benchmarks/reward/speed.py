@@ -1,10 +1,8 @@
 """The SQL scorer beside its peers, on real predictions, with warm workers and a cold cache."""
 
 import multiprocessing
-import shutil
 import sqlite3
 import statistics
-import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,16 +12,13 @@ import psutil
 from func_timeout import FunctionTimedOut, func_timeout
 from skyrl_gym.envs.sql.utils import compute_score_single
 
-from benchmarks.targets import Target, paired_ratio, real_data, show_targets
+from benchmarks.targets import Target, paired_ratio
 from nightbench.figures import Table
 from nightbench.measure import time_interleaved
 from nightbench.render.terminal import show, show_table
 from nightbench.reward import Rollout, Scorer, extract_sql
 from nightbench.reward.bench import heavy_rollouts
-from nightbench.reward.databases import DatabaseFolder
-from nightbench.reward.inputs import read_records
 from nightbench.reward.statements import spelling_key
-from nightbench.runtime.locks import measurement_lock
 
 PEER_REPEATS = 3
 OWN_RUNS_PER_PEER_RUN = 5
@@ -31,23 +26,8 @@ CPU_REPEATS = 40
 HEAVY_ROLLOUTS, HEAVY_N, HEAVY_REPEATS = 20, 200_000, 15
 
 
-def main() -> None:
-    data = real_data() / "sql"
-    with tempfile.TemporaryDirectory() as scratch, measurement_lock("the reward benchmark"):
-        # The peers open databases for writing, so they get copies.
-        folder = DatabaseFolder(shutil.copytree(data / "database", Path(scratch) / "databases"))
-        rollouts = [
-            Rollout(prediction, folder.locate(db_id), gold)
-            for prediction, db_id, gold in read_records(
-                data / "gold.txt", data / "predict.txt", None
-            )
-        ]
-        targets = [
-            *against_peers(rollouts),
-            against_sqlite(rollouts),
-            scaling(rollouts[0].database),
-        ]
-    show_targets(targets)
+def measure(rollouts: list[Rollout]) -> list[Target]:
+    return [*against_peers(rollouts), against_sqlite(rollouts), scaling(rollouts[0].database)]
 
 
 def against_peers(rollouts: list[Rollout]) -> list[Target]:
@@ -189,7 +169,3 @@ def scaling(database: str) -> Target:
     show(f"Heavy rollouts in one database: {one_s:.2f} s with one worker, {two_s:.2f} s with two\n")
     speed_up = paired_ratio(timings["one"], timings["two"])
     return Target("two workers against one, on heavy rollouts", speed_up, at_least=1.7)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""The SQL scorer beside its peers: ``python -m benchmarks.reward [speed|exposure]``."""
