@@ -30,7 +30,7 @@ def kind_of(values: Array) -> Kind:
     is_whole, is_above_one = values == np.floor(values), values > 1
     if is_whole.all():
         return "counts"
-    whole_share = np.count_nonzero(is_whole & is_above_one) / max(1, np.count_nonzero(is_above_one))
+    whole_share = is_whole[is_above_one].mean() if is_above_one.any() else 0.0
     if values.max() <= _LARGEST_LOGARITHM:
         return "counts" if whole_share >= _WHOLE_IN_SMALL_COUNTS else "logarithms"
     return "counts" if whole_share >= _WHOLE_IN_LARGE_COUNTS else "scaled"
