@@ -4,14 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.reward import speed
+from benchmarks.reward import exposure, speed
 from benchmarks.targets import real_data, show_targets
 from nightbench.reward import Rollout
 from nightbench.reward.databases import DatabaseFolder
 from nightbench.reward.inputs import read_records
 from nightbench.runtime.locks import measurement_lock
 
-PARTS = {"speed": speed.measure}
+PARTS = {"speed": speed.measure, "exposure": exposure.measure}
 
 
 def main() -> None:

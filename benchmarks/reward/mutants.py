@@ -1,7 +1,8 @@
 """Makes mutants of a gold query: queries with one mistake.
 
 The scorer has mutants of its own, by which it chooses databases. These share no code with those,
-and include kinds that the scorer does not know (``UNSEEN_KINDS``).
+but most kinds are in both. The scorer has no mutant with other text, a dropped join or an added
+condition, and its other columns are not these.
 """
 
 from collections.abc import Iterator
@@ -9,8 +10,6 @@ from random import Random
 
 import sqlglot
 from sqlglot import exp
-
-UNSEEN_KINDS = ("other text", "dropped clause", "dropped join", "added condition")
 
 _BOUNDARIES = {exp.GT: exp.GTE, exp.GTE: exp.GT, exp.LT: exp.LTE, exp.LTE: exp.LT}
 _OPERATORS = {
@@ -41,15 +40,23 @@ def mutants(gold: str, data: Data) -> dict[str, str]:
     tables = [data[node.name.lower()] for node in tree.find_all(exp.Table)]
     found = {}
     for position, node in enumerate(tree.walk()):
-        for kind, new in [*_changes(node), *_changes_from_data(node, tables, random)]:
+        for kind, new in [
+            *_swaps(node),
+            *_changes(node),
+            *_changes_from_data(node, tables, random),
+        ]:
             changed = tree.copy()
             if position:
                 list(changed.walk())[position].replace(new)
-            found[(changed if position else new).sql("sqlite")] = kind
+            found[
+                (changed if position else new).sql(
+                    "sqlite", unsupported_level=sqlglot.ErrorLevel.IGNORE
+                )
+            ] = kind
     return found
 
 
-def _changes(node: exp.Expr) -> Iterator[Change]:
+def _swaps(node: exp.Expr) -> Iterator[Change]:
     kind = type(node)
     if kind in _BOUNDARIES:
         yield "boundary", _as(_BOUNDARIES[kind], node)
@@ -57,6 +64,10 @@ def _changes(node: exp.Expr) -> Iterator[Change]:
         yield from (("operator", _as(other, node)) for other in _OPERATORS[kind])
     if kind in _AGGREGATES:
         yield from (("aggregate", other(this=node.this.copy())) for other in _AGGREGATES[kind])
+
+
+def _changes(node: exp.Expr) -> Iterator[Change]:
+    kind = type(node)
     if kind in (exp.And, exp.Or):
         yield "AND and OR", _as(exp.Or if kind is exp.And else exp.And, node)
         yield from (("dropped condition", side.copy()) for side in (node.left, node.right))

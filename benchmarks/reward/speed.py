@@ -129,11 +129,6 @@ def against_sqlite(rollouts: list[Rollout]) -> Target:
             except apsw.Error:
                 pass
 
-    def cpu_s(work) -> float:
-        before = tree_cpu_s()
-        work()
-        return tree_cpu_s() - before
-
     with Scorer(workers=2) as scorer:
         bare()
         scorer.score(rollouts)
@@ -150,6 +145,12 @@ def against_sqlite(rollouts: list[Rollout]) -> Target:
         f"and the scorer {scorer_s / spellings_s:.2f} times that\n"
     )
     return Target("CPU time, against bare SQLite", scorer_s / bare_s, at_most=1.25)
+
+
+def cpu_s(work) -> float:
+    before = tree_cpu_s()
+    work()
+    return tree_cpu_s() - before
 
 
 def tree_cpu_s() -> float:
