@@ -11,23 +11,22 @@ import struct
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from nightbench.formats.atomic import write_json
 from nightbench.formats.json_files import refuse_newer
 from nightbench.trials.experiment import ShardNumber, shard_output_path
 from nightbench.trials.files import wire
 from nightbench.trials.files.schema import FORMAT_VERSION, Message, Metadata, Trial
 from nightbench.trials.files.trial_file import NotWholeError, read_trial_file, write_trial_file
 from nightbench.trials.plan import Plan
-from nightbench.trials.sources import Source
+from nightbench.trials.sources.model import Kind, Source, conflicts
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _MAGIC = b"NBCP"
 _HEADER = _MAGIC + bytes([CHECKPOINT_VERSION])
 _CHECKSUM = struct.Struct("<I")
@@ -52,17 +51,10 @@ def new_attempt() -> str:
 class CheckpointWriter:
     def __init__(self, folder: Path, attempt: str, worker: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._file = (folder / f"{attempt}-{worker}.checkpoint").open("xb")
-        self._sources_path, self._sources_noted = folder / f"{attempt}-{worker}.sources", 0
+        # A worker that replaces another goes on in a file of its own, under the same number.
+        self._file = (folder / f"{attempt}-{worker}-{new_attempt()}.checkpoint").open("xb")
         self._file.write(_HEADER)
         self._synced = time.monotonic()
-
-    def note_sources(self, sources: Collection[Source]) -> None:
-        """Record the files imported so far. Call it before adding a trial that imported another."""
-        if len(sources) > self._sources_noted:
-            noted = sorted(sources)
-            write_json(self._sources_path, {"format_version": CHECKPOINT_VERSION, "sources": noted})
-            self._sources_noted = len(noted)
 
     def add(self, place: int, trial: bytes, seconds: float) -> None:
         entry = _ENTRY.pack(len(trial), place, seconds) + trial
@@ -77,33 +69,48 @@ class CheckpointWriter:
         self._file.close()
 
 
+@contextmanager
+def save_sources(folder: Path) -> Iterator[Callable[[Iterable[Source]], None]]:
+    """Yield a function that adds sources to the checkpoints. Call it before their trials end."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / f"{new_attempt()}.sources.jsonl").open("x") as file:
+
+        def save(sources: Iterable[Source]) -> None:
+            file.writelines(json.dumps(source) + "\n" for source in sources)
+            file.flush()
+
+        yield save
+
+
 def read_checkpoints(folder: Path) -> Progress:
     progress = Progress()
-    attempt_s: defaultdict[str, float] = defaultdict(float)
+    seconds_by_attempt: defaultdict[str, defaultdict[str, float]] = defaultdict(
+        lambda: defaultdict(float)
+    )
     for path in sorted(folder.glob("*.checkpoint")):
-        worker_s = 0.0
+        attempt, _, rest = path.stem.partition("-")
+        worker = rest.partition("-")[0]
         with suppress(FileNotFoundError):  # Another attempt has just finished the shard.
             for place, trial, seconds in _entries(path):
                 progress.trials[place] = trial
-                worker_s += seconds
-        attempt = path.name.partition("-")[0]
-        attempt_s[attempt] = max(attempt_s[attempt], worker_s)
-    progress.wall_clock_s = sum(attempt_s.values())
-    for path in folder.glob("*.sources"):
+                seconds_by_attempt[attempt][worker] += seconds
+    progress.wall_clock_s = sum(max(workers.values()) for workers in seconds_by_attempt.values())
+    for path in folder.glob("*.sources.jsonl"):
         with suppress(FileNotFoundError):
-            content = json.loads(path.read_bytes())
-            refuse_newer(content["format_version"], CHECKPOINT_VERSION, path)
-            progress.sources.update(Source(*fields) for fields in content["sources"])
+            lines = path.read_bytes().split(b"\n")[:-1]  # The last is empty, or torn by a crash.
+            try:
+                progress.sources.update(Source(*json.loads(line)) for line in lines)
+            except (ValueError, TypeError):
+                progress.sources.add(Source("files whose record is damaged", kind=Kind.UNKNOWN))
     return progress
 
 
 def _entries(path: Path) -> Iterator[tuple[int, bytes, float]]:
     """The entries up to the first that is torn or damaged."""
     content = path.read_bytes()
-    if not content.startswith(_HEADER):
-        if content.startswith(_MAGIC) and len(content) >= len(_HEADER):
-            refuse_newer(content[len(_MAGIC)], CHECKPOINT_VERSION, path)
+    if not content.startswith(_MAGIC) or len(content) < len(_HEADER):
         return
+    refuse_newer(content[len(_MAGIC)], CHECKPOINT_VERSION, path)
     position = len(_HEADER)
     while (start := position + _CHECKSUM.size + _ENTRY.size) <= len(content):
         (checksum,) = _CHECKSUM.unpack_from(content, position)
@@ -125,7 +132,8 @@ class ShardResult:
 
 def sources_in(metadata: Message) -> frozenset[Source]:
     return frozenset(
-        Source(source.path, source.file_hash, source.code_hash) for source in metadata.sources
+        Source(source.path, source.file_hash, source.code_hash, source.kind)
+        for source in metadata.sources
     )
 
 
@@ -182,6 +190,7 @@ class Shard:
             total_trials=self.plan.total,
             code_hash=self.plan.code_hash,
             sources=[source._asdict() for source in sorted(progress.sources)],
+            mixed=conflicts(progress.sources),
         )
         records = (wire.record(wire.TRIAL_TAG, progress.trials[place]) for place in self.places)
         write_trial_file(self.path, metadata, bytes.fromhex(self.plan.parameters_hex), records)
@@ -198,7 +207,8 @@ class Shard:
 
     def checkpoint(self, trials: Mapping[int, bytes], metadata: Message) -> None:
         """Write trials, given by place, as checkpoints. ``metadata`` is their earlier file's."""
+        with save_sources(self.checkpoints) as save:
+            save(sources_in(metadata))
         with closing(CheckpointWriter(self.checkpoints, new_attempt(), 0)) as writer:
-            writer.note_sources(sources_in(metadata))
             for place, payload in trials.items():
                 writer.add(place, payload, metadata.wall_clock_s / metadata.num_trials)

@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import partial
@@ -14,7 +14,7 @@ import typer
 
 from nightbench.errors import InputError
 from nightbench.figures import Chart
-from nightbench.formats.messages import count
+from nightbench.formats.messages import count, first_few
 from nightbench.options import ConfigOption, JsonOption, flag_for
 from nightbench.render.charts.images import check_chart_name, save_chart
 from nightbench.render.terminal import progress, show, show_json, show_table
@@ -47,6 +47,9 @@ def run(
     trials: int | None = flag_for(TrialsSettings, "trials"),
     seed: int = flag_for(TrialsSettings, "seed"),
     workers: int | None = flag_for(TrialsSettings, "workers"),
+    timeout_s: float | None = flag_for(
+        TrialsSettings, "timeout_s", default=None, show_default="trials.timeout_s, or 3600"
+    ),
     num_shards: Annotated[
         int | None, typer.Option(help="Split the trials into this many files, and keep them.")
     ] = None,
@@ -61,6 +64,13 @@ def run(
     ] = Path("results"),
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Run every trial, also those of an earlier run.")
+    ] = False,
+    assume_unchanged: Annotated[
+        bool,
+        typer.Option(
+            "--assume-unchanged",
+            help="Also reuse trials that used something which cannot be checked, such as a server.",
+        ),
     ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -86,11 +96,14 @@ def run(
                 workers=workers,
                 retries=settings.trials.retries,
                 on_progress=on_progress,
+                timeout_s=settings.trials.timeout_s if timeout_s is None else timeout_s,
+                trace_files=settings.trials.trace_files,
             ),
             shards=default_shards if num_shards is None else num_shards,
             shard_index=shard_index,
             keep_shards=num_shards is not None,
             fresh=fresh,
+            assume_unchanged=assume_unchanged,
         )
     if as_json:
         show_json(asdict(result) | {"path": str(result.path)})
@@ -111,12 +124,22 @@ def merge(
         bool,
         typer.Option("--allow-partial", help="Merge what is whole, and mark the file as partial."),
     ] = False,
+    allow_mixed: Annotated[
+        bool,
+        typer.Option(
+            "--allow-mixed",
+            help="Merge shards of different code, data or libraries, and mark the file as mixed.",
+        ),
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Join the shards of one run. If one is missing, damaged or repeated, nothing is written."""
     from nightbench.trials import merge_shard_files
 
-    result = merge_shard_files(shards or [], output, allow_partial=allow_partial)
+    result = merge_shard_files(
+        shards or [], output, allow_partial=allow_partial, allow_mixed=allow_mixed
+    )
+    _warn_if_mixed(result.path, result.mixed)
     if result.partial:
         _log.warning("Trials are missing, so %s is marked as partial", result.path)
     if as_json:
@@ -172,7 +195,11 @@ def summary(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a table.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Rates and means, with 95% confidence intervals, for each cell of the grid."""
+    """Rates and means, with 95% confidence intervals, for each cell of the grid.
+
+    Booleans, and strings with up to 12 values, get Wilson's interval, and numbers get Student's. A
+    list gives the mean of its last value. Failed trials, NaN and infinities are left out.
+    """
     from nightbench.trials.summary import (
         summarize,
         summary_charts,
@@ -202,7 +229,13 @@ def _read_for_table(file: Path, table: Path | None, flag: str) -> "TrialFile":
     found = read_trial_file(file)
     if found.metadata.partial:
         _log.warning("%s is a partial merge: trials are missing", file)
+    _warn_if_mixed(file, found.metadata.mixed)
     return found
+
+
+def _warn_if_mixed(file: Path, names: Sequence[str]) -> None:
+    if names:
+        _log.warning("%s mixes trials of different versions of %s", file, first_few(list(names), 5))
 
 
 def _write_charts(charts: Mapping[str, Chart], first: Path) -> None:

@@ -22,10 +22,11 @@ from nightbench.trials.merge_inputs import (
     check_same_run,
     missing_shards,
     missing_shards_error,
+    mixed_sources,
     read_inputs,
     shard_count,
-    warn_of_changed_code,
 )
+from nightbench.trials.sources.model import Kind, is_recorded
 
 Integers = NDArray[np.int64]
 
@@ -109,6 +110,8 @@ class MergeResult:
     """How many of the trials raised."""
     shards: int
     partial: bool
+    mixed: list[str]
+    """The code, data and libraries that were not the same for all trials."""
 
 
 def merge_shard_files(
@@ -116,11 +119,13 @@ def merge_shard_files(
     output_path: str | os.PathLike[str],
     *,
     allow_partial: bool = False,
+    allow_mixed: bool = False,
 ) -> MergeResult:
     """Copy every trial's bytes into one file, in the order of the specs.
 
     Unless the shards are exactly those of one run, a ``ValueError`` names the file at fault and
     nothing is written. ``allow_partial`` merges the whole ones, and marks the result as partial.
+    ``allow_mixed`` merges shards of different code, data or libraries, and marks it as mixed.
     """
     if isinstance(shard_paths, str):
         raise TypeError("shard_paths must be a list of paths, not one path")
@@ -138,15 +143,17 @@ def merge_shard_files(
     partial = bool(missing) or _lacks_trials(inputs, skipped_files=len(inputs) < len(paths))
     if partial and not allow_partial:
         raise missing_shards_error(inputs, missing)
-    warn_of_changed_code(inputs)
+    mixed = mixed_sources(inputs, allow_mixed)
     metadata = _merged_metadata(inputs)
+    if mixed:
+        metadata.format_version, metadata.mixed[:] = FORMAT_VERSION, mixed
     if partial:
         _mark_partial(metadata, inputs, missing)
     records = chain(order.blocks(), _unknown_records(inputs))
     write_trial_file(output, metadata, inputs[0].parameters, records)
     failed = sum(shard.failed for shard in inputs)
     return MergeResult(
-        output, metadata.experiment_name, metadata.num_trials, failed, len(inputs), partial
+        output, metadata.experiment_name, metadata.num_trials, failed, len(inputs), partial, mixed
     )
 
 
@@ -181,10 +188,12 @@ def _merged_metadata(inputs: Sequence[Input]) -> Message:
         if len({getattr(stored, name) for stored in originals}) > 1:
             metadata.ClearField(name)
     metadata.ClearField("sources")
-    if all(stored.sources or not stored.num_trials for stored in originals):
-        sources = frozenset().union(*map(sources_in, originals))
-        for source in sorted(sources):
-            metadata.sources.add(**source._asdict())
+    sources = set().union(*map(sources_in, originals))
+    if not all(is_recorded(sources_in(stored)) for stored in originals if stored.num_trials):
+        # A partial record must not pass for a whole one. Its code can still be compared.
+        sources = {source for source in sources if source.kind == Kind.CODE}
+    for source in sorted(sources):
+        metadata.sources.add(**source._asdict())
     metadata.format_version = max(stored.format_version for stored in originals)
     return metadata
 

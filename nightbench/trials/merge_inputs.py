@@ -12,15 +12,29 @@ from numpy.typing import NDArray
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.formats.messages import first_few
+from nightbench.trials.checkpoints import sources_in
 from nightbench.trials.experiment import MAX_SHARDS, ShardNumber, shard_number_in_name
 from nightbench.trials.files.schema import Message, parameters_type
 from nightbench.trials.files.trial_file import NotWholeError, TrialFile, read_trial_file
 from nightbench.trials.files.wire import MAX_TRIALS
+from nightbench.trials.sources.model import conflicts
 
 _HASHED_AT_ONCE = 10_000
 _ONCE = "Name each shard once."
 _SHOWN_MISSING = 10
 _log = logging.getLogger(__name__)
+
+
+class MixedSourcesError(InputError):
+    """The trials of a merge were made with different code, data or libraries."""
+
+    def __init__(self, names: list[str], path: Path, subject: str) -> None:
+        super().__init__(
+            f"{subject} were made with different versions of {first_few(names, _SHOWN_MISSING)}",
+            path=path,
+            remedy="Run the outdated shards again, or pass --allow-mixed to merge them anyway.",
+        )
+        self.names = names
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,28 +179,27 @@ def check_same_run(inputs: Sequence[Input]) -> None:
         raise _other_run(pair[1], f"it is part of {counts}")
 
 
-def warn_of_changed_code(inputs: Sequence[Input]) -> None:
-    """Warn if the shards come from different code. That is allowed, since the edit may be the fix
-    that let the last shard finish.
+def mixed_sources(inputs: Sequence[Input], allow_mixed: bool) -> list[str]:
+    """Return the code, data and libraries that were not the same for all trials.
+
+    Unless that is allowed, raise an error instead. What a file does not record is not compared.
     """
+    sources = [sources_in(shard.metadata) for shard in inputs]
+    names = {name for shard in inputs for name in shard.metadata.mixed}
+    names.update(conflicts(frozenset().union(*sources)))
     pair = _first_disagreement(inputs, lambda shard: shard.metadata.code_hash or None)
-    if pair := pair or _first_with_other_sources(inputs):
-        _log.warning(
-            "%s and %s were made by different versions of the experiment's code. "
-            "If the change affects results, run the older shards again.",
-            pair[0].path,
-            pair[1].path,
-        )
-
-
-def _first_with_other_sources(inputs: Sequence[Input]) -> tuple[Input, Input] | None:
-    first_seen: dict[str, tuple[str, Input]] = {}
-    for shard in inputs:
-        for source in shard.metadata.sources:
-            code_hash, other = first_seen.setdefault(source.path, (source.code_hash, shard))
-            if code_hash != source.code_hash and other is not shard:
-                return other, shard
-    return None
+    if pair and not names:
+        names.add("the experiment's code")
+    if not names or allow_mixed:
+        return sorted(names)
+    versions = {
+        shard: {source for source in own if source.path == min(names)} or None
+        for shard, own in zip(inputs, sources, strict=True)
+    }
+    if pair := _first_disagreement(inputs, versions.get) or pair:
+        raise MixedSourcesError(sorted(names), pair[1].path, f"it and {pair[0].path}")
+    culprit = next((shard for shard in inputs if shard.metadata.mixed), inputs[0])
+    raise MixedSourcesError(sorted(names), culprit.path, "its trials")
 
 
 def check_no_repeats(inputs: Sequence[Input]) -> None:

@@ -15,7 +15,7 @@ from nightbench.trials.files.schema import is_team_experiment
 if TYPE_CHECKING:
     from nightbench.trials.workload import TrialsSettings
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2
 _SAMPLE_EXPERIMENT, _SAMPLE_N_MAX = "k_sparse", 12
 
 

@@ -1,26 +1,29 @@
 """Reuses the finished trials of earlier runs.
 
-A trial's result follows from its cell, its seed and the code. Where those three are the same, the
-trial is reused, whatever grid, repetitions or shards it was first run with.
+A trial's result follows from its cell, its seed and its sources. Where those are shown to be the
+same, the trial is reused, whatever grid, repetitions or shards it was first run with.
 """
 
 import logging
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from nightbench.errors import InputError, NightbenchError
-from nightbench.formats.messages import count
+from nightbench.formats.messages import count, first_few
 from nightbench.trials.checkpoints import Shard, ShardResult, read_checkpoints, sources_in
 from nightbench.trials.design import Design
 from nightbench.trials.files.schema import Message, is_team_experiment, trial_cell
 from nightbench.trials.files.trial_file import NotWholeError, peek_metadata, read_trial_file
 from nightbench.trials.plan import Plan
-from nightbench.trials.sources import Source, changed_files
+from nightbench.trials.sources.libraries import ABSENT
+from nightbench.trials.sources.model import ChangeFinder, Kind, Source, is_recorded
 
+_SHOWN_SOURCES = 5
 _log = logging.getLogger(__name__)
 
 
@@ -65,7 +68,9 @@ class EarlierResults:
         if not is_team_experiment(self._plan.name):
             return bool(metadata.code_hash == self._plan.code_hash)
         folder = Path(self._plan.choice.folders[0]).resolve()
-        imported = {(folder / source.path).resolve() for source in metadata.sources}
+        imported = {
+            (folder / source.path).resolve() for source in metadata.sources if not source.kind
+        }
         return all(file.resolve() in imported for file in self._design.code_files)
 
     def trials(self, path: Path) -> Iterator[Message]:
@@ -101,12 +106,22 @@ class Reuse:
     """Prepares shards for a run: deletes outdated trials, and copies in reusable ones."""
 
     def __init__(
-        self, plan: Plan, earlier: EarlierResults | None = None, fresh: bool = False
+        self,
+        plan: Plan,
+        python: str | None,
+        earlier: EarlierResults | None = None,
+        *,
+        fresh: bool = False,
+        assume_unchanged: bool = False,
     ) -> None:
+        """``python`` is the workers' interpreter, if it is not this one."""
         self.trials = 0
         """The number of trials that are reused."""
         self._plan, self._earlier, self._fresh = plan, earlier, fresh
+        self._assume_unchanged = assume_unchanged
+        self._finder = ChangeFinder(plan.choice.folders, python or sys.executable)
         self._is_current = cache(self._check)
+        self._explain = cache(partial(_log.info, "Earlier trials are not reused: %s"))
 
     def prepare(self, shards: Sequence[Shard], others_are_live: bool) -> list[ShardResult | None]:
         """Return each shard's result if it is already whole, and None if it must run."""
@@ -128,17 +143,21 @@ class Reuse:
         return list(results.values())
 
     def warn_of_edits(self, results: Sequence[ShardResult]) -> None:
-        if sources := frozenset().union(*(result.sources for result in results)):
-            folder = self._plan.choice.folders[0]
-            # A node's own installation may lie where this machine cannot see it.
-            edited = [
-                path for path in changed_files(sources, folder) if Path(folder, path).exists()
-            ]
-            if edited:
-                _log.warning(
-                    "%s changed after trials had imported it. Run again to use the new code.",
-                    ", ".join(edited),
-                )
+        folders = self._plan.choice.folders
+        sources = frozenset().union(*(result.sources for result in results))
+        files = [
+            source
+            for source in sources
+            # A node's own files may lie where this machine cannot see them.
+            if source.kind in (Kind.CODE, Kind.DATA)
+            and source.file_hash != ABSENT
+            and Path(*folders[:1], source.path).exists()
+        ]
+        if edited := ChangeFinder(folders, sys.executable).changed(files):
+            _log.warning(
+                "%s changed after trials had read it, so the next run repeats them.",
+                first_few(edited, _SHOWN_SOURCES),
+            )
 
     def _kept_result(self, shard: Shard) -> ShardResult | None:
         result = shard.result()
@@ -153,7 +172,7 @@ class Reuse:
 
     def _missing(self, shard: Shard) -> list[int]:
         progress = read_checkpoints(shard.checkpoints)
-        if self._fresh or not self._is_current(frozenset(progress.sources)):
+        if self._fresh or not (progress.trials and self._is_current(frozenset(progress.sources))):
             shutil.rmtree(shard.checkpoints, ignore_errors=True)
             return list(shard.places)
         return [place for place in shard.places if place not in progress.trials]
@@ -163,7 +182,9 @@ class Reuse:
     ) -> None:
         for path, metadata in earlier.files():
             sources = sources_in(metadata)
-            if not (missing and self._is_current(sources) and earlier.is_same_experiment(metadata)):
+            if not missing or metadata.mixed or not self._is_current(sources):
+                continue
+            if not earlier.is_same_experiment(metadata):
                 continue
             by_shard: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
             for trial in earlier.trials(path):
@@ -177,9 +198,17 @@ class Reuse:
                 _log.info("Reusing %s of %s", count(taken, "trial"), path)
 
     def _check(self, sources: frozenset[Source]) -> bool:
-        """Whether the sources are unchanged. A team's trials that list none count as outdated."""
-        if not sources:
-            return not is_team_experiment(self._plan.name)
-        if changed := changed_files(sources, self._plan.choice.folders[0]):
-            _log.info("Earlier trials are out of date: %s changed", ", ".join(changed))
-        return not changed
+        """Whether the sources are shown to be unchanged. If they are not, log why."""
+        unknown = sorted(source.path for source in sources if source.kind == Kind.UNKNOWN)
+        if not is_recorded(sources):
+            self._explain("their file does not say which data and libraries they used")
+        elif changed := self._finder.changed(sources):
+            self._explain(f"{first_few(changed, _SHOWN_SOURCES)} changed")
+        elif unknown and not self._assume_unchanged:
+            self._explain(
+                f"they used {first_few(unknown, _SHOWN_SOURCES)}. "
+                "If nothing there has changed, --assume-unchanged reuses them."
+            )
+        else:
+            return True
+        return False

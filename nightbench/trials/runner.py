@@ -13,6 +13,7 @@ from nightbench.clusters.slurm.service import Slurm
 from nightbench.clusters.tasks import Command, LocalTasks, TaskRunner
 from nightbench.cores import usable_cores
 from nightbench.errors import InputError, NightbenchError
+from nightbench.formats.messages import first_few
 from nightbench.progress import OnProgress, ignore_progress
 from nightbench.runtime.locks import waited_lock
 from nightbench.trials.checkpoints import Shard
@@ -20,20 +21,22 @@ from nightbench.trials.design import Choice
 from nightbench.trials.experiment import check_shard, shard_output_path
 from nightbench.trials.files.schema import is_team_experiment
 from nightbench.trials.merge import merge_shard_files
+from nightbench.trials.merge_inputs import MixedSourcesError
 from nightbench.trials.plan import Plan, load_design, messages_path, write_plan
 from nightbench.trials.reuse import EarlierResults, Reuse
 from nightbench.trials.summary import describe_failures
 from nightbench.trials.supervisor import WITHOUT_DAGSTER, MessageReader, ShardRun, Supervisor
-from nightbench.trials.workload import DEFAULT_RETRIES
+from nightbench.trials.workload import DEFAULT_RETRIES, DEFAULT_TIMEOUT_S
 
 # A fixed hash seed makes a set's order the same in every shard. Unbuffered output survives a crash.
 _TASK_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+_SHOWN_SOURCES = 5
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Execution:
-    """Where and how shards run. None of it changes a trial's result."""
+    """Where and how shards run. None of it changes the result of a trial that finishes."""
 
     slurm: Slurm | None = None
     workers: int | None = None
@@ -41,6 +44,13 @@ class Execution:
     dagster_run: Mapping[str, Any] = field(default_factory=dict)
     """What ``dagster_pipes.PipesContext.get()`` tells a trial of the run that it is part of."""
     on_progress: OnProgress = ignore_progress
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    trace_files: bool = True
+
+    @property
+    def python(self) -> str | None:
+        """The workers' interpreter, if it is not this one."""
+        return self.slurm.python if self.slurm else None
 
     def shards_at_once(self, shards: int) -> int:
         """The number of shards that run at the same time on this machine."""
@@ -103,6 +113,8 @@ def run_shards(
         plan,
         shards_folder=str(shards_folder),
         workers=execution.workers_per_shard(len(indices)),
+        timeout_s=execution.timeout_s,
+        trace_files=execution.trace_files,
         pipes_context={**WITHOUT_DAGSTER, **execution.dagster_run},
     )
     shards = [Shard(plan, shards_folder, index) for index in indices]
@@ -112,7 +124,7 @@ def run_shards(
     ]
     runner = _runner(plan, plan_file, len(indices), execution)
     file_wait_s = execution.slurm.file_wait_s if execution.slurm else 0.0
-    reuse = reuse or Reuse(plan)
+    reuse = reuse or Reuse(plan, execution.python)
     Supervisor(runs, runner, reuse, execution.retries, file_wait_s, execution.on_progress).run()
     return FinishedShards(runs, runner.job_ids)
 
@@ -151,6 +163,7 @@ def run_experiment(
     shard_index: int | None = None,
     keep_shards: bool = True,
     fresh: bool = False,
+    assume_unchanged: bool = False,
 ) -> RunResult:
     """Run all shards and merge them, or run just the one at ``shard_index``."""
     check_shard(shard_index or 0, shards)
@@ -158,7 +171,7 @@ def run_experiment(
     plan = Plan.of(choice, design, shards)
     indices = range(shards) if shard_index is None else range(shard_index, shard_index + 1)
     earlier = EarlierResults(output_dir, plan, design, indices)
-    reuse = Reuse(plan, earlier, fresh)
+    reuse = Reuse(plan, execution.python, earlier, fresh=fresh, assume_unchanged=assume_unchanged)
 
     def shard_names(name: str) -> list[str]:
         return [shard_output_path(name, index, shards) for index in indices]
@@ -176,7 +189,14 @@ def run_experiment(
         if merged_name:
             if finished.trials and finished.failed == finished.trials:
                 path = path.with_suffix(".failed.pb")  # It must not replace an earlier result.
-            merge_shard_files(finished.paths, path)
+            try:
+                merge_shard_files(finished.paths, path)
+            except MixedSourcesError as error:
+                raise NightbenchError(
+                    f"{first_few(error.names, _SHOWN_SOURCES)} changed while the trials ran",
+                    remedy="Run again, which repeats the outdated trials. To keep them, give the "
+                    f"shards in {folder} to `nightbench trials merge --allow-mixed`.",
+                ) from None
     if finished.failed:
         problem = describe_failures(path, finished.failed, finished.trials)
         if finished.failed == finished.trials:

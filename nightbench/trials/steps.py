@@ -96,7 +96,7 @@ def summarize_trials(step: Step) -> Outcome:
     summary = summarize(read_trial_file(path))
     write_summary_csv(step.output / "summary.csv", summary)
     overall, warnings = summary.overall, []
-    detail = f"{count(overall.trials, 'trial')} gave a result, and none raised."
+    detail = f"{count(overall.trials, 'trial')} gave a result, and none failed."
     if overall.failed:
         detail = describe_failures(path, overall.failed, overall.trials)
         warnings.append(detail)
@@ -134,7 +134,7 @@ def _quality(experiment: str, name: str, estimate: Estimate, overall: CellSummar
         unit="",
         samples=[estimate.value],
         parameters={"experiment": experiment},
-        warning=f"{count(overall.failed, 'trial')} raised." if overall.failed else None,
+        warning=f"{count(overall.failed, 'trial')} failed." if overall.failed else None,
         **direction,
     )
 
@@ -148,7 +148,15 @@ def run_trial_shards(
 ) -> Outcome:
     plan = _plan_of(step)
     progress = log_progress("Trials finished")
-    execution = Execution(cluster, settings.workers, settings.retries, dagster_run, progress)
+    execution = Execution(
+        cluster,
+        settings.workers,
+        settings.retries,
+        dagster_run,
+        progress,
+        settings.timeout_s,
+        settings.trace_files,
+    )
     parent = Path(cluster.work_dir) if cluster and cluster.work_dir else step.state
     with work_folder(parent, Path(plan.file_name).stem, plan, step.output / "logs") as work:
         started = time.monotonic()
@@ -158,7 +166,7 @@ def run_trial_shards(
             shutil.copyfile(path, step.output / path.name)
     outcome = _describe_shards(finished, elapsed_s)
     if finished.failed:
-        warning = f"{count(finished.failed, 'trial')} raised, so the speed is not recorded."
+        warning = f"{count(finished.failed, 'trial')} failed, so the speed is not recorded."
         return outcome.model_copy(update={"warnings": [warning]})
     measurement = _throughput(plan, finished, execution, sample)
     return outcome.model_copy(update={"measurements": [measurement]})
@@ -226,7 +234,8 @@ def _describe_shards(finished: FinishedShards, elapsed_s: float) -> Outcome:
             "shards": len(finished.runs),
             "failed_trials": finished.failed,
             "restarts": sum(max(0, run.attempts - 1) for run in finished.runs),
-            "trials_per_second": statistics.median(_speeds(finished)),
+            "trials_per_second": finished.trials / elapsed_s,
+            "trials_per_second_per_shard": statistics.median(_speeds(finished)),
             "elapsed_s": elapsed_s,
         },
         facts=facts,

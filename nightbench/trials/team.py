@@ -23,7 +23,7 @@ from nightbench.formats.hashing import hash_paths
 from nightbench.trials.design import Choice, Design, check_size, describe_cell
 from nightbench.trials.experiment import Experiment
 from nightbench.trials.files.schema import GridParameters, Message, Trial, parameter_value
-from nightbench.trials.sources import current_imports
+from nightbench.trials.sources.code import current_imports
 
 MAX_AXIS_VALUES = 1_000_000
 EXAMPLE = 'Write it as nightbench.trials.Experiment(function, grid={"size": [1, 2]}).'

@@ -6,16 +6,12 @@ file. An array starts it once for each task, so it imports as little as it can.
 
 import faulthandler
 import logging
-import mmap
-import multiprocessing
 import os
-import signal
+import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,131 +20,71 @@ import dagster_pipes as pipes
 from nightbench.errors import NightbenchError, describe
 from nightbench.formats.messages import count
 from nightbench.redaction import redact
-from nightbench.trials.checkpoints import CheckpointWriter, Shard, new_attempt, read_checkpoints
+from nightbench.trials.checkpoints import (
+    CheckpointWriter,
+    Shard,
+    new_attempt,
+    read_checkpoints,
+    save_sources,
+)
 from nightbench.trials.design import Design, describe_cell
 from nightbench.trials.files.schema import is_team_experiment
 from nightbench.trials.plan import Plan, load_design, messages_path, read_plan
-from nightbench.trials.sources import Source, Sources, current_imports
+from nightbench.trials.pool import SHOW_STACK, Assignment, Pool
+from nightbench.trials.sources.code import current_imports
+from nightbench.trials.sources.model import Kind
+from nightbench.trials.sources.observer import Observer
+from nightbench.trials.sources.recorder import Recorder
 
 MAX_ERROR_CHARACTERS = 2000
 _LOGGED_FAILURES = 3
-_REPORT_EVERY_S = (1.0, 30.0)
-_REPORT_SHARE = 0.05
-_IDLE = -1
-# Forking is safe here: this process has no threads, and has not imported the experiment.
-_FORK = multiprocessing.get_context("fork")
+_MAX_REPLACEMENTS = 3
 MAX_FORWARDED_LOGS = 200
 # One thread for each worker, since the rounding of a parallel sum depends on the thread count.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _log = logging.getLogger(__name__)
 
 
-class _TrialQueue:
-    """Hands trials to the workers through shared memory, and records which one each is running."""
-
-    def __init__(self, places: Sequence[int], workers: int) -> None:
-        self._places = places
-        self._lock = _FORK.Lock()
-        self._numbers = memoryview(mmap.mmap(-1, 8 * (workers + 1))).cast("q")
-        for worker in range(workers):
-            self._numbers[worker] = _IDLE
-
-    def take(self, worker: int) -> int | None:
-        with self._lock:
-            taken = self._numbers[-1]
-            if taken == len(self._places):
-                self._numbers[worker] = _IDLE
-                return None
-            self._numbers[-1] = taken + 1
-            self._numbers[worker] = self._places[taken]
-        return self._places[taken]
-
-    def place_of(self, worker: int) -> int:
-        return self._numbers[worker]
-
-    def finished(self) -> int:
-        *places, taken = self._numbers
-        return max(0, taken - sum(place != _IDLE for place in places))
-
-
-def _run_in_workers(
-    shard: Shard, places: Sequence[int], workers: int, report: Callable[[int], None]
+def _work(
+    shard: Shard, extras: dict[str, Any], attempt: str, parent: int, assignment: Assignment
 ) -> None:
-    """Checkpoint the trials at ``places``. ``report`` is told now and then how many are done."""
-    workers = min(workers, len(places))
-    queue, attempt = _TrialQueue(places, workers), new_attempt()
-    processes = [
-        _FORK.Process(target=_work, args=(shard, queue, attempt, worker, os.getpid()))
-        for worker in range(workers)
-    ]
-    try:
-        for process in processes:
-            process.start()
-        _watch(processes, queue, report)
-    finally:
-        for process in processes:
-            if process.is_alive():
-                process.kill()
-                process.join()
-
-
-def _watch(
-    processes: Sequence[BaseProcess], queue: _TrialQueue, report: Callable[[int], None]
-) -> None:
-    started, (shortest_s, longest_s) = time.monotonic(), _REPORT_EVERY_S
-    running = dict(enumerate(processes))
-    while running:
-        pause_s = min(longest_s, max(shortest_s, _REPORT_SHARE * (time.monotonic() - started)))
-        ended = wait([process.sentinel for process in running.values()], pause_s)
-        for worker, process in list(running.items()):
-            if process.sentinel in ended or not process.is_alive():
-                process.join()
-                _check_exit(running.pop(worker).exitcode or 0, queue.place_of(worker))
-        report(queue.finished())
-
-
-def _check_exit(exit_code: int, place: int) -> None:
-    if exit_code == 0 and place == _IDLE:
-        return
-    how = f"exited with code {exit_code}"
-    if exit_code < 0:
-        how = f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    where = "before its first trial" if place == _IDLE else f"in the trial at place {place}"
-    raise NightbenchError(f"a worker {how} {where}")
-
-
-def _work(shard: Shard, queue: _TrialQueue, attempt: str, worker: int, parent: int) -> None:
+    """Checkpoint trials from the queue until it is empty. This runs in a worker process."""
     faulthandler.enable()
+    faulthandler.register(SHOW_STACK)
+    plan, queue, number = shard.plan, assignment.queue, assignment.number
     try:
-        with (
-            _loaded(shard.plan) as (design, sources),
-            closing(CheckpointWriter(shard.checkpoints, attempt, worker)) as checkpoint,
-        ):
+        checkpoint = CheckpointWriter(shard.checkpoints, attempt, number)
+        trace = extras["trace_files"] and is_team_experiment(plan.name)
+        observer = Observer(assignment.channel, re.split("[.:]", plan.name)[0], trace=trace)
+        with closing(checkpoint), current_imports(plan.name, observer.imported):
+            design = _unchanged(plan, load_design(plan.choice))
+            for file in design.code_files:  # The function may come from an installed package.
+                observer.report("named", Kind.CODE, str(file))
+            observer.report_lookups()
             trials = _Trials(design)
+            if (place := assignment.hung_place) is not None:
+                checkpoint.add(place, trials.hung(place, extras["timeout_s"]), extras["timeout_s"])
             last = time.perf_counter()
-            # Stop if the parent has died, since SLURM may lose track of a killed task's children.
-            while os.getppid() == parent and (place := queue.take(worker)) is not None:
-                trial = trials.run(place)
+            while (place := queue.take(number)) is not None:
+                trial, has_failed = trials.run(place)
+                # SLURM may lose track of a killed task's children, whose files are then unrecorded.
+                if os.getppid() != parent:
+                    return
+                # What only a failed trial looked for need not outdate the others, once it is
+                # mended. But then no later trial may run in a process that remembers the answer.
+                must_leave = (
+                    has_failed and observer.lookups and assignment.predecessors < _MAX_REPLACEMENTS
+                )
+                if not must_leave:
+                    observer.report_lookups()
                 now = time.perf_counter()
-                checkpoint.note_sources(sources)
                 checkpoint.add(place, trial, now - last)
                 last = now
+                if must_leave:
+                    queue.leave(number)
+                    return
     except (NightbenchError, OSError) as error:
         sys.exit(f"error: {redact(describe(error))}")
-
-
-@contextmanager
-def _loaded(plan: Plan) -> Iterator[tuple[Design, set[Source]]]:
-    """The design, and the team's files that were imported, which grow as trials import more."""
-    if not is_team_experiment(plan.name):
-        yield _unchanged(plan, load_design(plan.choice)), set()
-        return
-    sources = Sources(plan.choice.folders[0])
-    with current_imports(plan.name, sources.note):
-        design = _unchanged(plan, load_design(plan.choice))
-        for file in design.code_files:  # The function may come from an installed package.
-            sources.note(file)
-        yield design, sources
 
 
 def _unchanged(plan: Plan, design: Design) -> Design:
@@ -165,19 +101,32 @@ class _Trials:
         self._design = design
         self._failures = 0
 
-    def run(self, place: int) -> bytes:
+    def run(self, place: int) -> tuple[bytes, bool]:
+        """Return the serialized trial, and whether it raised."""
         trial = self._design.blank_trial(place)
         try:
             self._design.run(trial)
         except (Exception, SystemExit) as error:
-            trial = self._design.blank_trial(place)
             text = redact(describe(error))[:MAX_ERROR_CHARACTERS]
-            trial.error = text.encode(errors="backslashreplace").decode() or "failed"
-            trial.outcome = "failed"
+            text = text.encode(errors="backslashreplace").decode() or "failed"
             self._failures += 1
             if self._failures <= _LOGGED_FAILURES:
-                cell = describe_cell({**self._design.cell(place), "seed": str(trial.seed)})
-                _log.warning("the trial with %s raised %s", cell, trial.error, exc_info=True)
+                _log.warning("the trial with %s raised %s", self._name(place), text, exc_info=True)
+            return self._failed(place, text), True
+        return trial.SerializeToString(deterministic=True), False
+
+    def hung(self, place: int, timeout_s: float) -> bytes:
+        """Return the serialized form of a trial that was stopped at the time limit."""
+        problem = f"the trial with {self._name(place)} was stopped after {timeout_s:g} s"
+        _log.warning("%s. The shard's log shows where. Raise timeout_s if it needs more.", problem)
+        return self._failed(place, f"TimeoutError: {problem}"[:MAX_ERROR_CHARACTERS])
+
+    def _name(self, place: int) -> str:
+        return describe_cell({**self._design.cell(place), "seed": str(self._design.seed(place))})
+
+    def _failed(self, place: int, error: str) -> bytes:
+        trial = self._design.blank_trial(place)
+        trial.error, trial.outcome = error, "failed"
         payload: bytes = trial.SerializeToString(deterministic=True)
         return payload
 
@@ -193,29 +142,30 @@ def main(plan_file: Path, index: int) -> int:
                 level=logging.INFO, format="%(message)s", handlers=[_PipesHandler(context)]
             )
             if shard.result() is None:
-                _complete(shard, extras["workers"], context)
+                _complete(shard, extras, context)
     except (NightbenchError, OSError) as error:
         print(f"error: {redact(describe(error))}", file=sys.stderr)
         return 1
     return 0
 
 
-def _complete(shard: Shard, workers: int, context: pipes.PipesContext) -> None:
+def _complete(shard: Shard, extras: dict[str, Any], context: pipes.PipesContext) -> None:
     progress = read_checkpoints(shard.checkpoints)
     left = [place for place in shard.places if place not in progress.trials]
     resumed = len(shard.places) - len(left)
     if resumed:
         _log.info("resuming after %d of %s", resumed, count(len(shard.places), "trial"))
     if left:
-        _run_in_workers(
-            shard,
-            left,
-            workers,
-            lambda done: context.report_custom_message({"done": resumed + done}),
-        )
+        attempt = new_attempt()
+        with save_sources(shard.checkpoints) as save:
+            recorder = Recorder(shard.plan.choice.folders, lambda source: save([source]))
+            work = partial(_work, shard, extras, attempt, os.getpid())
+            Pool(work, left, extras["workers"], recorder, extras["timeout_s"]).run(
+                lambda done: context.report_custom_message({"done": resumed + done})
+            )
         progress = read_checkpoints(shard.checkpoints)
     if all(place in progress.trials for place in shard.places):
-        shard.write(progress, workers)
+        shard.write(progress, extras["workers"])
     elif shard.result() is None:
         raise NightbenchError("finished trials are missing", path=shard.checkpoints)
 

@@ -7,6 +7,7 @@ from nightbench.trials.experiment import DEFAULT_SEED, MAX_SHARDS
 from nightbench.workloads import StepSpec, Workload
 
 DEFAULT_RETRIES = 2
+DEFAULT_TIMEOUT_S = 3600.0
 
 
 class TrialsSettings(Section):
@@ -30,6 +31,11 @@ class TrialsSettings(Section):
     """Processes on this machine (default: its cores), or in each SLURM task (default: its CPUs)."""
     retries: int = Field(default=DEFAULT_RETRIES, ge=0)
     """How often a shard that failed is started again."""
+    timeout_s: float = Field(default=DEFAULT_TIMEOUT_S, ge=0, allow_inf_nan=False)
+    """The seconds after which a trial is stopped and recorded as failed. 0 is no limit."""
+    trace_files: bool = True
+    """Record the files that compiled code and child processes open. Turn it off if trials start
+    a setuid program, such as sudo. Such trials are then never reused."""
 
 
 _STEPS = [

@@ -94,11 +94,20 @@ def test_files_of_version_1_still_open(tmp_path):
     assert (plan.name, plan.total, plan.shards) == ("study:sweep", 12, 2)
 
 
+def test_files_of_the_second_release_still_open(tmp_path):
+    merged = merge_shard_files((VERSION_1 / "with_sources").glob("*.pb"), tmp_path / "merged.pb")
+    file = read_trial_file(merged.path)
+    assert (file.metadata.format_version, merged.mixed) == (1, [])
+    assert [source.path for source in file.metadata.sources] == ["study.py"]
+    assert file.columns()["size"] == list(range(12))
+    assert file.columns()["even"] == [True, False] * 6
+
+
 def test_newer_versions_are_refused(tmp_path):
-    metadata = delimited(1, b"scaling") + varint(100 << 3) + varint(2)
+    metadata = delimited(1, b"scaling") + varint(100 << 3) + varint(3)
     newer = write_like_a_team(tmp_path / "a.pb", metadata, b"", [])
-    (tmp_path / "a.checkpoint").write_bytes(b"NBCP\x02")
-    (tmp_path / "plan.json").write_text('{"format_version": 2}')
+    (tmp_path / "a.checkpoint").write_bytes(b"NBCP\x03")
+    (tmp_path / "plan.json").write_text('{"format_version": 3}')
     for read in (
         lambda: merge_shard_files([newer], tmp_path / "out.pb", allow_partial=True),
         lambda: read_checkpoints(tmp_path),

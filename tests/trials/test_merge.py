@@ -178,12 +178,21 @@ def test_other_seeds_and_other_shard_counts_are_refused(tmp_path):
     assert_refused([first, impossible], impossible, "cannot be a shard 3 of 2")
 
 
-@pytest.mark.parametrize(("second_hash", "warns"), [("a", False), ("", False), ("b", True)])
-def test_shards_of_edited_code_merge_with_a_warning(tmp_path, caplog, second_hash, warns):
+@pytest.mark.parametrize("second_hash", ["a", ""])
+def test_shards_of_the_same_or_of_unknown_code_merge(tmp_path, second_hash):
     first = shard(tmp_path / "a_shard1of2.pb", TRIALS[:1], code_hash="a")
     second = shard(tmp_path / "a_shard2of2.pb", TRIALS[1:2], code_hash=second_hash)
-    assert merge_shard_files([first, second], tmp_path / "a.pb").trials == 2
-    assert (f"{first} and {second} were made by different versions" in caplog.text) == warns
+    merged = merge_shard_files([first, second], tmp_path / "a.pb")
+    assert (merged.trials, merged.mixed) == (2, [])
+
+
+def test_shards_of_edited_code_merge_only_when_asked_and_stay_marked(tmp_path):
+    first = shard(tmp_path / "a_shard1of2.pb", TRIALS[:1], code_hash="a")
+    second = shard(tmp_path / "a_shard2of2.pb", TRIALS[1:2], code_hash="b")
+    assert_refused([first, second], second, "different versions of the experiment's code")
+    merged = merge_shard_files([first, second], tmp_path / "a.pb", allow_mixed=True).path
+    assert read_trial_file(merged).metadata.mixed == ["the experiment's code"]
+    assert_refused([merged], merged, "its trials were made with different versions")
 
 
 def test_an_output_that_is_an_input_is_refused(shards, tmp_path):

@@ -15,7 +15,6 @@ from nightbench.trials.plan import load_design
 from nightbench.trials.protocol import targets
 from nightbench.trials.protocol.experiments import BUILT_IN
 from nightbench.trials.protocol.interaction import PARITY_CHEATS, SPARSE_CHEATS, frequent_outcomes
-from tests.support.services import REPOSITORY
 
 SIGNIFICANCE = 0.05
 RUNNABLE = {
@@ -28,6 +27,16 @@ RUNNABLE = {
     "soundness_multi_4_16_100.pb": Choice("soundness_multi"),
 }
 SPARSE = targets.Sparse(4, np.array([3, 9, 12, 6]), np.array([0.25, 0.6, 0.005, 0.145]))
+# The number of trials, and the published and our own rate of acceptance.
+WHOLE_GRIDS = {
+    "scaling_4_16_100.pb": (1300, 1.0, 1.0),
+    "bent_4_16_100.pb": (700, 0.1429, 0.1429),
+    "noise_sweep_4_16_100.pb": (16900, 0.7657, 0.7667),
+    "k_sparse_4_16_100.pb": (2800, 0.6489, 0.6361),
+    "soundness_4_16_50.pb": (2600, 0.0142, 0.0142),
+    "soundness_4_20_100.pb": (6800, 0.0082, 0.0082),
+    "soundness_multi_4_16_100.pb": (10400, 0.0084, 0.0080),
+}
 
 
 @cache
@@ -59,11 +68,10 @@ def test_the_smallest_and_largest_n_agree_with_published_files(real_data, file_n
 
 @pytest.mark.drill
 @pytest.mark.parametrize(("file_name", "choice"), RUNNABLE.items())
-def test_whole_grids_agree_with_published_files_and_the_manual(real_data, file_name, choice):
+def test_whole_grids_agree_with_published_files(real_data, file_name, choice):
     ours, theirs = assert_agreement(real_data, file_name, choice, sizes=range(32))
-    rates = [f"{np.mean([t.accepted for t in trials]):.4f}" for trials in (theirs, ours)]
-    row = f"| `{file_name}` | {len(ours):,} | {' | '.join(rates)} |"
-    assert row in (REPOSITORY / "docs/trials.md").read_text()
+    rates = [round(np.mean([t.accepted for t in trials]), 4) for trials in (theirs, ours)]
+    assert (len(ours), *rates) == WHOLE_GRIDS[file_name]
 
 
 def assert_agreement(real_data, file_name, choice, sizes):

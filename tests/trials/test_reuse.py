@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from nightbench.errors import NightbenchError
-from nightbench.trials import read_trial_file, sources
+from nightbench.trials import read_trial_file
 from nightbench.trials.design import Choice
 from nightbench.trials.plan import load_design
 from nightbench.trials.runner import Execution, run_experiment
+from nightbench.trials.sources.model import ChangeFinder, Kind, source_of
 from tests.support.trials import Study, without_timings
 
 LAB = """
@@ -123,7 +124,7 @@ def test_an_edit_during_the_run_is_warned_of_and_never_reused(team_module, tmp_p
     )
     try:
         assert values(run_experiment(choice, tmp_path, Execution())) == [1]
-        assert "helper.py changed after trials had imported it" in caplog.text
+        assert "helper.py changed after trials had read it" in caplog.text
         assert values(run_experiment(choice, tmp_path, Execution())) == [22]
     finally:
         sys.modules.pop("helper", None)
@@ -176,9 +177,10 @@ def test_a_built_in_experiment_grows_in_n(small_run, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_releases_shards_do_not_say_what_they_imported_and_run_again(tmp_path):
+@pytest.mark.parametrize("stored", ["version1", "version1/with_sources"])
+def test_shards_of_version_1_do_not_say_what_they_read_and_run_again(tmp_path, stored):
     study = Study.create(tmp_path)
-    shutil.copytree(Path(__file__).parent / "version1", tmp_path / "results")
+    shutil.copytree(Path(__file__).parent / stored, tmp_path / "results")
     study.run("--num-shards", 2)
     study.assert_complete(repeats=0)
     assert "0 ran now, and 12 earlier. --fresh runs them all" in study.run("--num-shards", 2)
@@ -205,12 +207,12 @@ def test_only_an_edit_to_the_grid_alone_leaves_trials_valid(tmp_path, before, ot
     noted = []
     for name, text in {"study.py": before, "other.py": other_module}.items():
         (tmp_path / name).write_text(text)
-        noted.append(sources.source_of(tmp_path / name, str(tmp_path)))
-    assert sources.changed_files(noted, str(tmp_path)) == []
+        noted.append(source_of(Kind.CODE, name, [str(tmp_path)]))
+    assert changed_files(noted, tmp_path) == []
     (tmp_path / "study.py").write_text(before.replace("1", "2"))
-    assert sources.changed_files(noted, str(tmp_path)) == ([] if holds else ["study.py"])
+    assert changed_files(noted, tmp_path) == ([] if holds else ["study.py"])
     (tmp_path / "other.py").unlink()
-    assert "other.py" in sources.changed_files(noted, str(tmp_path))
+    assert "other.py" in changed_files(noted, tmp_path)
 
 
 def test_same_seeds_pair_the_cells(team_module):
@@ -219,3 +221,7 @@ def test_same_seeds_pair_the_cells(team_module):
     seeds = [design.seed(place) for place in range(6)]
     assert seeds[:3] == seeds[3:]
     assert len(set(seeds)) == 3
+
+
+def changed_files(sources, folder):
+    return ChangeFinder([str(folder)], sys.executable).changed(sources)

@@ -105,6 +105,19 @@ def test_a_stopped_run_leaves_no_process_and_is_resumed(tmp_path, stop):
     assert {path.name for path in study.result.parent.glob("[!.]*")} == {study.result.name, "logs"}
 
 
+def test_a_hung_trial_is_named_and_recorded_and_the_others_finish(tmp_path):
+    study = Study.create(tmp_path, "hold")
+    output = study.run("--workers", 1, "--timeout-s", 2)
+    (failed,) = [trial for trial in read_trial_file(study.result).trials() if trial.error]
+    problem = f"the trial with size=9, seed={failed.seed} was stopped after 2 s"
+    assert (failed.outcome, failed.error) == ("failed", f"TimeoutError: {problem}")
+    assert problem in output
+    assert has_ended(study.holder()[0])
+    assert "in misbehave" in next(tmp_path.glob("results/logs/*.log")).read_text()
+    study.run()
+    study.assert_complete(repeats=1)
+
+
 def test_changed_code_reuses_nothing(tmp_path):
     study = Study.create(tmp_path)
     study.run("--num-shards", 1)

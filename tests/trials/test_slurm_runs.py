@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 import dagster as dg
 
-from tests.support.running import DAGSTER, materialize, metadata_of
+from tests.support.docs import code_blocks
+from tests.support.running import DAGSTER, materialize, metadata_of, nightbench
 from tests.support.services import REPOSITORY, wait_for
 from tests.support.slurm import NODES, short_timeout, slurm_cluster  # noqa: F401
 from tests.support.trials import Study
@@ -39,6 +40,26 @@ def test_the_run_shows_progress_jobs_and_shards(slurm_cluster, tmp_path):
     assert cells[3] in NODES
     assert float(cells[-1]) > 0
     assert not list((tmp_path / "shared").glob("*/"))
+
+
+def test_a_hung_trial_fails_alone_and_the_others_are_reused(slurm_cluster, tmp_path):
+    settings = "[trials]\ntimeout_s = 2\nshards = 2\n[slurm]\n"
+    study = Study.create(tmp_path, "hold", settings)
+    assert "1 of 12 trials failed, the first with TimeoutError: the trial with size=9" in study.run(
+        "--slurm"
+    )
+    study.run("--slurm")
+    study.assert_complete(repeats=1)
+
+
+def test_the_manuals_example(slurm_cluster, tmp_path):
+    (settings,) = code_blocks("slurm.md", "toml")
+    for theirs, ours in {"/shared/lab": tmp_path, "compute": "main", "2:00": "0:10"}.items():
+        settings = settings.replace(theirs, str(ours))
+    (tmp_path / "nightbench.toml").write_text(settings.replace("module load", "echo"))
+    doctor, run = (line.split()[1:] for line in code_blocks("slurm.md", "sh")[0].splitlines())
+    assert "slurm" in nightbench(*doctor, cwd=tmp_path).stdout.lower()
+    assert "Wrote 26 trials" in nightbench(*run, "--n-max", 4, "--trials", 2, cwd=tmp_path).stdout
 
 
 def test_a_killed_run_is_reattached_and_a_cancelled_run_leaves_no_job(slurm_cluster, tmp_path):

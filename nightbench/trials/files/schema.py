@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Message = Any
 """A protobuf message, whose fields the type checker cannot know."""
 

@@ -130,7 +130,7 @@ def peek_metadata(path: Path) -> Message | None:
         if path.is_file():
             with path.open("rb") as file:
                 metadata = schema.Metadata.FromString(wire.leading_metadata(file))
-            return metadata if metadata.format_version == schema.FORMAT_VERSION else None
+            return metadata if 0 < metadata.format_version <= schema.FORMAT_VERSION else None
     return None
 
 

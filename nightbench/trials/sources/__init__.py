@@ -1,0 +1,1 @@
+"""Records the code, data and libraries that trials depend on, and detects changes to them."""
