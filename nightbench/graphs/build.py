@@ -71,6 +71,7 @@ class Notes:
 
     scores: list[dict[str, float]]
     warnings: list[str]
+    repeats: int
 
 
 @dataclass(frozen=True)
@@ -153,13 +154,14 @@ def _convert(unit: Unit, parts: Path, encoder: Encoder) -> Converted:
             atomic_path(part) as temporary,
             temporary.open("wb") as file,
         ):
-            writer, scores = ShardWriter(file), []
+            writer, scores, repeats = ShardWriter(file), [], 0
             for graph in _graphs(unit):
                 writer.add(_encode(encoder, graph, unit))
                 scores.append(graph.scores)
+                repeats += graph.copies
             writer.finish()
             notes = Notes(
-                scores, list(dict.fromkeys(record.getMessage() for record in kept.buffer))
+                scores, list(dict.fromkeys(record.getMessage() for record in kept.buffer)), repeats
             )
             write_text(part.with_suffix(_NOTES), json.dumps(asdict(notes)))
             return Converted(part)
@@ -232,6 +234,8 @@ class Build:
     manifest: Manifest
     resumed: int
     """How many systems or files an earlier build had converted already."""
+    repeats: int
+    """How many poses were left out because their system holds them already."""
 
 
 def build_dataset(
@@ -274,7 +278,8 @@ def build_dataset(
         )
         if not manifest.n_graphs:
             raise InputError("there are no graphs here", path=source, remedy="Check the path.")
-    return Build(manifest, resumed=sum(converted.resumed for converted in results))
+        repeats = sum(read_notes(part).repeats for part in parts)
+    return Build(manifest, sum(converted.resumed for converted in results), repeats)
 
 
 def _read_score_columns(parts: list[Path]) -> ScoreColumns:

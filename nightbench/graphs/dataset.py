@@ -1,6 +1,5 @@
-"""A compact dataset as a PyG ``Dataset``, its transforms, and ``write_dataset``."""
+"""A compact dataset as a PyG ``Dataset``, and ``write_dataset``."""
 
-import copy
 import logging
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -9,13 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch_geometric.data import Data, Dataset
-from torch_geometric.transforms import BaseTransform
 
 from nightbench.errors import InputError
 from nightbench.formats.messages import suggest
 from nightbench.graphs import splits
+from nightbench.graphs.labels import MISSING_SUFFIX
 from nightbench.graphs.pyg import to_data, to_plain_graph, to_tensor
 from nightbench.graphs.settings import DEFAULT_METHOD, GRAPHS_PER_SHARD, MAX_CACHED_SHARDS
 from nightbench.graphs.store.encoding import Encoder
@@ -23,67 +21,19 @@ from nightbench.graphs.store.layout import PlainGraph, SystemId
 from nightbench.graphs.store.manifest import NODE_FIELDS, check_pose_nodes
 from nightbench.graphs.store.reader import Reader
 from nightbench.graphs.store.writer import staged_dataset, write_shards
-
-_MOVED_WITH_POS = ("y_pred", "y_grt")
-_TOLERANCE_ANGSTROMS = 0.01
+from nightbench.graphs.transforms import apply_transform
 
 Groups = Mapping[Any, Hashable] | str | None
 
 _log = logging.getLogger(__name__)
 
 
-class MoveTogether(BaseTransform):  # type: ignore[misc]
-    """Makes ``y_pred`` and ``y_grt`` follow a transform that moves or turns ``pos``.
-
-    Such are PyG's ``Center`` and ``RandomRotate``, alone or in a ``Compose``.
-    """
-
-    def __init__(self, transform: Callable[[Any], Any]) -> None:
-        self.transform = transform
-
-    def __repr__(self) -> str:
-        return f"MoveTogether({self.transform!r})"
-
-    def forward(self, data: Any) -> Any:
-        before = data.pos.double().clone()
-        offsets = {name: data[name] - before for name in _MOVED_WITH_POS if name in data}
-        moved = self.transform(copy.copy(data))
-        turn = self._turn(before, moved.pos.double())
-        for name, offset in offsets.items():
-            moved[name] = moved.pos + (offset @ turn).to(moved.pos.dtype)
-        return moved
-
-    def _turn(self, before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
-        if before.shape == after.shape:
-            before, after = before - before.mean(dim=0), after - after.mean(dim=0)
-            left, _, right = torch.linalg.svd(before.T @ after)
-            turn: torch.Tensor = left @ right
-            if (before @ turn - after).abs().max() <= _TOLERANCE_ANGSTROMS:
-                return turn
-        raise InputError(
-            f"{self.transform!r} changes the distances between atoms, which the labels depend on",
-            remedy="Give MoveTogether only transforms that shift, turn or mirror.",
-        )
-
-
-def leaves_labels_behind(graph: Any) -> bool:
-    """Return whether a transform moved the protein in ``pos`` but not in ``y_grt``."""
-    names = ("pos", "y_grt", "is_protein")
-    pos, y_grt, is_protein = (getattr(graph, name, None) for name in names)
-    if pos is None or y_grt is None or is_protein is None:
-        return False
-    if pos.shape != y_grt.shape or is_protein.numel() != len(pos):
-        return False
-    return bool(((pos - y_grt)[is_protein.view(-1) == 1].abs() > _TOLERANCE_ANGSTROMS).any())
-
-
 class CompactGraphDataset(Dataset):  # type: ignore[misc]
     """The graphs in a folder that ``nightbench graphs build`` or ``write_dataset`` made.
 
     Every read is checked against its checksum. ``strict`` also checks the graph's invariants.
+    Labels follow a ``transform`` that moves the graph, and one that falsifies them is refused.
     """
-
-    _checked_transform: object = None
 
     def __init__(
         self,
@@ -96,15 +46,10 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
         super().__init__(transform=transform)
 
     def __getitem__(self, index: Any) -> Any:
-        item = super().__getitem__(index)
-        if self.transform is not self._checked_transform and not isinstance(item, Dataset):
-            self._checked_transform = self.transform
-            if self._reader.manifest.docking and leaves_labels_behind(item):
-                _log.warning(
-                    "The transform moved pos and left y_grt behind. "
-                    "Wrap it in nightbench.graphs.MoveTogether."
-                )
-        return item
+        is_one = isinstance(index, int | np.integer) or getattr(index, "ndim", None) == 0
+        if not is_one or self.transform is None:
+            return super().__getitem__(index)
+        return apply_transform(self.transform, self.get(self.indices()[index]))
 
     @property
     def manifest(self) -> Mapping[str, Any]:
@@ -207,7 +152,8 @@ class CompactGraphDataset(Dataset):  # type: ignore[misc]
             raise InputError(f"the graphs have no field {name}", remedy=suggest(name, known))
         (graph,) = self._reader.graphs([index])
         names = [field.name for field in graph.layout.fields]
-        if name not in names:
+        mask = name + MISSING_SUFFIX
+        if name not in names or (mask in names and self._label(mask, index) is True):
             return None
         value = np.asarray(
             graph.field(names.index(name), lambda tensor: tensor.values, strict=False)
@@ -227,7 +173,9 @@ def write_dataset(
 ) -> CompactGraphDataset:
     """Store graphs bit for bit and in order, replacing any dataset at ``path``, and open them.
 
-    What the graphs of one ``system_id`` have in common is stored once.
+    What the graphs of one ``system_id`` have in common is stored once. Attributes may be dense
+    tensors, arrays, numbers, strings, bytes, and lists, tuples and dictionaries of these. A
+    subclass of ``Data`` comes back as ``Data``, and an ``EdgeIndex`` as a tensor.
     """
     encoded = map(Encoder().encode, _plain_graphs(graphs))
     with staged_dataset(Path(path).expanduser()) as staging:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -19,17 +18,21 @@ from nightbench.graphs.store.layout import Array, SystemId, holds_node_numbers
 MAX_SCORES = 256
 MAX_LABELS = 2048
 SCORES = "scores"
+MISSING_INTEGER = -100
+"""An integer has no NaN. Torch's ``cross_entropy`` ignores this value by default."""
+MISSING_SUFFIX = "_missing"
+"""An integer label with gaps gets a boolean field that marks them, named with this suffix."""
 
 _COLUMNS = {
     "system_id": ["system", "id", "pdb", "pdb_id", "pdb_code", "complex", "complex_id"],
     "pose": ["pose_number"],
 }
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-"}
-_LONG_WHOLE_NUMBER = re.compile(r"[0-9]{8,38}")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-", "<na>"}
 _RESERVED = ("ptr", "num_nodes", "num_edges", SCORES)
 # This NaN has four equal bytes, so the store can keep it as a run.
 _NO_SCORE = np.array(-1, np.int32).view(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
+_LARGEST_EXACT = 2**24
 _log = logging.getLogger(__name__)
 
 Key = tuple[str, int | None]
@@ -85,18 +88,22 @@ class LabelTable:
             system.casefold() for system in {key[0] for key in self._rows}
         )
         self._by_casefold = {system.casefold(): system for system, _ in self._rows}
-        self.with_gaps = {
-            name
-            for name, column in self._columns.items()
-            if not isinstance(column[0], str) and np.isnan(np.array(column[:-1])).any()
-        }
+        self.with_gaps = {name for name in self._names if any(_lacks(row, name) for row in cells)}
         """The names of the labels that some graph lacks."""
+        self._masks = {
+            name: np.array([*(_lacks(row, name) for row in cells), True])[:, None]
+            for name, column in self._columns.items()
+            if not isinstance(column[0], str) and column[0].dtype == np.int64
+        }
 
     def values(self, system_id: SystemId, source_index: int) -> dict[str, Array | str]:
-        place = self._place(system_id, source_index)
-        return {
-            name: column[-1 if place is None else place] for name, column in self._columns.items()
-        }
+        found = self._place(system_id, source_index)
+        place = -1 if found is None else found
+        values = {name: column[place] for name, column in self._columns.items()}
+        for name, mask in self._masks.items():
+            if name in self.with_gaps:
+                values[name + MISSING_SUFFIX] = mask[place]
+        return values
 
     def check_covers(self, graphs: Iterable[tuple[SystemId, int]]) -> None:
         total, missing = 0, Counter[SystemId]()
@@ -104,9 +111,20 @@ class LabelTable:
             total += 1
             if self._place(system_id, source_index) is None:
                 missing[system_id] += 1
-        if not missing:
-            return
-        self.with_gaps = set(self._columns)
+        if missing:
+            self.with_gaps = set(self._columns)
+            self._report_missing_rows(missing, total)
+        for name in filter(self.with_gaps.__contains__, self._masks):
+            mask = name + MISSING_SUFFIX
+            if mask in self._columns:
+                problem = f"{name} has gaps, and the field that marks them is named {mask}"
+                raise InputError(problem, path=self.path, remedy=f"Rename the column {mask}.")
+            _log.warning(
+                "%s is an integer with gaps: there it is %d, and %s is true.",
+                *(name, MISSING_INTEGER, mask),
+            )
+
+    def _report_missing_rows(self, missing: Counter[SystemId], total: int) -> None:
         example = next(iter(missing))
         if missing.total() == total:
             raise InputError(
@@ -116,7 +134,7 @@ class LabelTable:
             )
         lacking = count(missing.total(), "graph")
         _log.warning(
-            "%s has no row for %s, such as those of %s: their labels are NaN.",
+            "%s has no row for %s, such as those of %s: their labels are missing.",
             self.path,
             lacking,
             example,
@@ -140,7 +158,7 @@ class LabelTable:
 def _column(name: str, rows: list[Row]) -> list[Array | str]:
     """Return a label's value in each row, and then its value for a graph without a row.
 
-    The label is a number if at least half of its cells are.
+    The label is a number if at least half of its cells are, and an integer if all of those are.
     """
     if holds_node_numbers(name) or "batch" in name or name in _RESERVED or name.startswith("_"):
         raise InputError(
@@ -153,25 +171,43 @@ def _column(name: str, rows: list[Row]) -> list[Array | str]:
     if given and set(given) <= {"true", "false"}:
         numbers = [{"true": 1.0, "false": 0.0}.get(text.lower(), math.nan) for text in texts]
     elif 2 * sum(bool(number_readings(text)) for text in given) >= len(given):
+        if (integers := _integers(rows, name)) is not None:
+            if not all(-(2**63) <= integer < 2**63 for integer in integers):
+                return [*texts, ""]  # No tensor holds such an id.
+            return list(np.array([*integers, MISSING_INTEGER], np.int64)[:, None])
         numbers = [_number(row, name) for row in rows]
-        _warn_of_rounded_ids(name, texts, rows[0].file.path)
     else:
         return [*texts, ""]
     return list(np.array([*numbers, math.nan], np.float32)[:, None])
 
 
 def _number(row: Row, name: str) -> float:
-    number = math.nan if row.text(name).lower() in _MISSING else row.number(name)
+    number = math.nan if _lacks(row, name) else row.number(name)
     if abs(number) > _LARGEST:
         raise row.error(f"{name} is {number:g}", "Give a number that fits float32, or none.")
     return number
 
 
-def _warn_of_rounded_ids(name: str, texts: list[str], path: Path) -> None:
-    """Warn if float32 would round a column of long integers, such as PubChem's ids."""
-    ids = (int(text) for text in texts if _LONG_WHOLE_NUMBER.fullmatch(text))
-    if rounded := next((number for number in ids if int(np.float32(number)) != number), None):
-        _log.warning(
-            "%s: %s is stored as float32, so %s becomes %d. Begin an id with a letter to keep it.",
-            *(path, name, rounded, np.float32(rounded)),
-        )
+def _integers(rows: list[Row], name: str) -> list[int] | None:
+    """Return a column's values if they are written as integers, and else None.
+
+    pandas writes an integer column with gaps as ``7.0``. That counts if float32 would round it.
+    """
+    given = [row for row in rows if not _lacks(row, name)]
+    if not given or not all(row.number(name).is_integer() for row in given):
+        return None
+    cells = [(row.text(name), row.integer(name)) for row in given]
+    are_plain = all(
+        any(isinstance(reading, int) and reading == value for reading in readings.values())
+        for readings, value in ((number_readings(text), value) for text, value in cells)
+    )
+    would_round = any(
+        "e" not in text.lower() and abs(value) > _LARGEST_EXACT for text, value in cells
+    )
+    if not (are_plain or would_round):
+        return None
+    return [MISSING_INTEGER if _lacks(row, name) else row.integer(name) for row in rows]
+
+
+def _lacks(row: Row, name: str) -> bool:
+    return row.text(name).lower() in _MISSING

@@ -58,9 +58,10 @@ class CompactLoader(DataLoader[Any]):
         exclude_keys: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        if "collate_fn" in options:
+        if refused := options.keys() & {"collate_fn", "transform"}:
             raise InputError(
-                "CompactLoader takes no collate_fn", remedy="Give the dataset a transform instead."
+                f"CompactLoader takes no {min(refused)}",
+                remedy="Give the dataset a transform instead.",
             )
         self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
         if options.get("batch_sampler") is None:

@@ -26,7 +26,7 @@ from nightbench.runtime.worker import run_in_child
 from nightbench.steps import Check, Outcome, Source, Step
 
 if TYPE_CHECKING:
-    from nightbench.graphs.store.manifest import Manifest
+    from nightbench.graphs.build import Build
 
 _INVENTORY = "systems.json"
 _VERSION = 1
@@ -90,7 +90,8 @@ def build_compact_dataset(step: Step, settings: GraphsSettings) -> Outcome:
             path=source,
             remedy="Materialize docking_systems again.",
         )
-    manifest = _build(source, step, settings, inventory)
+    build = _build(source, step, settings, inventory)
+    manifest = build.manifest
     sample = sample_graphs(step.output / _DATASET)
     bytes_per_graph = manifest.size / manifest.n_graphs
     preview = sample.rows[:: -(-len(sample.rows) // _PREVIEW_ROWS)]
@@ -107,7 +108,7 @@ def build_compact_dataset(step: Step, settings: GraphsSettings) -> Outcome:
         facts={"method": manifest.method},
         tables=[Table.from_records("Graphs", preview)],
         charts=[rmsd_chart(sample.rmsds)] if sample.rmsds else [],
-        checks=[_check_intact(step.output / _DATASET, manifest, inventory)],
+        checks=[_check_intact(step.output / _DATASET, build, inventory)],
     )
 
 
@@ -130,7 +131,7 @@ def report_on_dataset(step: Step, settings: GraphsSettings, slurm: Slurm | None)
     return smoke_outcome(run, {"shards": len(manifest.shards), **pocket})
 
 
-def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inventory) -> "Manifest":
+def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inventory) -> "Build":
     from nightbench.graphs.build import build_dataset
 
     # A small dataset is split, so that the smoke test crosses shards.
@@ -143,14 +144,14 @@ def _build(source: Path, step: Step, settings: GraphsSettings, inventory: _Inven
     with waited_lock(step.state / "lock", "another build of this dataset"):
         build = build_dataset(source, step.state / _DATASET, options, on_progress, labels)
         shutil.move(step.state / _DATASET, step.output / _DATASET)
-    return build.manifest
+    return build
 
 
-def _check_intact(folder: Path, manifest: "Manifest", inventory: _Inventory) -> Check:
+def _check_intact(folder: Path, build: "Build", inventory: _Inventory) -> Check:
     from nightbench.graphs.store.reader import verify_dataset
     from nightbench.graphs.store.shard import DamagedDatasetError
 
-    name = "dataset_is_intact"
+    name, manifest = "dataset_is_intact", build.manifest
     try:
         verify_dataset(folder, log_progress("Verifying"))
     except DamagedDatasetError as error:
@@ -160,8 +161,8 @@ def _check_intact(folder: Path, manifest: "Manifest", inventory: _Inventory) -> 
         return Check(name=name, passed=True, detail=detail)
     skipped = {system.system_id for system in manifest.skipped}
     poses = sum(number or 0 for system, number in inventory.poses.items() if system not in skipped)
-    detail += f" Their sources hold {count(poses, 'pose')}."
-    return Check(name=name, passed=poses == manifest.n_graphs, detail=detail)
+    detail += f" Their sources hold {count(poses, 'pose')}, {build.repeats:,} of them repeats."
+    return Check(name=name, passed=poses - build.repeats == manifest.n_graphs, detail=detail)
 
 
 def _run_here(request: smoke.Request, folder: Path) -> SmokeRun:

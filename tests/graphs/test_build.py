@@ -76,9 +76,9 @@ def test_only_intact_parts_of_unchanged_systems_are_resumed(systems, tmp_path):
     )
     newest.write_bytes(newest.read_bytes()[:5000] + b"?" + newest.read_bytes()[5001:])
     poses = systems / "sample1/poses.sdf"
-    poses.write_text(poses.read_text() * 2)
+    poses.write_text(poses.read_text().partition("$$$$\n")[2])
     assert build_dataset(systems, tmp_path / "out", OPTIONS).resumed == 1
-    assert verify_dataset(tmp_path / "out").n_graphs == 20
+    assert verify_dataset(tmp_path / "out").n_graphs == 14
 
 
 @pytest.mark.slow

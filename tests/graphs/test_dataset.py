@@ -9,10 +9,9 @@ import torch
 from torch.utils.data import Subset
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.transforms import Center, Compose, RandomFlip, RandomJitter, RandomRotate
 
 from nightbench.errors import InputError
-from nightbench.graphs import CompactGraphDataset, CompactLoader, MoveTogether, write_dataset
+from nightbench.graphs import CompactGraphDataset, CompactLoader, write_dataset
 from nightbench.graphs.store.reader import verify_dataset
 from tests.support.graphs import assert_same_batches, assert_same_graphs, rmsd
 
@@ -110,35 +109,6 @@ def test_the_options_of_the_stock_loader(dataset, options):
     assert_same_batches(epoch(CompactLoader), epoch(DataLoader))
 
 
-def test_a_transform_reaches_graphs_and_batches(dataset, sample_dataset):
-    centred = CompactGraphDataset(sample_dataset, transform=Center())
-    expected = [Center()(graph) for graph in dataset]
-    assert_same_graphs(centred, expected)
-    assert_same_batches(CompactLoader(centred, 4), DataLoader(expected, 4))
-
-
-def test_labels_move_together_with_the_pose(dataset, sample_dataset, caplog):
-    moves = Compose([Center(), RandomRotate(180, axis=0), RandomFlip(1, p=1), RandomRotate(90)])
-    moved = CompactGraphDataset(sample_dataset, transform=MoveTogether(moves))
-    before, after = dataset[4], moved[4]
-    assert after.pos.mean(dim=0).abs().max() < 1e-3
-    assert torch.equal(after.pos, after.y_pred)
-    expected, found = (torch.cdist(g.pos.double(), g.y_grt.double()) for g in (before, after))
-    assert (found - expected).abs().max() < 1e-3
-    batch = next(iter(CompactLoader(moved, 5)))
-    assert ((batch.pos - batch.y_grt).norm(dim=1) - batch.y_true[:, 0]).abs().max() < 1e-3
-    assert not caplog.messages
-    with pytest.raises(InputError, match="changes the distances between atoms"):
-        MoveTogether(RandomJitter(0.5))(before)
-
-
-def test_a_transform_that_leaves_the_labels_behind_warns_once(sample_dataset, caplog):
-    list(CompactLoader(CompactGraphDataset(sample_dataset, transform=Center()), 4))
-    (warning,) = caplog.messages
-    assert "left y_grt behind" in warning
-    assert "MoveTogether" in warning
-
-
 def test_a_batch_from_a_worker_holds_one_descriptor(dataset):
     loader = CompactLoader(dataset[list(range(15)) * 8], 15, num_workers=1)
     before = psutil.Process().num_fds()
@@ -218,6 +188,11 @@ def test_version_1_keeps_opening():
     poses = CompactGraphDataset(stored / "docking")
     assert [round(rmsd(pose), 3) for pose in poses] == [0.305, 2.221, 5.667]
     (graph,) = CompactGraphDataset(stored / "converted")
+    labelled = CompactGraphDataset(stored / "labelled")
+    assert verify_dataset(stored / "labelled").n_graphs == 2
+    (batch,) = CompactLoader(labelled)
+    assert (batch.kind.dtype, batch.kind.tolist()) == (torch.float32, [3, 3])
+    assert batch.family == ["kinase", "kinase"]
     expected = Data(
         x=torch.tensor([[1, 0.5], [0, -2]]),
         edge_index=torch.tensor([[0, 1], [1, 0]]),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from torch_geometric.loader import DataLoader
 from typer.testing import CliRunner
 
@@ -70,15 +71,46 @@ def test_scores_and_labels_reach_the_batches_on_the_fast_path(systems, monkeypat
     assert batch.family == ["kinase", "GPCR", ""]
 
 
-def test_an_id_that_float32_rounds_gets_a_warning(tmp_path, caplog):
-    (tmp_path / "a.csv").write_text("system_id,cid,ki,name\na,123456789,100000000,C123456789\n")
-    assert LabelTable(tmp_path / "a.csv").values("a", 0)["name"] == "C123456789"
-    (warning,) = caplog.messages
-    assert "cid is stored as float32, so 123456789 becomes 123456792" in warning
+@pytest.mark.parametrize(
+    ("cells", "expected", "dtype"),
+    [
+        (["135398744", "135398745"], [135398744, 135398745], "int64"),
+        (["9007199254740993", "NA"], [9007199254740993, -100], "int64"),
+        (["135398745.0", ""], [135398745, -100], "int64"),
+        (['"1,234,567"', "-2"], [1234567, -2], "int64"),
+        (["6.0", "7"], [6, 7], "float32"),
+        (["1.000", "1e9"], [1, 1e9], "float32"),
+        (["1" * 20, "2"], ["1" * 20, "2"], "<U20"),
+    ],
+)
+def test_a_label_keeps_the_type_that_it_is_written_in(tmp_path, cells, expected, dtype):
+    (tmp_path / "a.csv").write_text("system_id,y\na,{}\nb,{}\n".format(*cells))
+    table = LabelTable(tmp_path / "a.csv")
+    found = np.hstack([table.values(system, 0)["y"] for system in "ab"])
+    assert (found.tolist(), found.dtype) == (expected, dtype)
+
+
+def test_integer_labels_are_classes_and_groups(systems):
+    Path("a.csv").write_text("id,kind,cid\nsample1,1,135398744\nsample2,,135398745\nsample3,0,1\n")
+    build_dataset(systems, Path("out"), BuildOptions(), labels_file=Path("a.csv"))
+    verify_dataset("out")
+    dataset = CompactGraphDataset("out")
+    (batch,) = CompactLoader(dataset[::5], 3)
+    assert_same_batches([batch], DataLoader(dataset[::5], 3))
+    assert batch.cid.tolist() == [135398744, 135398745, 1]
+    assert (batch.kind.tolist(), batch.kind_missing.tolist()) == (
+        [1, -100, 0],
+        [False, True, False],
+    )
+    loss = torch.nn.functional.cross_entropy(torch.zeros(3, 2), batch.kind)
+    assert loss.item() == pytest.approx(math.log(2))
+    assert [len(test) for _, test in dataset.k_fold(3, groups="cid")] == [5, 5, 5]
+    with pytest.raises(InputError, match="sample2 has no group"):
+        dataset.k_fold(2, groups="kind")
 
 
 def test_a_row_for_each_pose(tmp_path):
-    (tmp_path / "a.csv").write_text("system_id,pose,good,energy\na,2,TRUE,NA\na,1,false,-3\n")
+    (tmp_path / "a.csv").write_text("system_id,pose,good,energy\na,2,TRUE,NA\na,1,false,-3.0\n")
     first, second = (LabelTable(tmp_path / "a.csv").values("a", pose) for pose in (0, 1))
     assert (first["good"], first["energy"], second["good"]) == (0, -3, 1)
     assert np.isnan(second["energy"])

@@ -1,4 +1,8 @@
-"""The 82 binary features of a heavy atom, in a ligand or in a protein."""
+"""The 82 binary features of a heavy atom, in a ligand or in a protein.
+
+Amino acids follow templates for the middle of a chain at pH 7, with neutral histidine and no
+disulfides. In other residues, bonds come from distances and columns 66 to 81 are 0.
+"""
 
 import signal
 from collections.abc import Iterable

@@ -63,7 +63,7 @@ def system_folders(source: Path) -> list[Path]:
 
 
 def has_structures(folder: Path) -> bool:
-    return any(_type(path) in _PROTEIN_TYPES for path in folder.glob("*"))
+    return any(file_type(path) in _PROTEIN_TYPES for path in folder.glob("*"))
 
 
 def has_crystal_ligand(folder: Path) -> bool:
@@ -74,7 +74,7 @@ def has_crystal_ligand(folder: Path) -> bool:
 
 
 def lists_bond_orders(path: Path) -> bool:
-    return _type(path) not in (".pdb", ".pdbqt")
+    return file_type(path) not in (".pdb", ".pdbqt")
 
 
 def find_files(folder: Path, *, needs_crystal: bool = True) -> SystemFiles:
@@ -112,7 +112,7 @@ def _pose_files(entries: list[Path], types: tuple[str, ...]) -> list[Path]:
     candidates = {
         folder: files
         for folder in filter(Path.is_dir, entries)
-        if (files := [path for path in visible_entries(folder) if _type(path) in types])
+        if (files := [path for path in visible_entries(folder) if file_type(path) in types])
     }
     named = [folder for folder in candidates if folder.name.lower() == "poses"] or list(candidates)
     if len(named) > 1:
@@ -133,7 +133,7 @@ def _plain_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz")
 
 
-def _type(path: Path) -> str:
+def file_type(path: Path) -> str:
     return Path(_plain_name(path)).suffix
 
 

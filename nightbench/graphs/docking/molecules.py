@@ -39,6 +39,7 @@ _TAG = re.compile(r">[^<]*<(?P<name>[^>]{1,200})>")
 _ONE_NUMBER = re.compile(rf"\s*{_NUMBER}\s*")
 # Open Babel keeps Vina's remark, without the word REMARK, under a tag of SDF.
 _VINA = re.compile(rf"(?:(?:REMARK)?\s*VINA RESULT:|ENERGY=)\s*{_NUMBER}")
+_DIFFDOCK_NAME = re.compile(r"rank\d+_confidence(?P<number>-?\d{1,9}\.\d+)")
 _NAMED_NUMBERS = [
     re.compile(rf"(?:REMARK|#+) {{1,40}}{_NAME}: *{_NUMBER} *$"),  # Vina's terms, and DOCK.
     re.compile(rf"REMARK +(?P<name>minimizedAffinity|CNN\w+) +{_NUMBER} *$"),  # smina and gnina.
@@ -104,13 +105,16 @@ def _from_models(path: Path) -> Iterator[Molecule]:
 
 
 def _from_records(path: Path) -> Iterator[Molecule]:
+    found = _DIFFDOCK_NAME.match(path.name)
+    in_name = {"confidence": float(found["number"])} if found else {}
     for number, (first_line, lines, comments) in enumerate(_records(path), 1):
         place, molecule = f"molecule {number} (line {first_line})", _parse(lines)
         if molecule is None or not molecule.GetNumConformers():
             problem = "this is not a whole molecule in SDF or MOL2"
             raise InputError(problem, path=path, place=place, remedy=FIX_THE_FILE)
+        scores = in_name | read_scores(comments + lines)
         says_2d = len(lines) > 1 and lines[1][20:22] == "2D"
-        yield _checked(path, place, molecule, read_scores(comments + lines), says_2d=says_2d)
+        yield _checked(path, place, molecule, scores, says_2d=says_2d)
 
 
 def _records(path: Path) -> Iterator[tuple[int, list[str], list[str]]]:

@@ -20,8 +20,9 @@ from nightbench.graphs.docking.features import (
     heavy_atoms,
 )
 from nightbench.graphs.docking.files import SystemFiles
-from nightbench.graphs.docking.molecules import Molecule, Scores, read_molecules
+from nightbench.graphs.docking.molecules import Molecule, read_molecules
 from nightbench.graphs.docking.protein import Protein, read_protein
+from nightbench.graphs.docking.repeats import Pose, without_repeats
 from nightbench.graphs.settings import Pocket
 from nightbench.graphs.store.layout import Array, PlainGraph, PlainTensor
 from nightbench.graphs.store.manifest import vector_lengths
@@ -35,14 +36,6 @@ _CLASH_DISTANCE = 1.5
 MAX_MAPPINGS = 100_000
 _REMEDY = "Check that the poses and the crystal ligand are the same molecule."
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Pose:
-    features: Array
-    positions: Array
-    crystal_positions: Array | None
-    scores: Scores
 
 
 @dataclass(frozen=True)
@@ -70,10 +63,12 @@ def pose_graphs(files: SystemFiles, pocket: Pocket) -> Iterator[PlainGraph]:
         )
     edges = _sorted(tree.query_pairs(pocket.edge_cutoff, output_type="ndarray").T)
     site = _Site(protein.features(atoms), positions, tree, edges)
-    for number, pose in enumerate(poses):
+    for number, pose in without_repeats(poses).items():
         arrays = _arrays(site, pose, pocket.edge_cutoff)
         fields = {name: PlainTensor(array, array.dtype.name) for name, array in arrays.items()}
-        yield PlainGraph(fields, len(arrays["x"]), files.system_id, number, pose.scores)
+        yield PlainGraph(
+            fields, len(arrays["x"]), files.system_id, number, pose.scores, pose.copies
+        )
 
 
 def _read_crystal(files: SystemFiles) -> Molecule:
@@ -91,8 +86,8 @@ def _read_crystal(files: SystemFiles) -> Molecule:
     raise errors[0]
 
 
-def _read_poses(files: SystemFiles, crystal: Molecule | None) -> list[_Pose]:
-    poses: list[_Pose] = []
+def _read_poses(files: SystemFiles, crystal: Molecule | None) -> list[Pose]:
+    poses: list[Pose] = []
     known: dict[bytes, tuple[Array, Symmetry | None]] = {}
     for path in files.poses:
         for molecule in read_molecules(path):
@@ -107,13 +102,15 @@ def _read_poses(files: SystemFiles, crystal: Molecule | None) -> list[_Pose]:
             features, symmetry = known[chemistry]
             positions = molecule.positions
             in_crystal = symmetry.crystal_positions(positions) if symmetry else None
-            poses.append(_Pose(features, positions, in_crystal, molecule.scores))
+            poses.append(
+                Pose(path, molecule.place, features, positions, in_crystal, molecule.scores)
+            )
     return poses
 
 
 def _pocket_atoms(
     protein: Protein,
-    poses: list[_Pose],
+    poses: list[Pose],
     crystal: Molecule | None,
     pocket: Pocket,
     files: SystemFiles,
@@ -153,7 +150,7 @@ def _copy_of_ligand(protein: Protein, crystal: Molecule) -> Array:
     return is_copy
 
 
-def _residues_like_poses(protein: Protein, poses: list[_Pose], distances: Array) -> Array:
+def _residues_like_poses(protein: Protein, poses: list[Pose], distances: Array) -> Array:
     """Return which atoms are in a residue that clashes with the poses and has their formula.
 
     That finds a copy of the ligand in the protein's file when there is no crystal ligand.
@@ -173,7 +170,7 @@ def _sorted(edges: Array) -> Array:
     return edges[:, np.lexsort(edges[::-1])]
 
 
-def _arrays(site: _Site, pose: _Pose, cutoff: float) -> dict[str, Array]:
+def _arrays(site: _Site, pose: Pose, cutoff: float) -> dict[str, Array]:
     """Return a pose's fields. Protein atoms and edges come first, and reversed edges last."""
     pocket_size, ligand = len(site.positions), KDTree(pose.positions)
     contacts = site.tree.sparse_distance_matrix(ligand, cutoff, output_type="ndarray")

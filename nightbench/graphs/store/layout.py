@@ -43,6 +43,8 @@ class PlainGraph:
     source_index: int
     scores: dict[str, float] = field(default_factory=dict)
     """The docking scores by name. They become a field once all of a dataset's names are known."""
+    copies: int = 0
+    """How many repeats of this pose were left out."""
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
