@@ -49,7 +49,7 @@ def review_headline(review: Review) -> str:
     regressions = len(review.regressions)
     opening = count(regressions, "open regression") if regressions else "No open regression"
     others = {
-        "failed": len(review.failing) + len(review.unmatched_failures),
+        "failed": len(review.failures),
         "muted": len(review.with_verdict("muted")),
         "with no baseline yet": len(review.lacking_baseline),
         "too noisy to judge": len(review.too_noisy),

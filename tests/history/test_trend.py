@@ -105,11 +105,11 @@ def test_a_short_regression_closes_once_two_runs_are_back(home):
     assert only_series(home).status == "ok"
 
 
-@pytest.mark.parametrize("later", [[1.031] * 8, [1.06, 1.07] * 15 + [1.031] * 4])
+@pytest.mark.parametrize("later", [[1.031] * 20, [1.06, 1.07] * 15 + [1.031] * 4])
 def test_no_open_regression_has_a_size_under_the_threshold(home, later):
     add_nights(home, [*scaled(1, 1), *[1.07] * 6, *later])
     sizes = [regression.change for regression in only_series(home).open]
-    assert sizes == ([pytest.approx(0.06, abs=0.011)] if len(later) > 8 else [])
+    assert sizes == ([pytest.approx(0.06, abs=0.011)] if len(later) > 20 else [])
 
 
 def test_five_noisy_runs_have_no_band_and_are_not_called_steady(home):

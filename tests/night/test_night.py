@@ -1,14 +1,15 @@
 """The asset in its jobs, and a regression in the check, the report and the alert."""
 
 import re
+import tomllib
 
 import pytest
 
 from dagster_project.build import build_definitions
 from nightbench.render.report.page import report_page
-from nightbench.settings.loading import load_settings
+from nightbench.settings.loading import Settings, load_settings
 from tests.support.browser import DESKTOP, PHONE, open_tab
-from tests.support.docs import code_blocks
+from tests.support.docs import code_blocks, shell
 from tests.support.git import ScratchRepository
 from tests.support.nights import COUNTED
 from tests.support.running import metadata_of, nightbench
@@ -59,7 +60,7 @@ def test_two_runs_are_enough_to_name_the_commit_and_the_function(team, browser, 
             tab.page.goto(report_page(team.home).as_uri())
             finding = tab.page.locator(f"#finding-{team.causes()[0].id}")
             assert said in finding.inner_text()
-            assert re.search(r"\+\d+% \(\+\d+% to \+\d+%\)", finding.inner_text())
+            assert re.search(r"\+\d+% ± [\d.]+%", finding.inner_text())
             place = finding.bounding_box()
             assert place["y"] + place["height"] < viewport["height"]
             finding.get_by_text("Edited lines and flame graph").click()
@@ -101,6 +102,18 @@ def test_a_night_with_nothing_new_starts_no_process(counted, monkeypatch):
     monkeypatch.setattr("dagster_nightbench.assets.investigations.run_in_child", None)
     summary = metadata_of(execute(counted), "investigations")["summary"]
     assert summary == "Nothing new to measure; 0 causes of open regressions."
+
+
+def test_the_manuals_commands_and_settings(team):
+    settings = code_blocks("investigation.md", "toml")[-1]
+    assert Settings.model_validate(tomllib.loads(settings)).schedule.ref == "origin/main"
+    team.settings(COUNTED.replace("benchmarks.demo", "benchmarks.load"))
+    team.cost("base", 100)
+    team.git("tag", "v1.0")
+    team.cost("extra", 30, "Check each row")
+    _, by_hand, backfill = code_blocks("investigation.md", "sh")
+    assert "2 commits" in shell(backfill)
+    assert "(Check each row)" in shell(by_hand, expect=1)
 
 
 def test_the_night_fetches_its_ref_and_leaves_the_checkout_alone(team, tmp_path):

@@ -179,7 +179,8 @@ class _Investigation:
         def is_enough(_: Series, result: Result) -> bool:
             return ratios.is_precise(task.purpose, result) or self._budget.is_spent
 
-        comparer = replace(comparer, judges_parts=False)
+        tables = list(map(ratios.with_short_budget, comparer.benchmarks))
+        comparer = replace(comparer, benchmarks=tables, judges_parts=False)
         # A few at a time, since the budget is only looked at between comparisons.
         for start in range(0, len(task.assessments), _SERIES_AT_ONCE):
             part = replace(task, assessments=task.assessments[start : start + _SERIES_AT_ONCE])

@@ -20,7 +20,10 @@ from nightbench.history.store.history import History
 from nightbench.model import Benchmark, Result, Series
 
 _FEWEST_ROUNDS = 8
+_LONGEST_BUDGET_S = 20.0
 _LEAST_THRESHOLD = 0.02
+_SHARE_OF_CHANGE = 1 / 30
+"""A large change needs no margin that a chart could not show."""
 _SHARE_OF_THRESHOLD = {"reference": 1 / 8, "night": 1 / 4, "backfill": 1 / 4}
 """The margin that is wanted, by a task's purpose. Later nights inherit a reference's error."""
 _MOST_ROUNDS = {"reference": 120, "night": 60, "backfill": 60}
@@ -44,8 +47,13 @@ def save_ratios(
 def is_precise(purpose: str, result: Result) -> bool:
     """True once a ratio is good enough for the trend, or has had its share of the night."""
     margin, rounds = result.slowdown.margin, len(result.base)
-    is_narrow = rounds >= _FEWEST_ROUNDS and margin <= _wanted(purpose, result.threshold)
+    wanted = _wanted(purpose, result.threshold, result.slowdown.estimate)
+    is_narrow = rounds >= _FEWEST_ROUNDS and margin <= wanted
     return is_narrow or not margin or rounds >= _MOST_ROUNDS[purpose]
+
+
+def with_short_budget(table: Benchmark) -> Benchmark:
+    return table.with_settings(budget_s=min(table.settings.budget_s, _LONGEST_BUDGET_S))
 
 
 def backfilled(queue: Queue) -> list[Task]:
@@ -73,10 +81,9 @@ def imprecise(queue: Queue) -> list[Task]:
         if trend := assessment.trend:
             reference = queue.reference(assessment)
             first = _first_reference(queue, assessment, reference)
-            margin = trend.margins[_index(assessment, reference)]
-            if first.id != reference.id and not margin <= _wanted(
-                "reference", assessment.threshold
-            ):
+            at = _index(assessment, reference)
+            wanted = _wanted("reference", assessment.threshold, trend.logs[at])
+            if first.id != reference.id and not trend.margins[at] <= wanted:  # Or it is NaN.
                 yield first, reference
 
     def nights(assessment: Assessment) -> Iterator[tuple[Run, Run]]:
@@ -105,8 +112,9 @@ def _index(assessment: Assessment, run: Run) -> int:
     return assessment.points.index_of(run.id) or 0
 
 
-def _wanted(purpose: str, threshold: float) -> float:
-    return math.log1p(max(threshold, _LEAST_THRESHOLD)) * _SHARE_OF_THRESHOLD[purpose]
+def _wanted(purpose: str, threshold: float, log: float = 0.0) -> float:
+    least = math.log1p(max(threshold, _LEAST_THRESHOLD)) * _SHARE_OF_THRESHOLD[purpose]
+    return max(least, abs(log) * _SHARE_OF_CHANGE)
 
 
 def _has_trend(series: Series, benchmarks: Sequence[Benchmark]) -> bool:

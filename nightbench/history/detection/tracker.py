@@ -15,7 +15,6 @@ from nightbench.history.detection.noise import Floats, Noise, runs_to_outlast, t
 _REMEMBERED_RUNS = 200
 _CURRENT_RUNS = 5
 _LEVEL_RUNS = 30
-_MOVED_DEVIATIONS = 1.5
 _ESTABLISHED_RUNS = 10
 _YOUNG_RUNS = 25
 _REVIEWED_AFTER = (15, 25, 40)
@@ -90,12 +89,16 @@ class Tracker:
         evidence = self._recovery_evidence(regression, end)
         while end > regression.steps[-1].start + 1 and evidence[end - self._seen - 1] > 0:
             end -= 1
-        level = self._scores[max(regression.steps[-1].start, end - _LEVEL_RUNS) : end].tolist()
-        usual, latest = median(level), median(level[-_CURRENT_RUNS:])
-        # The latest runs alone are a noisy figure, but they follow a series that is still moving.
-        worsening = regression.move.sign * (latest - usual)
-        noise = _MOVED_DEVIATIONS * regression.move.summary.noise.deviation
-        return float(usual if -max(noise, self._threshold) <= worsening <= noise else latest)
+        start = max(regression.steps[-1].start, min(self._level.offset, end - 1), end - _LEVEL_RUNS)
+        level = self._scores[start:end].tolist()
+        # A median would jump to and fro on a machine with two speeds.
+        usual = typical(level) if len(level) > _ESTABLISHED_RUNS else median(level)
+        latest = level[-_CURRENT_RUNS:]
+        # The latest runs alone are a noisy figure, but they follow a series that still gets worse.
+        worsening = min(regression.move.sign * (score - usual) for score in latest)
+        return float(
+            median(latest) if worsening > regression.move.summary.noise.deviation else usual
+        )
 
     def follow(self, until: int) -> None:
         """Process the runs before this index."""

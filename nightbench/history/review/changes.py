@@ -73,7 +73,8 @@ def changes_of(
         for found in regressions
         if found.state != "suspected" and not found.bound
     ]
-    others = list(_from_values(series, points, known))
+    is_all_compared = trend and np.ptp(trend.parts[points.in_baseline]) == 0
+    others = [] if is_all_compared else list(_from_values(series, points, known))
     if trend:
         others = [found for found in others if not _is_covered(found, trend)]
         others += _from_trend(series, trend, threshold)
