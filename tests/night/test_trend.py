@@ -55,8 +55,8 @@ def test_a_regression_is_marked_at_the_first_run_of_its_commit(counted):
 
 def test_noisy_ratios_are_measured_again_and_each_reference_is_tied_to_the_first(counted):
     counted.settings(COUNTED.replace("0.001", "1000"))
-    counted.runner = NoisyRunner(noise=0.03)
-    truth = [1, 0.8, 0.6, 0.6]
+    counted.runner = NoisyRunner(noise=0.03, round_s=0.01)
+    truth = [1, 0.9, 0.8, 0.8]
     for level in truth[1:]:
         counted.cost("base", round(100 * level))
         counted.night()

@@ -102,7 +102,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Alarm(Step):
-    """A regression that is in force. Its value is that of its latest level, up to 30 runs."""
+    """A regression that is in force. Its value is the median of its latest level."""
 
     steps: tuple[Step, ...] = ()
     """The steps that it is made of, oldest first, each from the level before it."""

@@ -91,9 +91,7 @@ class Tracker:
             end -= 1
         start = max(regression.steps[-1].start, min(self._level.offset, end - 1), end - _LEVEL_RUNS)
         level = self._scores[start:end].tolist()
-        # A median would jump to and fro on a machine with two speeds.
-        usual = typical(level) if len(level) > _ESTABLISHED_RUNS else median(level)
-        latest = level[-_CURRENT_RUNS:]
+        usual, latest = median(level), level[-_CURRENT_RUNS:]
         # The latest runs alone are a noisy figure, but they follow a series that still gets worse.
         worsening = min(regression.move.sign * (score - usual) for score in latest)
         return float(
