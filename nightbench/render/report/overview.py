@@ -39,7 +39,7 @@ class Overview:
     improvements: Sequence[Card] = ()
 
     def number_of(self, kind: str) -> int:
-        return sum(card.kind == kind for card in self.cards)
+        return sum(len(card.members) or 1 for card in self.cards if card.kind == kind)
 
 
 def build_overview(
@@ -71,7 +71,7 @@ def build_overview(
         if all(card.detail != gate.summary for card in cards):
             notes.insert(0, gate.summary)
         return Overview(_gate_headline(gate, run), run, cards, notes, review_warnings(review))
-    headline = _headline(cards, current, bool(review.suspected))
+    headline = _headline(cards, current, review)
     improvements = list(better_cards(review, run, names))
     return Overview(headline, run, cards, notes, review_warnings(review), improvements)
 
@@ -103,16 +103,16 @@ def _gate_headline(gate: GateView, run: Run) -> str:
     return "The CI gate failed" if gate.verdict == "failed" else "The CI gate was inconclusive"
 
 
-def _headline(cards: list[Card], current: list[Assessment], is_suspected: bool) -> str:
-    counts: Counter[str] = Counter(card.kind for card in cards)
-    troubles = [
-        count(counts[kind], noun)
-        for kind, noun in [("regression", "regression"), ("failed", "failure")]
-        if counts[kind]
-    ]
+def _headline(cards: list[Card], current: list[Assessment], review: Review) -> str:
+    # Regressions are counted as `history check` and Dagster do, though several may share a card.
+    counts = {
+        "regression": len(review.regressions),
+        "failure": sum(card.kind == "failed" for card in cards),
+    }
+    troubles = [count(number, noun) for noun, number in counts.items() if number]
     if troubles:
         return " and ".join(troubles)
-    if is_suspected:
+    if review.suspected:
         return "Nothing broke; a slowdown is not ruled out"
     if watched := sum(len(card.members) for card in cards if card.kind == "watch"):
         return f"Nothing broke; {count(watched, 'result')} to watch"
