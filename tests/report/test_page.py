@@ -53,6 +53,7 @@ def add_run(home, run, assets):
         ([], "No results yet"),
         ([1.0], "Nothing broke; no baseline yet"),
         (STEADY, "Nothing got slower or broke"),
+        ([2.0, 19.0, 1.0, 30.0, 5.0], "Nothing broke; 1 series too noisy to judge"),
         ([*STEADY, 0.5], "Nothing got slower or broke"),
         ([*STEADY, 1.5], "Nothing broke; 1 result to watch"),
         ([*STEADY, *[1.5] * 4], "1 regression"),

@@ -131,7 +131,7 @@ def shown_status(assessment: Assessment, of_gate: str | None = None) -> str:
         return "retired"
     if status == "ok" and assessment.looks_worse:
         return "watch"
-    if status == "ok" and assessment.is_noisy and not assessment.is_compared:
+    if assessment.is_unjudged:
         return "noisy"
     return _OF_STATUS.get(status, status)
 
@@ -219,7 +219,8 @@ def cause_card(cause: Cause, regressions: list[Regression], review: Review, name
 def step_card(group: Sequence[Regression], review: Review, names: Names) -> Card:
     """Return the card of the regressions without a cause that began in one run."""
     worst, series = group[0], group[0].series
-    good, bad = review.span(worst)
+    change = review.of(series).as_change(worst)
+    good, bad = review.span(change)
     members = [member_of(regression, names) for regression in group]
     todo = bisect_command(series, good, bad)
     if acceptable := [found.series for found in group if not review.of(found.series).broken_bound]:
@@ -237,7 +238,7 @@ def step_card(group: Sequence[Regression], review: Review, names: Names) -> Card
         " · ".join(filter(None, details)),
         advice,
         todo,
-        commits_of(worst, review),
+        commits_of(change, review),
         members,
         series_anchor(series),
     )

@@ -128,6 +128,8 @@ def _headline(cards: list[Card], current: list[Assessment], review: Review) -> s
         return "Nothing broke; no baseline yet"
     if unjudged:
         return f"Nothing broke; no baseline yet for {unjudged:,} of {count(len(current), 'series')}"
+    if review.too_noisy:
+        return f"Nothing broke; {count(len(review.too_noisy), 'series')} too noisy to judge"
     return f"Nothing got {worse} or broke"
 
 
@@ -138,7 +140,7 @@ def _notes(current: list[Assessment], of_gate: dict[str, str]) -> Iterator[str]:
         f"{counts[status]:,} series {one if counts[status] == 1 else many}"
         for status, one, many in [
             ("ok", "is steady", "are steady"),
-            ("noisy", "is too noisy to call steady", "are too noisy to call steady"),
+            ("noisy", "is too noisy to judge", "are too noisy to judge"),
             ("new", "needs more runs for a baseline", "need more runs for a baseline"),
             ("muted", "is muted", "are muted"),
             ("accepted", "has an accepted change", "have an accepted change"),
