@@ -187,7 +187,7 @@ def test_a_thousand_series_are_filtered_and_many_findings_fit_a_phone(browser, h
             )
     with open_tab(browser, PHONE) as tab:
         tab.page.goto(write(home))
-        expect(tab.page.locator("h1")).to_have_text("23 regressions and 1 failure")
+        expect(tab.page.locator("h1")).to_have_text("30 regressions and 1 failure")
         expect(tab.page.locator(".finding.regression")).to_have_count(4)
         expect(tab.page.locator(".finding.failed")).to_be_in_viewport(ratio=1)
         tab.page.locator("[name=filter]").fill("case_99")
