@@ -2,7 +2,8 @@
 
 const MARGIN = { top: 26, right: 10, bottom: 24 };
 const CHARACTER_PX = 7;
-const DOT_SPACING_PX = 4;
+const DOT_SPACING_PX = 5;
+const FEW_POINTS = 20;
 const LEAST_PAUSE_PX = 24;
 
 // A line is { style, points, read }, where `read` gives a point's value. Its style names its
@@ -114,7 +115,8 @@ class Chart {
       return;
     }
     const placed = places(points);
-    const isSparse = points.length * DOT_SPACING_PX < this.width;
+    const span = this.x(points.at(-1).run) - this.x(points[0].run);
+    const isSparse = points.length < FEW_POINTS || points.length * DOT_SPACING_PX < span;
     if (style !== "outside") {
       const d = stretches.map((some) => `M${places(some).join(" ")}`).join("");
       this.add("path", { class: `line ${style} ${isSparse ? "" : "dense"}`, d });

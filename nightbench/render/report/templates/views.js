@@ -42,6 +42,7 @@ function seriesView(series, points, marks, failures) {
     outside.length && legendItem("outside", "other branch, or excluded"),
     band && legendItem("band", "usual range at the baseline"),
     failures.length && legendItem("failure", "failed"),
+    parts.length > 1 && html("span", {}, "Separate thick lines were not compared with each other."),
   ];
 
   function describe(run) {
@@ -152,5 +153,5 @@ function variantsTable(members, hidden) {
     html("th", {}, "Variant"),
     ...["Last run", "Ratio"].map((text) => html("th", { class: "number" }, text)),
   ];
-  return html("table", { class: "variants" }, html("tr", {}, ...heads, html("td")), ...rows);
+  return html("table", { class: "variants" }, html("tr", {}, ...heads, html("th")), ...rows);
 }
