@@ -164,7 +164,7 @@ def main() -> None:
             beside_release(release, history, folder)
             return
         costs = measure(generated(options.series, options.nights), folder)
-    records = [
+    records: list[dict[str, str | float]] = [
         {"command": name, "seconds": cost.wall_s, "CPU seconds": cost.cpu_s, "MB": cost.memory_mb}
         for name, cost in costs.items()
     ]

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from nightbench.history.detection.alarms import Watched, find_baselines
+from nightbench.history.review.baselines import kept_baselines
+from nightbench.history.rules import Rules
 from nightbench.render.changes import describe_levels, describe_regression
 from tests.history.nights import STEADY, add_nights, add_ratios, command, only_series, review
 
@@ -110,6 +113,21 @@ def test_no_open_regression_has_a_size_under_the_threshold(home, later):
     add_nights(home, [*scaled(1, 1), *[1.07] * 6, *later])
     sizes = [regression.change for regression in only_series(home).open]
     assert sizes == ([pytest.approx(0.06, abs=0.011)] if len(later) > 20 else [])
+
+
+def test_a_long_history_gives_the_same_answers_on_all_cores_and_for_one_series(home):
+    noise = np.random.default_rng(0).lognormal(0, 0.02, (12, 400))
+    noise[::3, 380:] *= 1.3
+    noise[1, 120:130] *= 1.3
+    series = [Watched(values, np.arange(400), True, 0.05) for values in noise]
+    expected = find_baselines(series)
+    assert [bool(found.alarm) for found in expected] == [True, False, False] * 4
+    assert find_baselines(series, wanted=[4, 3]) == [expected[4], expected[3]]
+    long = [
+        Watched(np.resize(one.values[::-1], 45_000)[::-1], np.arange(45_000), True, 0.5)
+        for one in series
+    ]
+    assert kept_baselines(long, range(12), Rules(), home) == find_baselines(long)
 
 
 def test_five_noisy_runs_have_no_band_and_are_not_called_steady(home):

@@ -19,6 +19,7 @@ from nightbench.history.store.history import History
 from nightbench.render.report.page import write_report
 from nightbench.settings.tables import ReportSettings
 from nightbench.steps import ArtifactStore
+from tests.history.nights import add_ratios, review
 from tests.support.mongo import running_mongod
 from tests.support.running import nightbench
 
@@ -82,6 +83,17 @@ def assert_holds(today, released):
 def test_the_history_opens(home, stored):
     shutil.copy(stored / "history.sqlite", home)
     assert_history_is_whole(stored)
+
+
+@both_releases
+def test_an_upgraded_history_takes_ratios(home, stored):
+    shutil.copy(stored / "history.sqlite", home)
+    before = review(home)
+    assert not any(found.trend for found in before.assessments)
+    found = next(found for found in before.assessments if found.points.in_baseline.sum() > 1)
+    first, second = map(before.runs.get, found.points.run_ids[found.points.in_baseline][:2])
+    add_ratios(home, first, second, [(found.series, 1.25)])
+    assert review(home).of(found.series).trend.ratios[:2] == pytest.approx([1, 1.25])
 
 
 @both_releases

@@ -103,7 +103,7 @@ def _first_reference(queue: Queue, assessment: Assessment, run: Run) -> Run:
     if trend is None:
         return runs[0]
     reached = np.flatnonzero(trend.parts >= 0)
-    last = reached[max(reached.searchsorted(_index(assessment, run), "right") - 1, 0)]
+    last = reached[max(int(reached.searchsorted(_index(assessment, run), "right")) - 1, 0)]
     first = assessment.points.run_ids[trend.parts[last]]
     return next((run for run in runs if run.id == first), runs[0])
 

@@ -134,8 +134,6 @@ class Baseline:
     other_limit: float | None = None
     """The lower limit of a series that is watched both ways. ``limit`` is then the upper."""
     lower_is_better: bool | None = True
-    changes: tuple[int, ...] = ()
-    """The indexes at which a new level began, whether better or worse."""
 
     def is_beyond(self, value: float) -> bool:
         if self.other_limit is not None and value < self.other_limit:
@@ -238,7 +236,6 @@ class _Scored:
             alarm=self._alarm(tracker),
             other_limit=self._limit(tracker, summary, level, -1) if both_ways else None,
             lower_is_better=self._watched.lower_is_better,
-            changes=tuple(self.indexes[sorted(set(tracker.changes))].tolist()),
         )
 
     def with_hidden_step(self, baseline: Baseline, denoised: Floats) -> Baseline:

@@ -93,9 +93,8 @@ class _Screen:
     def passing(self, ends: Indexes, least: float, anchor: float) -> NDArray[np.bool_]:
         """Tell which steps were over long ago: the series then kept to its anchor for months."""
         away = np.append(self._ends[np.abs(self._middles - anchor) >= least / 2], len(self._scores))
-        return (ends > _ANCHOR_RUNS + _LONGEST_STRETCH) & (
-            away[away.searchsorted(ends)] - ends > _FORGOTTEN_RUNS
-        )
+        calm_runs: Indexes = away[away.searchsorted(ends)] - ends
+        return (ends > _ANCHOR_RUNS) & (calm_runs > _FORGOTTEN_RUNS)
 
     def breaks(self) -> Indexes:
         """Find where a value follows two equal ones, and differs from them."""

@@ -58,8 +58,6 @@ class Tracker:
         self._seen = 0
         self._tolerated, self._tolerated_until = 0.0, 0
         self.regression: OpenRegression | None = None
-        self.changes: list[int] = []
-        """The index at which each level after the first began."""
 
     @property
     def has_baseline(self) -> bool:
@@ -149,7 +147,6 @@ class Tracker:
     def _take(self, move: Move) -> None:
         left, regression = self._level, self.regression
         start, self._seen = move.start + left.offset, move.end + left.offset
-        self.changes.append(start)
         # A drift has only now arrived at its level.
         first = max(start, self._seen - _ESTABLISHED_RUNS) if move.kind == "drift" else start
         self._level = Level(
@@ -236,9 +233,6 @@ class Tracker:
         left, kept = regression.left, regression.move.start
         if back == regression.steps[0].start or self._was_noise(regression, back):
             back = regression.steps[0].start
-            self.changes = [start for start in self.changes if start < back]
-        else:
-            self.changes.append(back)
         scores = np.concatenate([left.scores[:kept], self._scores[back:]])
         self._level = replace(left, scores=scores, offset=back - kept, first_runs=kept)
         self.regression, self._seen = None, max(seen, self._seen)

@@ -95,7 +95,9 @@ class Assessment:
 
     @property
     def baseline(self) -> float | None:
-        return self._improvement.value if self._improvement else self.level and self.level.value
+        if self._improvement:
+            return self._improvement.value
+        return self.level.value if self.level else None
 
     @property
     def band(self) -> tuple[float, float] | None:

@@ -84,9 +84,19 @@ def changes_of(
 
 
 def _from_regression(found: Regression, points: Points) -> LevelChange:
-    runs = (points.index_of(found.run_id) or 0, found.good_run_id, found.run_id)
-    size = (found.baseline, found.value, found.change, found.low, found.high)
-    return LevelChange(found.series, *runs, *size, found.compared, found)
+    index = points.index_of(found.run_id) or 0
+    size = (found.baseline, found.value, found.change)
+    return LevelChange(
+        found.series,
+        index,
+        found.good_run_id,
+        found.run_id,
+        *size,
+        found.low,
+        found.high,
+        found.compared,
+        found,
+    )
 
 
 def _narrowed(known: LevelChange, others: list[LevelChange], points: Points) -> LevelChange:

@@ -87,7 +87,8 @@ def trend_of(points: Points, ratios: SeriesRatios, lower_is_better: bool | None)
         return None
     weights = np.maximum(ratios.margins[known].astype(float), _LEAST_MARGIN) ** -2
     edges = _Edges(bases[known], heads[known], ratios.logs[known].astype(float), weights)
-    logs, variances, parts = (found[sources] for found in _fit(edges, len(points)))
+    logs, variances, parts = _fit(edges, len(points))
+    logs, variances, parts = logs[sources], variances[sources], parts[sources]
     unknown = (parts < 0) | ~points.in_baseline
     if unknown.all():
         return None
