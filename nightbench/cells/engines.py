@@ -40,6 +40,8 @@ _LOCAL_CONFIG = {
     "spark.app.name": "nightbench",
     "spark.driver.host": _LOOPBACK,
     "spark.driver.bindAddress": _LOOPBACK,
+    # Other users of the machine can reach loopback too. A local Spark makes its own secret.
+    "spark.authenticate": "true",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.maxResultSize": "0",

@@ -29,6 +29,8 @@ _LOOPBACK = "127.0.0.1"
 _PRIVATE = {
     "spark.driver.host": _LOOPBACK,
     "spark.driver.bindAddress": _LOOPBACK,
+    # Other users of the machine can reach loopback too. A local Spark makes its own secret.
+    "spark.authenticate": "true",
     "spark.ui.enabled": "false",
 }
 

@@ -93,6 +93,7 @@ def test_local_spark_listens_on_loopback_alone_and_has_no_ui(session):
     }
     assert addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert session.sparkContext.getConf().get("spark.authenticate") == "true"
     assert session.sparkContext.uiWebUrl is None
     assert "PYSPARK_PYTHON" not in os.environ
 
