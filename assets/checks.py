@@ -29,7 +29,7 @@ def checked_keys(assets: Sequence[dg.AssetsDefinition]) -> list[dg.AssetKey]:
 
 def build_regression_checks(workloads: Sequence[dg.AssetsDefinition]) -> list[dg.AssetsDefinition]:
     """Build one step for all the checks. It has no inputs, so one failed asset skips none."""
-    description = "It is no worse than its reference, and its latest run did not fail."
+    description = "Fails while it is worse than its reference, or its latest run has failed."
     specs = [
         dg.AssetCheckSpec(REGRESSION_CHECK, asset=key, description=description)
         for key in checked_keys(workloads)

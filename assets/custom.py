@@ -20,6 +20,7 @@ from nightbench.benchmarks.steps import (
     run_benchmark,
 )
 from nightbench.compare.night.ref import at_followed_ref
+from nightbench.errors import InputError
 from nightbench.formats import markdown
 from nightbench.history.records import REF_TAG
 from nightbench.model import OWN_WORKLOAD, Benchmark
@@ -72,7 +73,10 @@ def _build_asset(benchmark: Benchmark, prefix: str) -> dg.AssetsDefinition:
         yield from run_step(context, work, fresh_process=False, main_metric=declared.metrics[0])
 
     def checked(config: dict[str, Any]) -> dict[str, Any]:
-        overridden(benchmark, changes(config), config["only"])
+        try:
+            overridden(benchmark, changes(config), config["only"])
+        except InputError as error:  # Dagster would put any other class below its own traceback.
+            raise dg.DagsterInvalidConfigError(f"{name}: {error}", [], config) from None
         return config
 
     # Dagster calls a config function before it launches, so a mistake is no benchmark's failure.

@@ -44,7 +44,7 @@ def regression_check(
     direction: dict[str, Any] = {"lower_is_better": better == "lower"} if better else {}
 
     @dg.asset_check(
-        asset=key, name=name, blocking=blocking, description=f"{metric} is no worse than before."
+        asset=key, name=name, blocking=blocking, description=f"Fails when {metric} gets worse."
     )
     def check(
         context: dg.AssetCheckExecutionContext, nightbench: Nightbench

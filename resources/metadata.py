@@ -8,9 +8,9 @@ from typing import Any
 import dagster as dg
 
 from nightbench.errors import NightbenchError
-from nightbench.figures import Chart
+from nightbench.figures import Chart, Table
 from nightbench.formats import markdown
-from nightbench.formats.units import convert, unit_scale
+from nightbench.formats.units import convert, format_cell, unit_scale
 from nightbench.history.records import UNCOMMITTED_TAG, Entry, Run, series_of
 from nightbench.history.store.history import History
 from nightbench.model import Measurement, label
@@ -23,6 +23,9 @@ Metadata = dict[str, Any]
 
 _COMMIT_DIGITS = 10
 _MOST_PLOTS = 20
+_COLUMN_WIDTH, _PADDING = 44, 3  # In characters.
+_DIALOG_FROM = 1000
+"""Dagster shows Markdown of this length in a wide dialog."""
 
 
 def outcome_metadata(outcome: Outcome) -> Metadata:
@@ -33,7 +36,7 @@ def outcome_metadata(outcome: Outcome) -> Metadata:
     if outcome.warnings:
         metadata["warnings"] = " ".join(outcome.warnings)
     for table in outcome.tables:
-        metadata[table.title] = dg.MetadataValue.md(markdown.table(table.columns, table.rows))
+        metadata[table.title] = dg.MetadataValue.md(_table(table))
     for chart in outcome.charts:
         metadata[f"{chart.title} (chart)"] = dg.MetadataValue.md(_image(chart))
     return metadata
@@ -89,6 +92,22 @@ def _plot_name(measurement: Measurement, entry: Entry) -> str:
 def _rounded(number: float) -> float:
     """Round to six digits, since Dagster shows them all. The history keeps the exact value."""
     return float(f"{number:.6g}") if isinstance(number, float) and abs(number) < 1e6 else number
+
+
+def _table(table: Table) -> str:
+    """Return a table as Markdown, or as a list if it would run out of the page's narrow column."""
+    text = markdown.table(table.columns, table.rows)
+    rows = [list(map(format_cell, row)) for row in table.rows]
+    columns = zip(table.columns, *rows, strict=False)
+    width = sum(max(map(len, column)) + _PADDING for column in columns)
+    if width <= _COLUMN_WIDTH or len(text) >= _DIALOG_FROM:
+        return text
+    items = []
+    for first, *others in rows:
+        pairs = zip(table.columns[1:], others, strict=False)
+        details = "; ".join(f"{name}: {cell}" for name, cell in pairs if cell)
+        items.append(f"- {markdown.escape(first)}  \n  {markdown.escape(details)}")
+    return "\n".join(items)
 
 
 def _image(chart: Chart) -> str:

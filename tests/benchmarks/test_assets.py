@@ -9,6 +9,8 @@ from dagster_project.build import build_definitions
 from nightbench.history.store.history import History
 from nightbench.settings.loading import Settings
 from tests.history import nights
+from tests.history.jobs import check_of
+from tests.support.git import ScratchRepository
 from tests.support.running import materialize, metadata_of, nightbench
 
 MARKUP = "<script>alert(1)</script>|*x*"
@@ -128,3 +130,46 @@ def test_imported_results_are_the_baseline_of_a_benchmark_without_inputs(home):
     continued = run("printf 'name,value\\nload,1\\n' > {results}")
     assert (continued.status, len(continued.points)) == ("ok", 6)
     assert run("exit 3").status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("table", "config", "message"),
+    [
+        ({"command": "true"}, {"repeats": 0}, "repeats cannot be 0"),
+        ({"command": "true"}, {"timeout_s": -1.0}, "timeout_s cannot be -1"),
+        ({"command": "true"}, {"only": ["nope"]}, "demo is no suite"),
+        ({"asv": "suite"}, {"only": ["nope"]}, "written as demo.MEMBER"),
+    ],
+)
+def test_a_mistake_in_a_runs_config_starts_no_run(home, table, config, message):
+    run_config = {"ops": {"custom_demo": {"config": config}}}
+    with pytest.raises(dg.DagsterInvalidConfigError, match=message):
+        materialize(["custom_demo"], {"benchmarks": {"demo": table}}, run_config=run_config)
+    assert entries(home) == {}
+
+
+def test_the_page_keeps_its_unit_and_says_what_was_not_compared():
+    project = ScratchRepository(Path.cwd())
+    rows = "name,value,unit\nload,{},s\n"
+    commit = project.commit("Load *fast*", {"times.csv": rows.format(0.9)})
+    settings = {"benchmarks": {"demo": {"command": "cp times.csv {results}"}}}
+
+    def run():
+        result = materialize(["custom_demo"], settings)
+        return metadata_of(result, "custom_demo"), check_of(result, "no_regression")
+
+    metadata, check = run()
+    assert (metadata["commit"], metadata["working tree"]) == (f"{commit[:10]} Load *fast*", "clean")
+    assert (metadata["Value of load [ms]"], check.passed) == (900, True)
+
+    project.write({"times.csv": rows.format(2.7)})
+    metadata, check = run()
+    assert (metadata["Value of load [ms]"], metadata["working tree"]) == (
+        2700,
+        "uncommitted changes",
+    )
+    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert "uncommitted changes" in check.description
+
+    project.git("switch", "--create", "topic")
+    assert "The latest run was on topic" in run()[1].description

@@ -153,3 +153,19 @@ def test_a_data_version_follows_the_input():
         return result.asset_materializations_for_node("trial_specs")[0].tags["dagster/data_version"]
 
     assert version(1) == version(1) != version(2)
+
+
+def test_a_workloads_job_needs_no_asset_of_another_job(home):
+    """The UI would warn that such an asset was never materialized."""
+    defined = definitions(home)
+    graph = defined.resolve_asset_graph()
+    own = defined.resolve_job_def("custom_benchmark").asset_layer.executable_asset_keys
+    outside = {parent for key in own for parent in graph.get(key).parent_keys} - own
+    assert [graph.get(key).is_materializable for key in outside] == [False]
+
+
+def test_every_setting_of_a_workload_is_in_its_jobs_config(home):
+    defined = definitions(home)
+    for name in ("reward", "graphs", "cells", "trials"):
+        config = dg.validate_run_config(defined.resolve_job_def(f"{name}_benchmark"), {})
+        assert set(config["resources"][name]["config"]) == set(dict(getattr(Settings(), name)))

@@ -23,13 +23,14 @@ def wheel(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_of_the_five_packages(wheel):
+def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     in_checkout = {
-        str(file.relative_to(REPOSITORY))
+        str(Path(folder, name).relative_to(REPOSITORY))
         for package in PACKAGES
-        for file in (REPOSITORY / package).rglob("*")
-        if file.is_file() and "__pycache__" not in file.parts
+        for folder, _, names in os.walk(REPOSITORY / package, followlinks=True)
+        for name in names
+        if Path(folder).name != "__pycache__"
     }
     assert shipped == in_checkout
 
