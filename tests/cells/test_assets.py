@@ -38,7 +38,7 @@ def test_real_counts_are_preprocessed_on_spark_and_no_jvm_is_left(real_data):
     result = materialize(ASSETS, {"cells": {"input": str(pbmc), "recipe_repeats": 1}})
     metadata = metadata_of(result, "preprocessed_cells")
     assert (metadata["genes"], metadata["cells"], metadata["engine"]) == (1000, 996, "spark")
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 3
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 5
     output = read_output(Path(metadata["folder"], "preprocessed.zarr"))
     assert_meets_answer(output, real_data, "pbmc_1k_v2")
     assert "java" not in [child.name() for child in psutil.Process().children(recursive=True)]

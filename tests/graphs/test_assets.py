@@ -36,7 +36,7 @@ def report_step(new_step, sample_dataset, tmp_path):
 def test_the_real_systems_from_files_to_history(real_data, home):
     assets = ["docking_systems", "compact_dataset", "compact_dataset_report"]
     result = materialize(assets, {"graphs": {"systems": str(real_data / "docking/systems")}})
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 3
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 5
     listed, built, report = (metadata_of(result, asset) for asset in assets)
     assert listed["poses"] == built["graphs"] == report["graphs"] == 157
     assert report["shards"] > 1

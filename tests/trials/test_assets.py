@@ -23,7 +23,7 @@ ASSETS = ["trial_specs", "trial_shards", "merged_trials", "trial_summary"]
 
 def test_the_sample_runs_with_no_settings_and_reaches_the_history():
     result = materialize(ASSETS)
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True, True]
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 6
     summary = metadata_of(result, "trial_summary")
     assert (summary["data"], summary["trials"]) == ("generated sample data", 2000)
     assert 0.5 < summary["mean_correct"] < summary["mean_accepted"] < 0.8
