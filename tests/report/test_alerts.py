@@ -176,7 +176,7 @@ def test_series_that_step_in_one_run_are_one_alert_and_a_later_step_is_another(h
         f"Regression {word}: custom.case_0 wall_time and 29 more"
         for word in ("opened", "opened", "closed")
     ]
-    assert "twice as slow, +100%" in webhook.payloads[0]["text"]
+    assert "slower, +100% (1 s to 2 s)" in webhook.payloads[0]["text"]
     assert "+150% (2 s to 5 s)" in webhook.payloads[1]["text"]
 
 
