@@ -4,14 +4,15 @@ import logging
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import closing
 from functools import partial
+from itertools import islice
+from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
 
 from dagster_nightbench.assets.checks import report_checks
-from dagster_nightbench.resources.metadata import outcome_metadata
+from dagster_nightbench.resources.metadata import commit_metadata, plotted_values
 from dagster_nightbench.resources.nightbench import Nightbench, NightbenchResource
 from dagster_nightbench.resources.steps import log_progress
 from nightbench.compare.night.backfill_choices import choose_benchmarks
@@ -25,8 +26,6 @@ from nightbench.model import Commit
 from nightbench.redaction import redact
 from nightbench.revisions.repository import Repository
 from nightbench.runtime.worker import run_in_child
-from nightbench.settings.loading import keep_out_of_git
-from nightbench.steps import Outcome
 
 ASSET = "benchmarks_by_commit"
 COMMITS = dg.DynamicPartitionsDefinition(name="nightbench_commits")
@@ -53,17 +52,14 @@ def backfilled_runs(history: History, testbed: str) -> dict[str, Run]:
 
 
 def materialization(
-    history: History, run: Run, commit: Commit, key: str
+    history: History, run: Run, key: str, checkout: Path
 ) -> dg.AssetMaterialization:
     """Return a partition's event, with the latest backfilled results of each benchmark."""
-    entries = {entry.title: entry for entry in history.entries(run.id)}
-    numbers = {
-        f"{title}: {name}": number
-        for title, entry in entries.items()
-        for name, number in entry.outcome.numbers.items()
-    }
-    facts = {"commit": commit.id, "subject": redact(commit.subject)}
-    metadata = outcome_metadata(Outcome(numbers=numbers, facts=facts))
+    entries = {entry.name: entry for entry in history.entries(run.id)}
+    metadata = commit_metadata(run, checkout)
+    for entry in entries.values():
+        # Without the title, each value's name says which benchmark it is of.
+        metadata |= plotted_values(history, run, entry.model_copy(update={"title": None}), None)
     metadata[MEASURED_AT] = dg.MetadataValue.timestamp(max(one.time for one in entries.values()))
     return dg.AssetMaterialization(ASSET, metadata=metadata, partition=key)
 
@@ -119,9 +115,11 @@ def _measure(
     benchmarks, testbed = choose_benchmarks(settings, names), testbed_here(settings.history)
     repository = Repository.around(settings.folder)
     keys = {repository.commit(key.partition(" ")[0]).id: key for key in context.partition_keys}
-    keep_out_of_git(home)
-    with closing(backfill_commits(repository, list(keys), benchmarks, home, testbed)) as results:
-        for done, of_commit in enumerate(zip(*[results] * len(benchmarks), strict=True), 1):
+    results = backfill_commits(repository, list(keys), benchmarks, home, testbed)
+    with nightbench.history.open() as history:
+        # The results come commit by commit, with one for each benchmark.
+        batches = iter(lambda: list(islice(results, len(benchmarks))), [])
+        for done, of_commit in enumerate(batches, 1):
             commit = of_commit[0].commit
             key, problems = keys[commit.id], [one.problem for one in of_commit if one.problem]
             log_progress(context, ASSET, logging.INFO, f"Commit {done} of {len(keys)}: {commit}")
@@ -129,17 +127,16 @@ def _measure(
                 log_progress(context, ASSET, logging.WARNING, f"Stepping over {commit}: {problem}")
             if len(problems) == len(benchmarks):
                 failures[key] = problems[0]
-                continue
-            with nightbench.history.open() as history:
+            else:
                 run = backfilled_runs(history, testbed)[commit.id]
-                event = materialization(history, run, commit, key)
-            yield event
+                yield materialization(history, run, key, repository.root)
 
 
 def _investigate(context: dg.AssetExecutionContext, nightbench: NightbenchResource) -> None:
     from nightbench.compare.night.investigation import investigate
     from nightbench.compare.night.queue import Scope
-    from nightbench.render.report.page import write_report
+    from nightbench.render.addresses import report_url
+    from nightbench.render.report.page import report_page, write_report
 
     settings, log = nightbench.settings, partial(log_progress, context, ASSET)
     if settings.investigate.enabled:
@@ -148,4 +145,5 @@ def _investigate(context: dg.AssetExecutionContext, nightbench: NightbenchResour
         for warning in night.warnings:
             log(logging.WARNING, warning)
     written = write_report(nightbench.home, rules_of(settings), settings.report)
-    log(logging.INFO, written.markdown)
+    where = report_url(nightbench.home, settings.report) or report_page(nightbench.home)
+    log(logging.INFO, f"{written.overview.headline}. The report is at {where}")

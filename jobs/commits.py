@@ -47,7 +47,7 @@ def benchmark_commits(
         runs = backfilled_runs(history, testbed_here(settings.history))
         commits = _keep_partitions(context.instance, repository, tip, runs)
         events = [
-            materialization(history, runs[commit.id], commit, key)
+            materialization(history, runs[commit.id], key, repository.root)
             for key, commit in commits.items()
             if commit.id in runs and (changed is None or runs[commit.id].id in changed)
         ]
