@@ -40,7 +40,7 @@ def test_a_range_is_backfilled_in_the_ui_and_the_command_lines_backfill_shows_to
     wait_for_partitions(ui, lambda asset: asset["partitionStats"]["numMaterialized"] == 3)
     page.goto(PARTITIONS)
     expect(page.get_by_text("Materialized (3)")).to_be_visible()
-    page.get_by_text(ui.project.git("rev-parse", "HEAD~1")[:10]).first.click()
+    page.get_by_text(ui.project.git("rev-parse", "HEAD~1")[:10]).filter(visible=True).first.click()
     expect(
         page.get_by_text(f"{ui.project.git('rev-parse', 'HEAD~1')[:10]} {SLOW_SUBJECT}")
     ).to_be_visible()
