@@ -82,3 +82,16 @@ def test_backfill_fills_the_trend_in_one_commit_at_a_time(team, monkeypatch):
         investigate(settings, team.home, Scope(testbed), CountingRunner())
     assert only(team).trend.ratios == pytest.approx([1, 1.01, 1.3, 0.7])
     assert [commit for _, commit in team.states()] == [commits[2]]
+
+
+def test_backfilled_steps_that_were_investigated_alone_join_the_rest(team):
+    team.settings(COUNTED)
+    costs = [100, 120, 120, 120, 150, 150, 150, 200]
+    commits = [team.cost("base", cost) for cost in costs]
+    settings, repository = load_settings(), Repository.around(team.root)
+    testbed = this_testbed(settings.history)
+    list(backfill_commits(repository, commits, declared_benchmarks(settings), team.home, testbed))
+    investigate(settings, team.home, Scope(testbed), CountingRunner())
+    trend = only(team).trend
+    assert len(set(trend.parts)) == 1
+    assert 100 * trend.ratios == pytest.approx(costs)

@@ -16,6 +16,7 @@ from nightbench.compare.series import table_of
 from nightbench.formats.hashing import hash_value
 from nightbench.history.records import BACKFILL_JOB, LARGEST_LOG, Ratios, Run
 from nightbench.history.review.assessment import Assessment
+from nightbench.history.review.trend import Trend
 from nightbench.history.store.history import History
 from nightbench.model import Benchmark, Result, Series
 
@@ -57,16 +58,24 @@ def with_short_budget(table: Benchmark) -> Benchmark:
 
 
 def backfilled(queue: Queue) -> list[Task]:
-    """Return the backfilled runs that the trend does not reach, with its first reference."""
+    """Return the backfilled runs that are not firmly tied to the trend, with its first run."""
 
     def spans(assessment: Assessment) -> Iterator[tuple[Run, Run]]:
-        runs = [run for run in queue.runs_of(assessment) if run.job == BACKFILL_JOB]
-        if runs and _has_trend(assessment.series, queue.benchmarks):
-            trend, first = assessment.trend, _first_reference(queue, assessment, runs[-1])
-            reached = set(assessment.points.run_ids[trend.parts >= 0]) if trend else set()
-            yield from (
-                (first, run) for run in runs if run.id not in reached and run.commit != first.commit
-            )
+        runs, trend = queue.runs_of(assessment), assessment.trend
+        if not _has_trend(assessment.series, queue.benchmarks):
+            return
+        first, tied = runs[0], set()
+        if trend:
+            # Investigating single steps leaves small parts. They all join the largest.
+            part = int(np.bincount(trend.parts[trend.parts >= 0]).argmax())
+            first = _run_at(queue, assessment, part)
+            is_firm = trend.margins <= 2 * _wanted("backfill", assessment.threshold)
+            tied = set(assessment.points.run_ids[(trend.parts == part) & is_firm])
+        yield from (
+            (first, run)
+            for run in runs
+            if run.job == BACKFILL_JOB and run.id not in tied and run.commit != first.commit
+        )
 
     return queue.tasks(spans, "backfill") if queue.has_backfill else []
 
@@ -80,10 +89,11 @@ def imprecise(queue: Queue) -> list[Task]:
     def references(assessment: Assessment) -> Iterator[tuple[Run, Run]]:
         if trend := assessment.trend:
             reference = queue.reference(assessment)
-            first = _first_reference(queue, assessment, reference)
             at = _index(assessment, reference)
             wanted = _wanted("reference", assessment.threshold, trend.logs[at])
-            if first.id != reference.id and not trend.margins[at] <= wanted:  # Or it is NaN.
+            first = _first_reference(queue, assessment, trend, at)
+            is_firm = trend.joins(_index(assessment, first), at) and trend.margins[at] <= wanted
+            if first.id != reference.id and not is_firm:
                 yield first, reference
 
     def nights(assessment: Assessment) -> Iterator[tuple[Run, Run]]:
@@ -97,15 +107,17 @@ def imprecise(queue: Queue) -> list[Task]:
     return [*queue.tasks(references, "reference"), *queue.tasks(nights, "night")]
 
 
-def _first_reference(queue: Queue, assessment: Assessment, run: Run) -> Run:
-    """Return the run on which the trend rests up to this one, or else the series' first."""
-    runs, trend = queue.runs_of(assessment), assessment.trend
-    if trend is None:
-        return runs[0]
-    reached = np.flatnonzero(trend.parts >= 0)
-    last = reached[max(int(reached.searchsorted(_index(assessment, run), "right")) - 1, 0)]
-    first = assessment.points.run_ids[trend.parts[last]]
-    return next((run for run in runs if run.id == first), runs[0])
+def _first_reference(queue: Queue, assessment: Assessment, trend: Trend, at: int) -> Run:
+    """Return the run on which the trend rests at a point. Where a part begins, the one before."""
+    parts = trend.parts[: at + 1]
+    earlier = parts[(parts >= 0) & (parts != at)]
+    return _run_at(queue, assessment, int(earlier[-1]) if earlier.size else at)
+
+
+def _run_at(queue: Queue, assessment: Assessment, index: int) -> Run:
+    """Return the run of a point or, if that was excluded, the series' first."""
+    runs = queue.runs_of(assessment)
+    return next((run for run in runs if run.id == assessment.points.run_ids[index]), runs[0])
 
 
 def _index(assessment: Assessment, run: Run) -> int:
