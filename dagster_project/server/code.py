@@ -26,7 +26,8 @@ _EXECUTING = dg.RunsFilter(
         dg.DagsterRunStatus.CANCELING,
     ]
 )
-_log = logging.getLogger("nightbench.ui")
+# Python's own handler survives a closed terminal or pipe, which must not stop the cancelling.
+_log = logging.getLogger(__name__)
 
 
 def cancel_runs(socket: Path) -> None:
@@ -41,7 +42,7 @@ def cancel_runs(socket: Path) -> None:
             for run in runs:
                 # A second interrupt would cut short the clean-up of a run that is being cancelled.
                 if run.status != dg.DagsterRunStatus.CANCELING:
-                    _log.info("Cancelling the run %s of %s.", run.run_id[:8], run.job_name)
+                    _log.warning("Cancelling the run %s of %s.", run.run_id[:8], run.job_name)
                     _cancel(run, instance)
             time.sleep(0.5)
 

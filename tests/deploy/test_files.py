@@ -7,6 +7,7 @@ import pytest
 
 from nightbench.cli.ui import Part
 from nightbench.settings.loading import load_settings
+from tests.support.docs import code_blocks
 from tests.support.services import REPOSITORY, require_program
 
 DEPLOY = REPOSITORY / "deploy"
@@ -31,6 +32,13 @@ def test_the_units_run_each_part_of_the_server_once():
     units = [file.read_text() for file in DEPLOY.glob("systemd/*.service")]
     assert all("bin/nightbench ui --only" in unit for unit in units)
     assert sorted(re.findall(r"--only (\w+)", "".join(units))) == sorted(Part)
+
+
+def test_the_manuals_commands_name_our_services_and_units(services):
+    compose, systemd = code_blocks("deployment.md", "sh")
+    assert set(re.findall(r" exec (\w+)", compose)) == {"code"} <= set(services)
+    units = re.search(r"enable --now (.*)", systemd)[1].split()
+    assert sorted(units) == sorted(file.stem for file in DEPLOY.glob("systemd/*.service"))
 
 
 def test_compose_starts_a_mongodb_that_opens_its_old_volume_on_every_kernel(services):

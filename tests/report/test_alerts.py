@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 from nightbench.errors import InputError
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render.addresses import login_token, report_url
 from nightbench.render.alerts.ledger import open_ledger
 from nightbench.render.alerts.sending import send_alerts
 from nightbench.render.alerts.webhook import URL_VARIABLE, post, webhook_url
+from nightbench.render.report.links import remember_ui
 from nightbench.settings.tables import AlertsSettings, ReportSettings
 from tests.report.nights import (
     HOSTILE,
@@ -71,6 +73,17 @@ def test_each_event_is_posted_exactly_once(home, webhook):
     assert "custom_parse: It broke." in failed
     assert "Run: http://127.0.0.1:3000/runs/night-24" in failed
     assert "(1 s to 1 s)" in closed
+
+
+def test_an_alert_links_to_the_report_once_the_ui_serves_it_and_holds_no_token(home, webhook):
+    record_values(home, [1.0] * 20 + [2.0] * 3)
+    token = login_token(home)
+    remember_ui(home, 4567)
+    send_alerts(webhook.url, home, Rules(), AlertsSettings(), ReportSettings(), now=time_of(23))
+    (alert,) = webhook.payloads
+    assert "Report: http://127.0.0.1:4567/report" in alert["text"]
+    assert token not in str(alert)
+    assert report_url(home / "never served", ReportSettings()) is None
 
 
 def test_each_silence_is_announced_and_none_when_switched_off(home, webhook):

@@ -66,7 +66,7 @@ def test_assets_skipped_for_a_failure_do_not_count_as_more_failures(home):
     job = build_definitions(settings, home).resolve_job_def("graphs_benchmark")
     result = job.execute_in_process(raise_on_error=False)
     metadata = metadata_of(result, "benchmark_report")
-    assert metadata["failures"] == 1
+    assert metadata["failing_benchmarks"] == 1
     assert "missing" in metadata["summary"]
     assert ">skipped<" in (home / "report/index.html").read_text()
 

@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import tomllib
 
 import pytest
 import requests
@@ -10,10 +11,11 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 
 from dagster_project.server import login
+from tests.support.docs import code_blocks
 from tests.support.running import nightbench
 
 TOKEN = "a-token"
-PUBLIC = "https://dagster.example.org"
+PUBLIC = tomllib.loads(*code_blocks("deployment.md", "toml"))["report"]["dagster_url"]
 
 
 @pytest.fixture(scope="module")
