@@ -1,5 +1,6 @@
 """Measures what a run costs beyond its benchmarks: ``python -m benchmarks.overhead``."""
 
+import argparse
 import os
 import resource
 import statistics
@@ -12,7 +13,7 @@ from pathlib import Path
 from nightbench.render.terminal import show
 
 MANY = 7
-TURNS = 5
+THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 EMPTY_JOB = """
 import dagster as dg
 
@@ -21,9 +22,9 @@ with dg.DagsterInstance.get() as instance:
 """
 
 
-def cpu_s_of_a_run(project: Path) -> float:
+def cpu_s_of_a_run(project: Path, checkout: Path) -> float:
     command = [sys.executable, "-P", "-m", "nightbench", "run", "custom"]
-    return cpu_s(command, project, NIGHTBENCH_HOME=str(project / "home"))
+    return cpu_s(command, project, NIGHTBENCH_HOME=str(project / "home"), PYTHONPATH=str(checkout))
 
 
 def cpu_s_of_dagster_alone(project: Path) -> float:
@@ -40,22 +41,33 @@ def cpu_s(command: list[str], folder: Path, **variables: str) -> float:
 
 
 def main() -> None:
-    costs: dict[int | str, list[float]] = defaultdict(list)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--beside", type=Path, help="Another checkout of Nightbench to measure.")
+    parser.add_argument("--turns", type=int, default=5)
+    options = parser.parse_args()
+    cases = {"one": (1, THIS_CHECKOUT), "many": (MANY, THIS_CHECKOUT)}
+    if options.beside:
+        if not (options.beside / "nightbench").is_dir():
+            parser.error(f"{options.beside} is no checkout of Nightbench")
+        cases["other"] = (1, options.beside.resolve())
+    costs: dict[str, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        projects = {size: Path(folder, str(size)) for size in (1, MANY)}
-        for size, project in projects.items():
-            project.mkdir()
+        for name, (size, checkout) in cases.items():
+            (project := Path(folder, name)).mkdir()
             tables = (f'[benchmarks.b{number}]\ncommand = "true"\n' for number in range(size))
             (project / "nightbench.toml").write_text("".join(tables))
-            cpu_s_of_a_run(project)  # The first run also sets Dagster up.
-        for _ in range(TURNS):
-            for size, project in projects.items():
-                costs[size].append(cpu_s_of_a_run(project))
-            costs["Dagster"].append(cpu_s_of_dagster_alone(projects[1]))
-    one, many, dagster = (statistics.median(costs[key]) for key in (1, MANY, "Dagster"))
+            cpu_s_of_a_run(project, checkout)  # The first run also sets Dagster up.
+        for _ in range(options.turns):
+            for name, (_, checkout) in cases.items():
+                costs[name].append(cpu_s_of_a_run(Path(folder, name), checkout))
+            costs["Dagster"].append(cpu_s_of_dagster_alone(Path(folder, "one")))
+    one, many, dagster = (statistics.median(costs[key]) for key in ("one", "many", "Dagster"))
     show(f"one benchmark: {one:.2f} s of CPU, {one / dagster:.2f} times Dagster's cost")
     show(f"each further benchmark: {(many - one) / (MANY - 1):.2f} s")
     show(f"one empty asset on Dagster alone: {dagster:.2f} s")
+    if options.beside:
+        other = statistics.median(costs["other"])
+        show(f"one benchmark in the other checkout: {other:.2f} s, ratio {one / other:.2f}")
 
 
 if __name__ == "__main__":

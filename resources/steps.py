@@ -116,11 +116,8 @@ def _recorded(
         nightbench.refresh_report(context.log)
     _share(context, nightbench)
     if entry.error is not None:
-        # The asset's page shows an observation, and only links to the run of a failed step.
-        metadata = {"failure": entry.error, **commit_metadata(run, Path(history.checkout))}
-        context.log_event(dg.AssetObservation(context.asset_key, metadata=metadata))
         # Raised out here, since the original's traceback could show a secret.
-        raise dg.Failure(entry.error)
+        raise dg.Failure(entry.error, commit_metadata(run, Path(history.checkout)))
     return entry, folder
 
 

@@ -41,7 +41,10 @@ def test_an_asset_shows_and_records_its_results(home):
     result = materialize(["custom_demo"], {"benchmarks": {"demo": table}}, run_config=run_config)
 
     metadata = metadata_of(result, "custom_demo")
-    assert sorted(metadata)[2].startswith("Wall time (n=1) [")  # After two tables.
+    plots = sorted(name for name, value in metadata.items() if isinstance(value, float))
+    assert [name.partition(" [")[0] for name in plots] == [
+        *("Wall time (n=1)", "Wall time (n=2)", "peak memory (n=1)", "peak memory (n=2)")
+    ]
     assert "cpu" in metadata["Results"]
     assert "image/svg+xml" in metadata["Samples of demo (chart)"]
     stored = json.loads((Path(metadata["folder"]) / "samples.json").read_text())

@@ -26,7 +26,8 @@ print(json.dumps([parents, nightly, [job.name for job in defined.jobs]]))
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    (module,) = code_blocks("workloads.md", "python")
+    module = "\n".join(code_blocks("workloads.md", "python"))
+    module += 'WORKLOAD.steps.append(StepSpec("sorting_scores", score, quality=True))\n'
     (project,) = code_blocks("workloads.md", "toml")
     (source / "sorting.py").write_text(module)
     (source / "pyproject.toml").write_text(BUILD_SYSTEM + project)
@@ -62,8 +63,8 @@ def test_a_night_puts_it_in_the_history_and_the_report_beside_one_that_is_broken
     assert "No module named 'absent'" in nightbench_process("run", expect=2).stderr
 
     series = json.loads(nightbench_process("history", "list", "--json").stdout)
-    found = {(row["name"], row["metric"], row["parameters"]["size"]) for row in series}
-    assert ("sorting.builtin", "wall_time", 500) in found
+    found = {(row["name"], row["metric"], row["parameters"].get("size")) for row in series}
+    assert {("sorting.builtin", "wall_time", 500), ("sorting.order", "accuracy", None)} <= found
     report = (home / "report/index.html").read_text()
     assert "Sorting shuffled numbers." in report
     assert "sorting.builtin" in report

@@ -64,7 +64,7 @@ def test_the_launchpad_shows_only_the_benchmarks_config_and_refuses_a_mistake(ui
     launchpad = page.get_by_role("dialog")
     editor = launchpad.locator(".CodeMirror").last
     expect(editor).to_contain_text("repeats: 3")
-    expect(editor).not_to_contain_text("resources")
+    assert len(editor.evaluate("editor => editor.CodeMirror.getValue()").splitlines()) < 10
     config = "ops: {custom_search: {config: {repeats: 0}}}"
     with page.expect_request(lambda request: config in (request.post_data or "")):
         editor.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", config)
@@ -74,20 +74,27 @@ def test_the_launchpad_shows_only_the_benchmarks_config_and_refuses_a_mistake(ui
 
 
 @pytest.fixture
-def broken(ui):
-    ui.project.write({"search.py": "def search():\n    raise KeyError('no index')\n"})
-    yield
+def measure_edited(ui, page):
+    """Materializes with an uncommitted edit. Afterwards, the edit and its run are taken back."""
+    runs = []
+
+    def measure(text):
+        ui.project.write({"search.py": text})
+        run_id, status = materialize(ui, page)
+        runs.append(run_id)
+        return status
+
+    yield measure
     ui.project.git("checkout", "search.py")
+    for run_id in runs:
+        ui.command("history", "exclude", run_id, "--reason", "A test edited the benchmark.")
 
 
-def test_a_failure_shows_its_reason_and_the_uncommitted_change(ui, page, broken):
-    run_id, status = materialize(ui, page)
-    try:
-        assert status == "FAILURE"
-        page.goto(ASSET)
-        expect(row(page, "failure")).to_contain_text("no index")
-        expect(row(page, "working tree")).to_contain_text("uncommitted changes")
-        open_check(page)
-        expect(page.get_by_text(re.compile("search failed: .*no index"))).to_be_visible()
-    finally:
-        ui.command("history", "exclude", run_id, "--reason", "A test broke it.")
+def test_an_uncommitted_change_and_a_failures_reason_are_shown(ui, page, measure_edited):
+    assert measure_edited((ui.project.root / "search.py").read_text() + "# To do.\n") == "SUCCESS"
+    page.goto(ASSET)
+    expect(row(page, "working tree")).to_contain_text("uncommitted changes")
+
+    assert measure_edited("def search():\n    raise KeyError('no index')\n") == "FAILURE"
+    open_check(page)
+    expect(page.get_by_text(re.compile("search failed: .*no index"))).to_be_visible()
