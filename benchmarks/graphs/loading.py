@@ -45,7 +45,7 @@ def compare_loading(
         Target("times smaller than InMemoryDataset", sizes[0] / sizes[1], at_least=80),
         *(
             Target(f"speed against {peer}", speed_ups[peer], at_least=target)
-            for peer, target in {_FIRST: 3.5, _FILES: 10, _LMDB: 2.5, _COPY: 0.6}.items()
+            for peer, target in {_FIRST: 3.5, _FILES: 10, _LMDB: 2.5, _COPY: 0.7}.items()
             if peer in speed_ups
         ),
         Target("added memory against InMemoryDataset", added[1] / added[0], at_most=0.2),

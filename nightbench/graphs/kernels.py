@@ -12,21 +12,20 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from nightbench.graphs.intrinsics import ROW_BYTES, VECTOR_BYTES, copy_bytes, stream_row, stream_sum
 from nightbench.graphs.store.layout import Array, Field, Layout, StoredGraph, rows_by_byte
-from nightbench.graphs.store.manifest import POSE_FIELDS, TOLERANCE, check_pose_nodes, require
+from nightbench.graphs.store.manifest import TOLERANCE, require
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 WINDOW_BYTES = 32
 """The number of bytes that one vector instruction copies."""
-_NARROW_BYTES = 16
 
 _INVALID = "a graph of the batch is invalid"
 
@@ -36,23 +35,6 @@ def _compiled(function: Function) -> Function:
     with suppress(RuntimeError):  # Numba found no writable folder for its cache.
         return cast(Function, numba.njit(cache=True, **options)(function))
     return cast(Function, numba.njit(**options)(function))
-
-
-def _memcpy(*types: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        to, of = (
-            builder.gep(context.make_array(types[at])(context, builder, values[at]).data, [start])
-            for at, start in ((0, values[1]), (2, values[3]))
-        )
-        cgutils.raw_memcpy(builder, to, of, values[4], 1)
-
-    return numba.void(types[0], numba.int64, types[2], numba.int64, numba.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy(_: Any, target: Any, start: Any, source: Any, source_start: Any, size: Any) -> Any:
-    """Copy between byte arrays with memcpy. Numba's slice assignment goes byte by byte."""
-    return _memcpy(target, start, source, source_start, size)
 
 
 @_compiled
@@ -90,6 +72,14 @@ def read_directories(
 
 
 @_compiled
+def _sum_rows(rows: Array, bounds: Array, most_rows: Array) -> None:
+    for field in range(len(rows)):
+        for graph in range(rows.shape[1]):
+            bounds[field, graph + 1] = bounds[field, graph] + rows[field, graph]
+            most_rows[field] = max(most_rows[field], rows[field, graph])
+
+
+@_compiled
 def _join(data: Array, plane: Array, out: Array) -> bool:
     """Put a plane's pieces together. They must fill ``out``."""
     filled = 0
@@ -99,7 +89,7 @@ def _join(data: Array, plane: Array, out: Array) -> bool:
         if is_past_the_graph or not 0 <= size <= len(out) - filled:
             return False
         if start >= 0:
-            _copy(out, filled, data, plane[2] + start, size)
+            copy_bytes(out, filled, data, plane[2] + start, size)
         else:
             run = out[filled : filled + size]
             for place in range(len(run)):
@@ -132,11 +122,23 @@ def expand_index(
             largest = stored[0]
             for place in range(len(stored)):
                 largest = max(largest, stored[place])
-            for place in range(len(stored)):
-                line[place] = np.int64(stored[place]) + shift
+            _widen(stored, shift, line)
             if must_be_nodes and largest >= nodes[graph]:
                 return False
     return True
+
+
+@_compiled
+def _widen(stored: Array, shift: int, line: Array) -> None:
+    lanes = VECTOR_BYTES // line.itemsize
+    head = min(len(line), -np.int64(line.ctypes.data) % VECTOR_BYTES // line.itemsize)
+    vectors = (len(line) - head) // lanes
+    for place in range(head):
+        line[place] = np.int64(stored[place]) + shift
+    for vector in range(vectors):
+        stream_sum(line, stored, head + vector * lanes, shift)
+    for place in range(head + vectors * lanes, len(line)):
+        line[place] = np.int64(stored[place]) + shift
 
 
 @_compiled
@@ -148,18 +150,38 @@ def _spread_bits(bits: Array, rows: int, windows: Array, lookup: Array, out: Arr
     """
     bit_bytes, row_bytes = len(bits) // rows, len(out) // rows
     roomy_rows = max(0, rows - 1 - WINDOW_BYTES // row_bytes)
-    done = roomy_rows if row_bytes <= _NARROW_BYTES and bit_bytes == 1 else 0
+    # Where each byte fills one window, all but the last from one table, none need be looked up.
+    is_regular = len(windows) == bit_bytes
+    for window in range(len(windows)):
+        is_regular &= windows[window, 0] == window and windows[window, 2] == WINDOW_BYTES * window
+        is_regular &= windows[window, 1] == 0 or window == len(windows) - 1
+    done = roomy_rows if is_regular else 0
+    last, last_table = bit_bytes - 1, windows[-1, 1]
     for row in range(done):
-        _copy(out, row * row_bytes, lookup, WINDOW_BYTES * np.int64(bits[row]), _NARROW_BYTES)
+        at, source = row * row_bytes, row * bit_bytes
+        for byte in range(last):
+            found = WINDOW_BYTES * np.int64(bits[np.uint64(source + byte)])
+            copy_bytes(out, at + WINDOW_BYTES * byte, lookup, found, WINDOW_BYTES)
+        found = last_table + WINDOW_BYTES * np.int64(bits[np.uint64(source + last)])
+        copy_bytes(out, at + WINDOW_BYTES * last, lookup, found, WINDOW_BYTES)
     for row in range(done, rows):
-        own = bits[row * bit_bytes :]
         for window in range(len(windows)):
-            found = windows[window, 1] + WINDOW_BYTES * np.int64(own[np.uint64(windows[window, 0])])
+            byte = np.int64(bits[np.uint64(row * bit_bytes + windows[window, 0])])
+            found = windows[window, 1] + WINDOW_BYTES * byte
             at = row * row_bytes + windows[window, 2]
             if row < roomy_rows:
-                _copy(out, at, lookup, found, WINDOW_BYTES)
+                copy_bytes(out, at, lookup, found, WINDOW_BYTES)
             else:
-                _copy(out, at, lookup, found, min(WINDOW_BYTES, len(out) - at))
+                copy_bytes(out, at, lookup, found, min(WINDOW_BYTES, len(out) - at))
+
+
+@_compiled
+def _fill_narrow_rows(bits: Array, lookup: Array, stored: Array, column: int, table: Array) -> None:
+    """Write rows of flags and one number, such as an edge's length, in a single pass."""
+    values, rows = table.reshape(-1), lookup.view(table.dtype)
+    width, window = ROW_BYTES // values.itemsize, WINDOW_BYTES // values.itemsize
+    for row in range(len(bits)):
+        stream_row(values, row * width, rows, window * np.int64(bits[row]), column, stored[row])
 
 
 @_compiled
@@ -192,52 +214,74 @@ def expand_table(
     """Decode a table as unsigned integers, refusing a value with all the bits of ``not_finite``."""
     bit_bytes = (out.shape[1] - len(other_columns) + 7) // 8
     is_plain = not bit_bytes and scratch.itemsize == out.itemsize
+    bit_scratch = np.empty(len(scratch) // out.shape[1] * bit_bytes, np.uint8)
+    is_narrow = len(windows) == len(other_columns) == 1 and out.strides[0] == ROW_BYTES
+    is_narrow &= np.int64(out.ctypes.data) % ROW_BYTES == 0
     for graph in members:
-        plane = first_plane
         table = out[bounds[graph] : bounds[graph + 1]]
         if not len(table):
             continue
-        table_bytes = table.reshape(-1).view(np.uint8)
-        if bit_bytes:
-            bits = scratch.view(np.uint8)[: len(table) * bit_bytes]
-            if not _join(data, planes[graph, plane], bits):
-                return False
-            _spread_bits(bits, len(table), windows, lookup, table_bytes)
-            plane += 1
-        if len(other_columns):
-            stored = scratch[: len(table) * len(other_columns)]
-            if not _join(data, planes[graph, plane], stored.view(np.uint8)):
-                return False
-            mask, found = not_finite[0], False
-            for place in range(len(stored) if mask else 0):
-                found |= stored[place] & mask == mask
-            if found:
-                return False
-            if is_plain:
-                _copy(table_bytes, 0, stored.view(np.uint8), 0, len(table_bytes))
-            else:
+        table_bytes, bits = table.reshape(-1).view(np.uint8), bit_scratch[: len(table) * bit_bytes]
+        stored = scratch[: len(table) * len(other_columns)]
+        if is_plain:
+            stored = table_bytes.view(scratch.dtype)
+        if bit_bytes and not _join(data, planes[graph, first_plane], bits):
+            return False
+        other_plane = first_plane + min(bit_bytes, 1)
+        if len(stored) and not _join(data, planes[graph, other_plane], stored.view(np.uint8)):
+            return False
+        if _has_all_bits(stored, not_finite):
+            return False
+        if is_narrow:
+            _fill_narrow_rows(bits, lookup, stored, other_columns[0], table)
+        elif not is_plain:
+            if bit_bytes:
+                _spread_bits(bits, len(table), windows, lookup, table_bytes)
+            if len(stored):
                 _place_columns(stored, other_columns, table)
     return True
 
 
 @_compiled
-def number_nodes(pointers: Array, out: Array) -> None:
-    for graph in range(len(pointers) - 1):
-        own = out[pointers[graph] : pointers[graph + 1]]
-        for node in range(len(own)):
-            own[node] = graph
+def _has_all_bits(values: Array, mask: Array) -> bool:
+    """Return whether some value has every bit of ``mask[0]``, unless that is 0."""
+    bits, largest = mask[0], values.dtype.type(0)
+    for place in range(len(values) if bits else 0):
+        largest = max(largest, values.dtype.type(values[place] & bits))
+    return bool(bits != 0 and largest == bits)
 
 
 @_compiled
-def labels_agree(
-    pos: Array, y_grt: Array, y_true: Array, is_protein: Array, tolerance: np.float32
-) -> bool:
-    """Return whether ``y_true`` is the distance from ``pos`` to ``y_grt``, and 0 in the protein."""
+def number_nodes(nodes: Array) -> tuple[Array, Array]:
+    """Return PyG's ``ptr`` and ``batch``: each graph's first node, and each node's graph."""
+    pointers, owners = np.zeros(len(nodes) + 1, np.int64), np.empty(nodes.sum(), np.int64)
+    for graph in range(len(nodes)):
+        pointers[graph + 1] = pointers[graph] + nodes[graph]
+        own = owners[pointers[graph] : pointers[graph + 1]]
+        for node in range(len(own)):
+            own[node] = graph
+    return pointers, owners
+
+
+@_compiled
+def _nodes_agree(pos: Array, y_pred: Array, is_protein: Array) -> bool:
     agree = True
+    for place in range(len(pos)):
+        agree &= pos[place] == y_pred[place]
+    for node in range(len(is_protein)):
+        agree &= (is_protein[node] == 0) | (is_protein[node] == 1)
+    return agree
+
+
+@_compiled
+def _labels_agree(pos: Array, y_grt: Array, y_true: Array, is_protein: Array) -> bool:
+    """Return whether ``y_true`` is the distance from ``pos`` to ``y_grt``, and 0 in the protein."""
+    agree, tolerance = True, np.float32(TOLERANCE)
     for node in range(len(y_true)):
-        x = pos[3 * node] - y_grt[3 * node]
-        y = pos[3 * node + 1] - y_grt[3 * node + 1]
-        z = pos[3 * node + 2] - y_grt[3 * node + 2]
+        at = np.uint64(3 * node)
+        x = pos[at] - y_grt[at]
+        y = pos[at + np.uint64(1)] - y_grt[at + np.uint64(1)]
+        z = pos[at + np.uint64(2)] - y_grt[at + np.uint64(2)]
         error = abs(np.sqrt(x * x + y * y + z * z) - y_true[node])
         agree &= error <= tolerance * (np.float32(1) + y_true[node])
         agree &= y_true[node] * is_protein[node] == 0
@@ -256,28 +300,32 @@ class _TableArguments:
 
 
 class PackedBatch:
-    """Stored graphs that share a buffer and a signature, ready to be decoded field by field."""
+    """Stored graphs that share a signature, ready to be decoded field by field."""
 
     def __init__(self, graphs: Sequence[StoredGraph]) -> None:
-        self._data = np.frombuffer(graphs[0].buffer, np.uint8)
+        buffers = {id(graph.buffer): graph.buffer for graph in graphs}  # One for each shard.
+        sums = accumulate(map(len, buffers.values()), initial=0)
+        offsets = dict(zip(buffers, sums, strict=False))
+        self._data = np.frombuffer(b"".join(buffers.values()), np.uint8)
         by_layout: defaultdict[Layout, list[int]] = defaultdict(list)
         for number, graph in enumerate(graphs):
             by_layout[graph.layout].append(number)
         self._members = {layout: np.array(numbers) for layout, numbers in by_layout.items()}
-        starts = np.array([graph.start for graph in graphs])
-        stops = np.array([graph.stop for graph in graphs])
+        starts = np.array([offsets[id(graph.buffer)] + graph.start for graph in graphs])
+        stops = np.array([offsets[id(graph.buffer)] + graph.stop for graph in graphs])
         plane_counts = [graph.layout.first_planes[-1] for graph in graphs]
         sizes = np.empty((1 + len(graphs[0].layout.fields), len(graphs)), np.int64)
         self._planes = np.empty((len(graphs), max(plane_counts), 4), np.int64)
+        self.bounds = np.zeros((len(sizes) - 1, len(graphs) + 1), np.int64)
+        """For each field, the first row of each graph, and then the number of rows."""
+        most_rows = np.zeros(len(sizes) - 1, np.int64)
         is_valid = read_directories(
             self._data, starts, stops, np.array(plane_counts), sizes, self._planes
         )
         require(is_valid, _INVALID)
+        _sum_rows(sizes[1:], self.bounds, most_rows)
         self.nodes: Array = sizes[0]
-        self.bounds = np.zeros((len(sizes) - 1, len(graphs) + 1), np.int64)
-        """For each field, the first row of each graph, and then the number of rows."""
-        np.cumsum(sizes[1:], axis=1, out=self.bounds[:, 1:])
-        self._most_rows = sizes[1:].max(axis=1).tolist()
+        self._most_rows = most_rows.tolist()
 
     def expand(self, position: int, out: Array, *, strict: bool) -> None:
         """Fill ``out`` with one field of all graphs, joined and shifted as PyG does it."""
@@ -295,7 +343,7 @@ class PackedBatch:
                     out.reshape(field.width, out.shape[-1]),
                 )
             else:
-                arguments = _table_arguments(field, strict)
+                arguments = _table_arguments(layout, position, strict)
                 is_valid = expand_table(
                     *shared,
                     arguments.windows,
@@ -309,24 +357,23 @@ class PackedBatch:
 
 
 def check_poses(arrays: Mapping[str, Array]) -> None:
-    """Run ``check_pose_nodes`` on a batch, with the costly part in a compiled kernel."""
-    check_pose_nodes({name: arrays[name] for name in POSE_FIELDS})
+    """Make the checks of ``check_pose_nodes`` on a batch, in compiled kernels."""
+    pos, y_pred, is_protein = (arrays[name].ravel() for name in ("pos", "y_pred", "is_protein"))
+    require(pos.size == y_pred.size == 3 * is_protein.size == 3 * len(arrays["x"]), _INVALID)
+    require(_nodes_agree(pos, y_pred, is_protein), _INVALID)
     y_grt, y_true = arrays.get("y_grt"), arrays.get("y_true")
-    if y_grt is None or y_true is None:
-        return
-    pos, is_protein = arrays["pos"].ravel(), arrays["is_protein"].ravel()
-    require(pos.size == y_grt.size == 3 * y_true.size == 3 * is_protein.size, _INVALID)
-    tolerance = np.float32(TOLERANCE)
-    agree = labels_agree(pos, y_grt.ravel(), y_true.ravel(), is_protein, tolerance)
-    require(agree, _INVALID)
+    if y_grt is not None and y_true is not None:
+        require(pos.size == y_grt.size == 3 * y_true.size, _INVALID)
+        require(_labels_agree(pos, y_grt.ravel(), y_true.ravel(), is_protein), _INVALID)
 
 
 def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-@lru_cache(maxsize=256)
-def _table_arguments(field: Field, strict: bool) -> _TableArguments:
+@lru_cache(maxsize=4096)
+def _table_arguments(layout: Layout, position: int, strict: bool) -> _TableArguments:
+    field = layout.fields[position]
     stored = np.dtype(field.stored)
     is_checked = strict and field.finite and stored.kind == "f"
     return _TableArguments(
@@ -337,6 +384,7 @@ def _table_arguments(field: Field, strict: bool) -> _TableArguments:
     )
 
 
+@lru_cache(maxsize=256)
 def _bit_windows(field: Field) -> tuple[Array, Array]:
     """Split a row into windows that each depend on one byte of bits, and build their tables."""
     dtype = field.numpy_dtype

@@ -96,12 +96,10 @@ class BatchPlan:
     """For each field, the first row of each graph, and then the number of rows."""
     nodes: Array
     values: dict[str, list[bytes]]
-
-    def shape(self, position: int) -> tuple[int, ...]:
-        return self.fields[position].full_shape(int(self.bounds[position, -1]))
+    shapes: dict[int, tuple[int, ...]]
 
     def size(self, position: int) -> int:
-        return math.prod(self.shape(position)) * self.fields[position].numpy_dtype.itemsize
+        return math.prod(self.shapes[position]) * self.fields[position].numpy_dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -155,11 +153,13 @@ class _Collator:
             shared, arrays = None, private_arrays(plan, self._pool)
         else:
             shared, arrays = shared_arrays(plan)
-        for position, field in plan.fields.items():
-            packed.expand(position, arrays[field.name], strict=reader.strict)
+        # The largest fields come last, since writing them empties the processor's caches.
+        batch = shared or assemble(plan, arrays)
+        for position in sorted(plan.fields, key=plan.size):
+            packed.expand(position, arrays[plan.fields[position].name], strict=reader.strict)
         if reader.strict and reader.manifest.docking and arrays.keys() >= set(POSE_FIELDS):
             check_poses(arrays)
-        return shared or assemble(plan, arrays)
+        return batch
 
 
 class BufferPool:
@@ -212,9 +212,12 @@ def plan_batch(
         for position, field in enumerate(graphs[0].layout.fields)
         if field.name not in exclude_keys
     }
+    fields = {position: field for position, field in kept.items() if field.kind != "value"}
+    rows = packed.bounds[:, -1].tolist()
     return BatchPlan(
         names=[field.name for field in kept.values()],
-        fields={position: field for position, field in kept.items() if field.kind != "value"},
+        fields=fields,
+        shapes={position: field.full_shape(rows[position]) for position, field in fields.items()},
         bounds=packed.bounds,
         nodes=packed.nodes,
         values={
@@ -227,7 +230,7 @@ def plan_batch(
 
 def private_arrays(plan: BatchPlan, pool: BufferPool) -> dict[str, Array]:
     return {
-        field.name: pool.empty(field.name, plan.shape(position), field.numpy_dtype)
+        field.name: pool.empty(field.name, plan.shapes[position], field.numpy_dtype)
         for position, field in plan.fields.items()
     }
 
@@ -242,23 +245,21 @@ def shared_arrays(plan: BatchPlan) -> tuple[SharedBatch, dict[str, Array]]:
 
 def assemble(plan: BatchPlan, arrays: dict[str, Array]) -> Batch:
     """Return what ``Batch.from_data_list`` would, including what it needs to be split again."""
-    count = len(plan.nodes)
     batch, values, slices, increments = _collate_values(plan)
-    pointers = np.concatenate([[0], plan.nodes.cumsum()])
+    pointers, owners = kernels.number_nodes(plan.nodes)
+    shifts = torch.from_numpy(pointers[:-1].copy())
+    no_shifts = torch.from_numpy(np.zeros(len(plan.nodes), np.int64))
     for position, field in plan.fields.items():
         values[field.name] = to_tensor(PlainTensor(arrays[field.name], field.dtype))
         slices[field.name] = torch.from_numpy(plan.bounds[position])
-        shifts = pointers[:-1].copy() if field.kind == "index" else np.zeros(count, np.int64)
-        increments[field.name] = torch.from_numpy(shifts)
+        increments[field.name] = shifts if field.kind == "index" else no_shifts
+    store = batch._store
     for name in plan.names:
-        batch[name] = values[name]
-    owners = np.empty(pointers[-1], np.int64)
-    kernels.number_nodes(pointers, owners)
-    batch["batch"] = torch.from_numpy(owners)
-    batch["ptr"] = torch.from_numpy(pointers)
-    batch._num_graphs = count
-    batch._slice_dict = {name: slices[name] for name in plan.names if name in slices}
-    batch._inc_dict = {name: increments[name] for name in plan.names if name in increments}
+        store[name] = values[name]
+    store["batch"], store["ptr"] = torch.from_numpy(owners), torch.from_numpy(pointers)
+    store._num_graphs = len(plan.nodes)
+    store._slice_dict = {name: slices[name] for name in plan.names if name in slices}
+    store._inc_dict = {name: increments[name] for name in plan.names if name in increments}
     return batch
 
 
@@ -294,7 +295,7 @@ def _aligned(size: int) -> int:
 def _views(plan: BatchPlan, buffer: torch.Tensor) -> dict[str, Array]:
     views, start, memory = {}, 0, buffer.numpy()
     for position, field in plan.fields.items():
-        views[field.name] = np.ndarray(plan.shape(position), field.numpy_dtype, memory, start)
+        views[field.name] = np.ndarray(plan.shapes[position], field.numpy_dtype, memory, start)
         start += _aligned(plan.size(position))
     return views
 

@@ -128,6 +128,24 @@ def test_every_extreme_at_once(extremes, start, workers):
     assert_same_graphs(batches[0].to_data_list(), next(iter(DataLoader(graphs, 4))).to_data_list())
 
 
+@pytest.mark.slow
+def test_rows_and_lines_that_are_written_as_vectors(tmp_path):
+    def graph(edges):
+        numbers = torch.arange(edges)
+        flags = (numbers[:, None] >> torch.arange(4)) % 2
+        return Data(
+            num_nodes=40,
+            edge_index=torch.stack([numbers, 39 - numbers]),
+            short_index=(numbers - 5).int(),
+            edge_attr=flags.float().index_copy(1, torch.tensor([2]), numbers[:, None] - 0.5),
+            pair=torch.stack([flags[:, 0], numbers + 2], dim=1),
+        )
+
+    graphs = [graph(edges) for edges in (37, 1, 22, 3, 9)]
+    dataset = write_dataset(graphs, tmp_path / "dataset", graphs_per_shard=2)
+    assert_same_batches(CompactLoader(dataset, 5), DataLoader(graphs, 5))
+
+
 def test_graphs_may_differ_in_their_fields(tmp_path):
     graphs = [Data(x=torch.ones(2, 3), y=1), Data(x=torch.ones(2, 4).double()), Data()]
     dataset = write_dataset(graphs, tmp_path / "out")

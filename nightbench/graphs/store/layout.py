@@ -207,7 +207,7 @@ class BrokenInvariantError(NightbenchError):
 class StoredGraph:
     """A graph as it was read from a shard, before its planes are decoded."""
 
-    def __init__(self, layout: Layout, buffer: bytes | bytearray, start: int, stop: int) -> None:
+    def __init__(self, layout: Layout, buffer: bytes, start: int, stop: int) -> None:
         """``buffer[start:stop]`` holds the template and then the graph's own block."""
         self.layout = layout
         self.buffer, self.start, self.stop = buffer, start, stop

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
@@ -71,21 +71,21 @@ class Reader:
         return shard
 
     def graphs(self, indices: Sequence[int]) -> list[StoredGraph]:
-        """Read graphs into one buffer, starting with mapped shards so that none is mapped twice."""
-        wanted: dict[int, list[tuple[int, int]]] = {}
-        for index in indices:
-            shard, number = self.locate(index)
-            wanted.setdefault(shard, []).append((index, number))
-        found: dict[int, StoredGraph] = {}
-        buffer = bytearray()
-        for shard in sorted(wanted, key=lambda number: number not in self._mapped):
-            own_indices, numbers = zip(*wanted[shard], strict=True)
-            found.update(zip(own_indices, self.shard(shard).graphs(numbers, buffer), strict=True))
+        """Read graphs, starting with mapped shards so that none is mapped twice."""
+        places = [self.locate(index) for index in indices]
+        wanted: defaultdict[int, list[int]] = defaultdict(list)
+        for shard, number in places:
+            wanted[shard].append(number)
+        found = {
+            shard: iter(self.shard(shard).graphs(wanted[shard]))
+            for shard in sorted(wanted, key=lambda number: number not in self._mapped)
+        }
+        graphs = [next(found[shard]) for shard, _ in places]
         if self.strict:
-            for index, graph in found.items():
+            for index, graph in zip(indices, graphs, strict=True):
                 if graph.layout not in self._checked_layouts:
                     self._check_layout(index, graph.layout)
-        return [found[index] for index in indices]
+        return graphs
 
     @contextmanager
     def locating_errors(self, index: int) -> Iterator[None]:

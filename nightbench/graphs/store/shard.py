@@ -4,7 +4,7 @@ import json
 import mmap
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -14,7 +14,7 @@ import xxhash
 
 from nightbench.errors import NightbenchError
 from nightbench.graphs.store.encoding import EncodedGraph
-from nightbench.graphs.store.layout import Array, StoredGraph, SystemId, unpack_layout
+from nightbench.graphs.store.layout import Array, Layout, StoredGraph, SystemId, unpack_layout
 
 FORMAT_VERSION = 1
 _MAGIC = b"NBGRAPHS"
@@ -23,7 +23,8 @@ _CHECKSUM = struct.Struct("<Q")
 # An index entry has the starts and lengths of the layout, the template and the own block, the
 # system's number and the graph's position in its source. A checksum of it and its blocks follows.
 _ENTRY = struct.Struct("<3Q4IQ")
-_ENTRY_BYTES = _ENTRY.size + _CHECKSUM.size
+_CHECKED_ENTRY = struct.Struct(f"{_ENTRY.format}Q")
+_ENTRY_BYTES = _CHECKED_ENTRY.size
 _SYSTEM_OFFSET = struct.calcsize("<3Q3I")
 
 
@@ -112,28 +113,39 @@ class Shard:
     def __len__(self) -> int:
         return self._header.graphs
 
-    def graphs(self, numbers: Iterable[int], buffer: bytearray) -> list[StoredGraph]:
-        """Append these graphs' bytes to ``buffer``, and return the graphs."""
+    def graphs(self, numbers: Sequence[int]) -> list[StoredGraph]:
+        """Copy these graphs' bytes into one buffer, check them, and return the graphs."""
         self._check_size()
-        graphs = []
-        for number in numbers:
-            start = len(buffer)
-            layout, _ = self._read(number, buffer)
-            graphs.append(StoredGraph(unpack_layout(layout), buffer, start, len(buffer)))
+        entries = [self._entry(number) for number in numbers]
+        blocks, view = [], self._view
+        for _, (_, template_at, own_at, _, template_size, own_size, _, _, _) in entries:
+            blocks.append(view[template_at : template_at + template_size])
+            blocks.append(view[own_at : own_at + own_size])
+        buffer, graphs, start = b"".join(blocks), [], 0
+        copied, known, layout = memoryview(buffer), None, Layout(())
+        for number, (packed, entry) in zip(numbers, entries, strict=True):
+            layout_at, _, _, layout_size, template_size, own_size, _, _, expected = entry
+            stop = start + template_size + own_size
+            text = self._map[layout_at : layout_at + layout_size]
+            if _checksum(packed[: _ENTRY.size], text, copied[start:stop]) != expected:
+                raise damaged("the bytes do not match their checksum", self.path, f"graph {number}")
+            if text != known:  # Comparing is faster than the hashing of unpack_layout's cache.
+                known, layout = text, unpack_layout(text)
+            graphs.append(StoredGraph(layout, buffer, start, stop))
+            start = stop
         return graphs
 
     def encoded(self, number: int) -> EncodedGraph:
-        self._check_size()
-        source = bytearray()
-        layout, (*_, template_size, _, system, source_index) = self._read(number, source)
-        template, own = bytes(source[:template_size]), bytes(source[template_size:])
-        return EncodedGraph(layout, template, own, self.system_ids[system], source_index)
+        (graph,) = self.graphs([number])
+        layout_at, _, _, layout_size, template_size, _, system, index, _ = self._entry(number)[1]
+        layout = self._map[layout_at : layout_at + layout_size]
+        template, own = graph.buffer[:template_size], graph.buffer[template_size:]
+        return EncodedGraph(layout, template, own, self.system_ids[system], index)
 
     def origin(self, number: int) -> tuple[SystemId, int]:
         """Return a graph's system, and its position in its source."""
-        self._check_size()
-        *_, system, source_index = self._read(number, bytearray())[1]
-        return self.system_ids[system], source_index
+        graph = self.encoded(number)
+        return graph.system_id, graph.source_index
 
     @cached_property
     def system_ids(self) -> list[SystemId]:
@@ -169,20 +181,11 @@ class Shard:
     def _entry_start(self, number: int) -> int:
         return self._header.index_start + number * _ENTRY_BYTES
 
-    def _read(self, number: int, buffer: bytearray) -> tuple[bytes, tuple[int, ...]]:
-        """Append a graph's template and own block, and return its layout and its index entry."""
-        start = self._entry_start(number)
-        entry = self._map[start : start + _ENTRY.size]
-        numbers = _ENTRY.unpack(entry)
-        layout_at, template_at, own_at, layout_size, template_size, own_size, _, _ = numbers
-        layout = self._map[layout_at : layout_at + layout_size]
-        first = len(buffer)
-        buffer += self._view[template_at : template_at + template_size]
-        buffer += self._view[own_at : own_at + own_size]
-        (expected,) = _CHECKSUM.unpack_from(self._map, start + _ENTRY.size)
-        if _checksum(entry, layout, memoryview(buffer)[first:]) != expected:
-            raise damaged("the bytes do not match their checksum", self.path, f"graph {number}")
-        return layout, numbers
+    def _entry(self, number: int) -> tuple[bytes, tuple[int, ...]]:
+        """Return a graph's index entry with its checksum, as bytes and as numbers."""
+        start = self._header.index_start + number * _ENTRY_BYTES
+        packed = self._map[start : start + _ENTRY_BYTES]
+        return packed, _CHECKED_ENTRY.unpack(packed)
 
 
 def _checksum(entry: bytes, layout: bytes, source: bytes | memoryview) -> int:
