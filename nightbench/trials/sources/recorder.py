@@ -23,7 +23,12 @@ _IGNORED = re.compile(
 )
 _SYSTEM = (
     *(f"{root}/{name}" for root in ("", "/usr") for name in ("lib", "bin/", "sbin/")),
-    *("/usr/share/", "/etc/", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"),
+    *(
+        f"{root}/{name}"
+        for root in (sys.prefix, sys.base_prefix)
+        for name in ("lib", "bin/py", "pyvenv.cfg")
+    ),
+    *("/usr/share/", "/etc/"),
 )
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
