@@ -205,15 +205,22 @@ class _Scored:
             )
         self._watched, self._baseline_runs = watched, baseline_runs
         self._threshold = math.log1p(watched.threshold)
-        self._finite, self.indexes = finite_values(watched.values)
+
+    @cached_property
+    def _finite(self) -> tuple[Floats, NDArray[np.intp]]:
+        return finite_values(self._watched.values)
+
+    @property
+    def indexes(self) -> NDArray[np.intp]:
+        return self._finite[1]
 
     @cached_property
     def _scale(self) -> Scale:
-        return Scale.for_values(self._finite, self._watched.lower_is_better is not False)
+        return Scale.for_values(self._finite[0], self._watched.lower_is_better is not False)
 
     @cached_property
     def scores(self) -> Floats:
-        return self._scale.scores(self._finite)
+        return self._scale.scores(self._finite[0])
 
     @property
     def recent_runs(self) -> NDArray[np.integer]:

@@ -1,8 +1,7 @@
 """The state of every series: its baseline, its failures and its regressions."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,10 +9,9 @@ from typing import Literal
 import numpy as np
 
 from nightbench.errors import NightbenchError
-from nightbench.formats.messages import count
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.detection.noise import relative_change
-from nightbench.history.records import UNCOMMITTED_TAG, Decision, Event, Run, future_runs
+from nightbench.history.records import Decision, Event, Run
 from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.changes import LevelChange, changes_of
 from nightbench.history.review.decisions import find_series
@@ -21,13 +19,13 @@ from nightbench.history.review.outages import Outages
 from nightbench.history.review.regressions import RegressionFinder
 from nightbench.history.review.trend import Trend, trend_of
 from nightbench.history.review.versions import RunVersions, Versions
+from nightbench.history.review.warnings import warnings_about
 from nightbench.history.rules import Bound, Rules
 from nightbench.history.store import cache
 from nightbench.history.store.history import History
 from nightbench.history.store.points import PointReader, Points, RatioReader
 from nightbench.history.store.series_index import StoredSeries
 from nightbench.model import Cause, Regression, RegressionState, Series
-from nightbench.runs import GATE_JOB
 
 Status = Literal["no baseline yet", "ok", "regression", "failed", "muted"]
 
@@ -73,8 +71,8 @@ class Assessment:
 
     def as_change(self, regression: Regression) -> Regression | LevelChange:
         """Return a regression with the two runs between which it came, as ``changes`` has them."""
-        own = (found for found in self.changes if found.regression is regression)
-        return next(own, regression) if regression.compared else regression
+        changes = self.changes if regression.compared else []
+        return next((found for found in changes if found.regression is regression), regression)
 
     def runs_since(self, regression: Regression | LevelChange) -> int:
         return int(self.points.in_baseline[self.points.index_of(regression.run_id) :].sum())
@@ -184,7 +182,7 @@ class Review:
 
     def of(self, series: Series) -> Assessment:
         """Return the assessment of a series, whatever its direction and its unit's prefix."""
-        return self._by_key[series.key]
+        return self._by_identity.get(id(series)) or self._by_key[series.key]
 
     def with_verdict(self, status: Status) -> list[Assessment]:
         return [assessment for assessment in self.assessments if assessment.status == status]
@@ -265,6 +263,11 @@ class Review:
 
     def _largest_first(self) -> list[Regression]:
         return sorted(self.regressions, key=lambda regression: -regression.severity)
+
+    @cached_property
+    def _by_identity(self) -> dict[int, Assessment]:
+        """Most callers ask with the review's own series, and hashing thousands of keys is slow."""
+        return {id(assessment.series): assessment for assessment in self.assessments}
 
     @cached_property
     def _by_key(self) -> dict[str, Assessment]:
@@ -353,7 +356,7 @@ def _assess(
         reader.decisions,
         outages.unmatched,
         rules.settings.require_baseline,
-        warnings if patterns else [*warnings, *_warnings(reader, current, rules)],
+        warnings if patterns else [*warnings, *warnings_about(reader, current, rules)],
         changed,
     )
 
@@ -373,53 +376,3 @@ def _broken_bound(series: Series, points: Points, rules: Rules) -> Bound | None:
     if not rules.metrics or not points.in_baseline.any():
         return None
     return rules.broken_bound(series, points.values[np.flatnonzero(points.in_baseline)[-1]])
-
-
-def direction_hint(series: Series) -> str | None:
-    """Return how to set the direction of a series, if it has none."""
-    if series.lower_is_better is not None:
-        return None
-    pattern = series.name if series.metric == "value" else f"{series.name}:{series.metric}"
-    return (
-        "it is not known which way is better, so a change either way is a regression. Set "
-        f'better = "higher" or "lower" under [metrics.{json.dumps(pattern, ensure_ascii=False)}].'
-    )
-
-
-def _warnings(reader: PointReader, series: list[Series], rules: Rules) -> list[str]:
-    runs = [run for run in reader.runs.values() if run.id not in reader.excluded_runs]
-    future = future_runs(runs)
-    warnings = [_describe_future(future, are_left_out=bool(reader.misdated))] if future else []
-    warnings += _unwatched(runs)
-    if unknown := [found for found in series if found.lower_is_better is None]:
-        more = f" So it is with {len(unknown) - 1:,} more series." if len(unknown) > 1 else ""
-        warnings.append(f"{unknown[0].label}: {direction_hint(unknown[0])}{more}")
-    return warnings + [
-        f"{unused.place} matches no series. See `nightbench history list`."
-        for unused in (rules.unused_patterns(series) if series else ())
-    ]
-
-
-def _unwatched(runs: list[Run]) -> Iterator[str]:
-    ungated = (run for run in runs if run.job != GATE_JOB)
-    latest = max(ungated, key=lambda run: run.time, default=None)
-    if latest and latest.branch and not any(run.feeds_baseline for run in runs):
-        yield (
-            "No run feeds a baseline, so none can show a regression. Run on the baseline branch, "
-            f'or set baseline_branch = "{latest.branch}" in [history] if it is that one.'
-        )
-    if latest and latest.feeds_baseline and UNCOMMITTED_TAG in latest.tags:
-        yield (
-            "The latest run measured uncommitted changes, and only commits are investigated. "
-            f"`nightbench gate` measures them; `nightbench history exclude {latest.id}` drops it."
-        )
-
-
-def _describe_future(runs: list[Run], *, are_left_out: bool) -> str:
-    last = max(runs, key=lambda run: run.time)
-    fate = ", and left out of baselines and alarms" if are_left_out else ""
-    return (
-        f"{count(len(runs), 'run')} {'is' if len(runs) == 1 else 'are'} dated in the future, up to "
-        f"{last.time:%Y-%m-%d}{fate}. Check the clock or the file's dates. "
-        f"`nightbench history exclude {last.id}` drops a run for good."
-    )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from nightbench.formats.messages import count
 from nightbench.formats.units import format_quantity
-from nightbench.history.review.assessment import Assessment, Review, direction_hint
+from nightbench.history.review.assessment import Assessment, Review
+from nightbench.history.review.warnings import direction_hint
 from nightbench.history.store.history import History
 from nightbench.model import Series
 from nightbench.render.changes import Names, percent, series_anchor
