@@ -235,9 +235,9 @@ def _regression_json(review: Review, regression: Regression) -> dict[str, Any]:
     return {
         "id": regression.id,
         "state": regression.state,
-        "baseline": regression.baseline,
+        "baseline": change.baseline,
         "bound": regression.bound,
-        "value": regression.value,
+        "value": change.value,
         "estimated": regression.compared,
         "change": regression.change if math.isfinite(regression.change) else None,
         "low": regression.low,

@@ -39,6 +39,7 @@ def test_every_night_has_a_level_that_the_machine_does_not_move(counted, monkeyp
     assert found.trend.ratios == pytest.approx([1, 1, 1, 1.2, 1.2, 0.6, 0.6])
     told = [(one.index, round(one.change, 2), bool(one.regression)) for one in found.changes]
     assert told == [(3, 0.2, True), (5, -0.5, False)]
+    assert (found.changes[0].baseline, found.changes[0].value) == pytest.approx((100, 120))
 
 
 def test_a_regression_is_marked_at_the_first_run_of_its_commit(counted):

@@ -79,8 +79,10 @@ def changes_of(
         others = [found for found in others if not _is_covered(found, trend)]
         others += _from_trend(series, trend, threshold)
     unknown = [found for found in others if not any(_is_same(found, one, points) for one in known)]
-    narrowed = [_narrowed(one, others, points) for one in known]
-    return sorted([*narrowed, *unknown], key=lambda found: found.index)
+    known = [_narrowed(one, others, points) for one in known]
+    if trend:
+        known = list(_on_trend(known, trend))
+    return sorted([*known, *unknown], key=lambda found: found.index)
 
 
 def _from_regression(found: Regression, points: Points) -> LevelChange:
@@ -117,6 +119,20 @@ def _narrowed(known: LevelChange, others: list[LevelChange], points: Points) -> 
     is_own[: (points.index_of(known.good_run_id or "") or 0) + 1] = False
     index = int(is_own.argmax()) if is_own.any() else known.index
     return replace(known, index=index, run_id=points.run_ids[index])
+
+
+def _on_trend(known: list[LevelChange], trend: Trend) -> Iterator[LevelChange]:
+    """Start each side-by-side regression at the trend's level, and not at one run's own value."""
+    reached: dict[int, float] = {}
+    for change in known:
+        before = trend.points.index_of(change.good_run_id or "")
+        if not change.compared or before is None or trend.parts[before] < 0:
+            yield change
+            continue
+        # The second slow commit of a night starts where the first ends.
+        baseline = reached.get(change.index, float(trend.values[before]))
+        reached[change.index] = baseline * (1 + change.change)
+        yield replace(change, baseline=baseline, value=reached[change.index])
 
 
 def _is_same(change: LevelChange, known: LevelChange, points: Points) -> bool:
