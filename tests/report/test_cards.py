@@ -124,6 +124,12 @@ def test_a_finding_needs_no_baseline_and_takes_the_place_of_its_series(home):
     assert 'href="#finding-f1"' in report.html
 
 
+def test_a_mark_names_a_cause_that_is_no_commit(home):
+    record_values(home, [1.0, 2.0])
+    record_finding(home, 1, cause="machine", commit=None)
+    assert 'data-label="regression (machine) +100%"' in report_of(home).html
+
+
 def test_nothing_is_called_fine_while_some_series_cannot_be_judged(home):
     record_values(home, STEADY)
     add_run(home, run_of(20), {"custom_parse": [timing("custom.parse", 1), timing("custom.b", 1)]})

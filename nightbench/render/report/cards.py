@@ -186,6 +186,10 @@ def member_of(found: Regression | LevelChange, names: Names) -> Member:
     )
 
 
+def _as_on_chart(regression: Regression, review: Review, names: Names) -> Member:
+    return member_of(review.of(regression.series).as_change(regression), names)
+
+
 def commits_of(found: Regression | LevelChange, review: Review) -> Commits:
     before, after = review.span(found)
     return Commits(describe_commits(before, after), before.commit, after.commit, after)
@@ -193,7 +197,7 @@ def commits_of(found: Regression | LevelChange, review: Review) -> Commits:
 
 def cause_card(cause: Cause, regressions: list[Regression], review: Review, names: Names) -> Card:
     """Return the card of the open regressions that share a cause."""
-    members = [member_of(regression, names) for regression in regressions]
+    members = [_as_on_chart(regression, review, names) for regression in regressions]
     accepted = [
         replace(member_of(found, names), words=f"accepted: {found.reason}")
         for assessment in review.assessments
@@ -221,7 +225,7 @@ def step_card(group: Sequence[Regression], review: Review, names: Names) -> Card
     worst, series = group[0], group[0].series
     change = review.of(series).as_change(worst)
     good, bad = review.span(change)
-    members = [member_of(regression, names) for regression in group]
+    members = [_as_on_chart(regression, review, names) for regression in group]
     todo = bisect_command(series, good, bad)
     if acceptable := [found.series for found in group if not review.of(found.series).broken_bound]:
         advice = "Bisect to find the commit." if todo else "Look at what changed."

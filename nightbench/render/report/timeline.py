@@ -89,6 +89,9 @@ class Timelines:
         word, state, versions = "", "", {}
         if regression and regression.state == "confirmed":
             word, kind, state = "regression", "regression", "Regression"
+            # Such a mark may lie between two runs of one commit, so it says what else changed.
+            if cause and cause.kind in ("library", "machine"):
+                word = f"regression ({cause.kind})"
             versions = self._review.versions[regression.id]
             if regression is assessment.open[0] and not assessment.broken_bound:
                 todo["Accept"] = accept_command([self._names.argument(series)])
