@@ -76,7 +76,8 @@ def _build_asset(benchmark: Benchmark, prefix: str) -> dg.AssetsDefinition:
         try:
             overridden(benchmark, changes(config), config["only"])
         except InputError as error:  # Dagster would put any other class below its own traceback.
-            raise dg.DagsterInvalidConfigError(f"{name}: {error}", [], config) from None
+            problem = f"{name}: {error}"
+            raise dg.DagsterInvalidConfigError(problem, [], config) from None  # type: ignore[no-untyped-call]
         return config
 
     # Dagster calls a config function before it launches, so a mistake is no benchmark's failure.

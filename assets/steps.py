@@ -58,7 +58,7 @@ def _build_asset(
     prefix: str,
 ) -> dg.AssetsDefinition:
     docstring = inspect.getdoc(step.work) if inspect.isfunction(step.work) else None
-    tables = [name for name in step.uses if name in ("slurm", "dataproc")]
+    tables: list[str] = [name for name in step.uses if name in ("slurm", "dataproc")]
     tables += [workload.name] if workload.has_section else []
     inputs = {setting.replace(".", "_"): setting for setting in feeds}
 

@@ -81,9 +81,9 @@ def build_resources(
     for name, workload in installed_workloads().items():
         if workload.has_section:
             tables[name] = _workload_resource(workload, settings)
-    others = {name: given for name, given in (replaced or {}).items() if name not in tables}
-    if prefix and (name := next(iter(others), None)):
-        raise InputError(f"there is no resource {name} to replace", remedy=suggest(name, tables))
+    for name in replaced or {}:
+        if prefix and name not in tables:
+            raise InputError(f"there is no resource {name}", remedy=suggest(name, tables))
     return {
         KEY: _nightbench_resource(settings, prefix),
         IO_MANAGER: tables_io_manager,

@@ -151,7 +151,7 @@ def test_an_asset_of_the_same_name_feeds_a_path_and_later_runs_keep_it():
     assert rollouts.key in ours.parent_keys
     materialize(defined, "sql_databases", "rollouts", "nightbench/rollouts")
     rows, values = materialize(defined, "reward_scores", "reader").output_for_node("reader")
-    assert rows == 4
+    assert rows == len(defined.load_asset_value("reward_scores")) == 4
     assert values[["benchmark", "metric", "value"]].values.tolist() == [
         ["reward.scores", "accuracy", 1.0]
     ]
