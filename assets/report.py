@@ -1,6 +1,7 @@
 """The report, and the check that gates CI."""
 
-import logging
+import atexit
+import sys
 from pathlib import Path
 
 import dagster as dg
@@ -64,8 +65,9 @@ def _judge(context: dg.AssetExecutionContext, history: HistoryResource) -> dg.As
         if not comparison.passed:
             store.merge(run.model_copy(update={"status": "failed"}))
     markdown, _ = write_gate_files(comparison, home)
-    verdict = f"The gate's summary is in {summary_file(home)}\n{headline(comparison)}"
-    context.log.log(logging.INFO if comparison.passed else logging.ERROR, verdict)
+    # In CI's log, Dagster's own messages and traceback would otherwise bury the verdict.
+    verdict = f"\nThe gate's summary is in {summary_file(home)}\n{headline(comparison)}"
+    atexit.register(print, verdict, file=sys.__stderr__)
     return dg.AssetCheckResult(
         check_name=GATE_CHECK,
         passed=comparison.passed,

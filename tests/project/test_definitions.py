@@ -45,6 +45,7 @@ PARENTS = {
     "mongo_export": {"benchmark_history"},
     "benchmark_report": {"regressions"},
     "gate_comparison": set(),
+    "benchmarks_by_commit": set(),
 }
 
 
@@ -66,18 +67,19 @@ def test_the_lineage(home):
     assert parents == PARENTS
     assert [spec.key for spec in specs if not (spec.kinds and spec.description)] == []
     assert {spec.group_name for spec in specs} == {
-        *("reward", "graphs", "cells", "trials", "custom", "history", "gate")
+        *("reward", "graphs", "cells", "trials", "custom", "history", "gate", "backfill")
     }
 
 
-def test_every_job_runs_with_no_run_config(home):
+def test_every_job_but_a_decision_runs_with_no_run_config(home):
     defined = definitions(home)
-    assert {job.name for job in defined.jobs} == {
+    names = {job.name for job in defined.jobs} - {"accept_regression", "mute_series", "exclude_run"}
+    assert names == {
         *("nightly_benchmarks", "ci_gate", "custom_benchmark"),
         *("reward_benchmark", "graphs_benchmark", "cells_benchmark", "trials_benchmark"),
     }
-    for job in defined.jobs:
-        assert "resources" in dg.validate_run_config(defined.resolve_job_def(job.name), {})
+    for name in names:
+        assert "resources" in dg.validate_run_config(defined.resolve_job_def(name), {})
 
 
 def test_the_schedule_follows_the_settings_and_starts_on(home):
