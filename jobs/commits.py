@@ -72,7 +72,8 @@ def _keep_partitions(
     current = list(instance.get_dynamic_partitions(name))
     offered = {key.partition(" ")[0] for key in current}
     line = first_parents(repository, tip)
-    on_line, days = {commit.id for commit in line}, {}
+    on_line = {commit.id for commit in line}
+    days: dict[Commit, str] = {}
     # Backfilled commits of other branches come first, where no range of this one includes them.
     for commit_id in backfilled:
         if commit_id not in on_line:
