@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nightbench.errors import InputError
 from nightbench.formats.atomic import atomic_path, write_text
+from nightbench.formats.text import read_text
 from nightbench.render.report.links import Links
 from nightbench.settings.tables import ReportSettings
 
@@ -50,7 +51,7 @@ def make_server_folder(home: Path) -> Path:
 def login_token(home: Path) -> str:
     """Return the UI's token. It lasts until its file is deleted, so a restart logs nobody out."""
     file = make_server_folder(home) / "token"
-    if file.exists() and (token := file.read_text().strip()):
+    if file.exists() and (token := read_text(file).strip()):
         return token
     token = secrets.token_hex(_TOKEN_BYTES)
     with atomic_path(file) as temporary:
