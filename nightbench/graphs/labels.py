@@ -106,11 +106,16 @@ class LabelTable:
         return values
 
     def check_covers(self, graphs: Iterable[tuple[SystemId, int]]) -> None:
-        total, missing = 0, Counter[SystemId]()
+        """Report the graphs that have no row, and settle which labels have gaps."""
+        total, missing, used = 0, Counter[SystemId](), set[int]()
         for system_id, source_index in graphs:
             total += 1
-            if self._place(system_id, source_index) is None:
+            if (place := self._place(system_id, source_index)) is None:
                 missing[system_id] += 1
+            else:
+                used.add(place)
+        places = list(used)
+        self.with_gaps -= {name for name, mask in self._masks.items() if not mask[places].any()}
         if missing:
             self.with_gaps = set(self._columns)
             self._report_missing_rows(missing, total)

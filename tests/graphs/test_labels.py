@@ -91,7 +91,9 @@ def test_a_label_keeps_the_type_that_it_is_written_in(tmp_path, cells, expected,
 
 
 def test_integer_labels_are_classes_and_groups(systems):
-    Path("a.csv").write_text("id,kind,cid\nsample1,1,135398744\nsample2,,135398745\nsample3,0,1\n")
+    Path("a.csv").write_text(
+        "id,kind,cid\nsample1,1,135398744\nsample2,,135398745\nsample3,0,1\nunused,1,\n"
+    )
     build_dataset(systems, Path("out"), BuildOptions(), labels_file=Path("a.csv"))
     verify_dataset("out")
     dataset = CompactGraphDataset("out")
@@ -102,6 +104,7 @@ def test_integer_labels_are_classes_and_groups(systems):
         [1, -100, 0],
         [False, True, False],
     )
+    assert "cid_missing" not in batch
     loss = torch.nn.functional.cross_entropy(torch.zeros(3, 2), batch.kind)
     assert loss.item() == pytest.approx(math.log(2))
     assert [len(test) for _, test in dataset.k_fold(3, groups="cid")] == [5, 5, 5]
