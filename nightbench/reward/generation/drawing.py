@@ -39,7 +39,9 @@ class Draw:
         self.core_values = {
             column: value for column, value in core_values.items() if random.random() < 0.75
         }
-        self._relaxed = set(random.choices(plan.relaxable, k=relax) if plan.relaxable else [])
+        # Right queries lean on unique names most, so those go last.
+        relaxable = [column for column in plan.relaxable if relax > 1 or not column.is_name]
+        self._relaxed = set(random.choices(relaxable, k=relax) if relaxable else [])
         self._target_share = random.choice((0.2, 0.5, 0.8))
         self._group_size = random.choice((0, 1, 2))
         if plan.hints.counts and random.random() < 0.7:
@@ -78,6 +80,13 @@ class Draw:
                 cells[column] = drawn or [row[at] for row in rows]
                 if self._is_unique(column):
                     cells[column] = self._without_repeats(column, cells[column])
+            for name, code in self._plan.codes(table):
+                real = dict(zip(name.cells, code.cells, strict=True))
+                domain = self._plan.domain(code)
+                cells[code] = [
+                    real.pop(cell, None) or domain.new_value(next(self._new_numbers))
+                    for cell in cells[name]
+                ]
         return self._cells[table]
 
     def _size(self, table: Table) -> int:

@@ -53,6 +53,7 @@ class Plan:
             one for one in dict.fromkeys(hints.columns + linked) if (one,) not in keys
         ]
         """The columns whose undeclared rules may hide a part of the gold."""
+        self.codes = cache(self._codes)
 
     def _connect(self, first: Column, second: Column) -> None:
         """See to it that two columns which the gold compares have values in common."""
@@ -101,6 +102,21 @@ class Plan:
         for table in reached:
             reached += [child for child in dict.fromkeys(children[table]) if child not in reached]
         return list(dict.fromkeys([*reached, *tables]))
+
+    def _codes(self, table: Table) -> list[tuple[Column, Column]]:
+        """Return a name that the gold looks for, with the text key that stands for it.
+
+        That 'Aruba' has the code 'ABW' is a fact which a right query may use. A row's number is not.
+        """
+        linked = {column for key in self.foreign_keys[table] for column in key.columns}
+        names = [one for one in table.columns if one.is_name and self.hints.constants.get(one)]
+        return [
+            (name, code)
+            for name in names[:1]
+            for code in table.columns
+            if code.is_key and code.is_name and code not in linked and not self.targets[code]
+            if name.is_unique and not self.domain(code).is_numeric
+        ]
 
     def _unique_sets(self, table: Table) -> list[list[Column]]:
         """Return the whole row and the foreign keys together, if the data never repeats them."""
