@@ -6,8 +6,10 @@ program count once, and not at all if it is the gold's program.
 A mutant counts as wrong unless ``equivalent_mutants.txt`` lists it. A real prediction counts as
 right unless ``wrong_predictions.txt`` lists it.
 
-Every other database in alphabetical order was held out before the generator was written. flight_2
-was not tuned on either, and stands apart: its flights refer to no airport, so most golds are empty.
+Every other database in alphabetical order was held out while the generator was written and tuned.
+It has since been corrected for faults that they showed, so docs/performance.md also gives their
+figures from before that. flight_2 stands apart: its flights refer to no airport, so most of its
+golds are empty.
 """
 
 from collections import Counter
@@ -81,6 +83,7 @@ def measure(rollouts: list[Rollout]) -> list[Target]:
         row("wrong predictions", WRONG.__eq__),
         row("mutants, equivalent ones too", lambda kind: kind not in (RIGHT, WRONG)),
         row("wrong mutants", is_wrong_mutant),
+        row("- all but added conditions", is_changed_part),
         *(row(f"- {kind}", kind.__eq__) for kind, _ in kinds.most_common()),
     ]
     title = f"Matches that {DATABASES} generated databases reject"
@@ -92,9 +95,11 @@ def measure(rollouts: list[Rollout]) -> list[Target]:
         f"{seconds[strict]:.3f} s with cached databases\n"
     )
     exposed, wrong = counts("held out", is_wrong_mutant)
+    changes_exposed, changes = counts("held out", is_changed_part)
     lost, right = counts("held out", RIGHT.__eq__)
     return [
         Target("% of wrong mutants exposed, held out", 100 * exposed / wrong, at_least=90),
+        Target("- without added conditions", 100 * changes_exposed / changes, at_least=90),
         Target("% of right predictions rejected, held out", 100 * lost / right, at_most=1),
         Target("CPU time, against the default", seconds[strict] / seconds[default], at_most=3),
     ]
@@ -102,6 +107,11 @@ def measure(rollouts: list[Rollout]) -> list[Target]:
 
 def is_wrong_mutant(kind: str) -> bool:
     return kind not in (RIGHT, WRONG, EQUIVALENT)
+
+
+def is_changed_part(kind: str) -> bool:
+    """An added condition leaves out one value of any column, which a few rows seldom include."""
+    return is_wrong_mutant(kind) and kind != "added condition"
 
 
 def matching_cases(rollouts: list[Rollout], scorer: Scorer) -> list[Case]:

@@ -190,6 +190,22 @@ SCHEMAS = {
         "SELECT kind, count(*) FROM t WHERE n < 5001 GROUP BY kind",
         "SELECT kind, count(*) FROM t WHERE n <= 5001 GROUP BY code",
     ),
+    "a code that stands for a name": (
+        """CREATE TABLE land (code TEXT PRIMARY KEY, name); CREATE TABLE town (land, size);
+        INSERT INTO land VALUES ('NO', 'Norway'), ('IT', 'Italy'), ('PE', 'Peru');
+        INSERT INTO town VALUES ('NO', 5), ('NO', 5), ('IT', 7)""",
+        "SELECT sum(size) FROM town JOIN land ON land = code WHERE name = 'Norway'",
+        "SELECT sum(size) FROM town WHERE land = 'NO'",
+        "SELECT sum(size) FROM town WHERE land <> 'IT'",
+    ),
+    "a limit that only many rows reach": (
+        """CREATE TABLE t AS
+        WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 200)
+        SELECT n, n % 10 AS kind FROM c""",
+        "SELECT n FROM t WHERE kind = 3",
+        "SELECT n FROM t WHERE kind IN (3)",
+        "SELECT n FROM t WHERE kind = 3 LIMIT 100",
+    ),
     "virtual tables": (
         """CREATE VIRTUAL TABLE doc USING fts5(body, year);
         CREATE VIRTUAL TABLE box USING rtree(id, a, b);

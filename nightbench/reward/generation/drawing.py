@@ -1,6 +1,6 @@
 """Draws random rows for the tables of a schema, around the values that a gold query tests."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from random import Random
 from typing import Any
@@ -13,7 +13,7 @@ Insert = Callable[[Table, list[Row]], list[Row]]
 """A function that inserts rows, and returns those that the table's constraints let in."""
 
 _SIZES = (2, 3, 4, 5, 6, 7, 8, 10, 12)
-_OTHER_TABLE_SIZE = 3
+_OTHER_TABLE_SIZE, _LARGE_SIZE = 3, 250
 _NULL_SHARE = 0.15
 _SKEWS = (1, 1, 2, 4, 30)
 """Powers of a random number that picks from a list. A high one nearly always picks the first."""
@@ -28,20 +28,28 @@ class Draw:
 
     Args:
         core_values: Those of an earlier draw that gave the gold rows. Most are used again.
-        relax: How many columns lose their undeclared rules, for a gold that asks about
-            what the data never has, such as two people with one name.
+        relaxable: Columns of which one or two lose their undeclared rules, for a gold that asks
+            about what the data never has, such as two people with one name.
+        large: Whether the core has as many real rows as it may. That exposes a needless LIMIT or
+            condition, which few rows would pass.
     """
 
-    def __init__(self, plan: Plan, seed: str, core_values: dict[Column, Value], relax: int) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        seed: str,
+        core_values: dict[Column, Value],
+        relaxable: Sequence[Column] = (),
+        large: bool = False,
+    ) -> None:
         self.rows: dict[Table, list[Row]] = {}
-        self._plan = plan
+        self._plan, self._large = plan, large
         random = self._random = Random(seed)
         self.core_values = {
             column: value for column, value in core_values.items() if random.random() < 0.75
         }
-        # Right queries lean on unique names most, so those go last.
-        relaxable = [column for column in plan.relaxable if relax > 1 or not column.is_name]
-        self._relaxed = set(random.choices(relaxable, k=relax) if relaxable else [])
+        relaxed = random.choices(relaxable, k=random.choice((1, 1, 2))) if relaxable else []
+        self._relaxed = set(relaxed)
         self._target_share = random.choice((0.2, 0.5, 0.8))
         self._group_size = random.choice((0, 1, 2))
         if plan.hints.counts and random.random() < 0.7:
@@ -70,7 +78,7 @@ class Draw:
         """Return a table's columns before its foreign keys are set. They start as real rows."""
         if table not in self._cells:
             size = self._size(table)
-            variety = self._random.choice((2, size, size))
+            variety = size if self._large else self._random.choice((2, size, size))
             rows = self._random.sample(table.rows, min(variety, size, len(table.rows)))
             rows += self._random.choices(rows, k=size - len(rows)) if rows else []
             cells = self._cells[table] = {}
@@ -78,7 +86,8 @@ class Draw:
                 is_tested = column in self._plan.hints.columns or self._plan.targets.get(column)
                 drawn = self._tested(column, size) if is_tested or not rows else None
                 cells[column] = drawn or [row[at] for row in rows]
-                if self._is_unique(column):
+                # A group would shrink if its rows collided in a composite key.
+                if self._is_unique(column) or (column.is_in_primary_key and not drawn):
                     cells[column] = self._without_repeats(column, cells[column])
             for name, code in self._plan.codes(table):
                 real = dict(zip(name.cells, code.cells, strict=True))
@@ -93,7 +102,13 @@ class Draw:
         """Choose a table's size. Its core is one row, or else a whole group."""
         keys = self._plan.foreign_keys[table]
         core, size = 0, _OTHER_TABLE_SIZE
-        if table in self._plan.needed:
+        if table in self._plan.needed and self._large:
+            constants = self._plan.hints.constants
+            is_named = any(one.is_name and constants.get(one) for one in table.columns)
+            is_read = table in self._plan.gold_tables
+            core = min(len(table.rows), _LARGE_SIZE) if is_read and not is_named else 1
+            size = max(core, size)
+        elif table in self._plan.needed:
             has_large_parent = any(self._core_sizes.get(key.parent, 0) > 1 for key in keys)
             is_group = has_large_parent or self._random.random() < 0.5
             core = self._group_size if is_group else min(1, self._group_size)
@@ -114,7 +129,7 @@ class Draw:
     def _is_unique(self, column: Column) -> bool:
         if column in self._relaxed:
             return column.is_key
-        return column.is_unique or (column.is_name and column in self._plan.hints.columns)
+        return column.is_unique or column in self._plan.names
 
     def _tested(self, column: Column, size: int) -> list[Value]:
         """Draw from a few values, so that groups, ties and equal neighbours are common."""

@@ -49,6 +49,8 @@ class Plan:
         self.has_orphans = cache(_has_orphans)
         linked = [key.columns[0] for table in tables for key in self.foreign_keys[table]]
         keys = {key.targets for table in tables for key in self.foreign_keys[table]}
+        self.names = [column for column in hints.columns if column.is_name and column not in linked]
+        """The columns that a right query may take to identify a row, as GROUP BY name does."""
         self.relaxable = [
             one for one in dict.fromkeys(hints.columns + linked) if (one,) not in keys
         ]
@@ -106,10 +108,12 @@ class Plan:
     def _codes(self, table: Table) -> list[tuple[Column, Column]]:
         """Return a name that the gold looks for, with the text key that stands for it.
 
-        That 'Aruba' has the code 'ABW' is a fact which a right query may use. A row's number is not.
+        That 'Aruba' has the code 'ABW' is a fact that a right query may use. A number is not.
         """
         linked = {column for key in self.foreign_keys[table] for column in key.columns}
-        names = [one for one in table.columns if one.is_name and self.hints.constants.get(one)]
+        names = [
+            one for one in table.columns if one in self.names and self.hints.constants.get(one)
+        ]
         return [
             (name, code)
             for name in names[:1]

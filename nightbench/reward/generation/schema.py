@@ -25,6 +25,7 @@ _NEARLY_ALL = 0.85
 _MOSTLY_DISTINCT = 0.6
 _MIN_REPEATS = 20
 """How many rows must repeat a column's value before it is believed to determine another."""
+_HAS_NO_ROWID = re.compile(r"without\s+rowid|virtual\s+table|_rowid_", re.IGNORECASE)
 _GENERIC_NAMES = frozenset({"id", "name", "code", "key", "title", "type", "index", "date"})
 
 
@@ -37,6 +38,7 @@ class Column:
     """Its value in each of the sampled rows."""
     is_key: bool = False
     """Whether the schema declares it unique."""
+    is_in_primary_key: bool = False
 
     @cached_property
     def values(self) -> list[Any]:
@@ -132,6 +134,7 @@ def _read_table(query: Query, name: str, sql: str) -> Table | None:
     for position, column in enumerate(table.columns):
         column.cells = [row[position] for row in table.rows]
         column.is_key = (column.name,) in [primary_key, *unique_indexes]
+        column.is_in_primary_key = column.name in primary_key
     return table
 
 
@@ -143,7 +146,7 @@ def _sample_rows(query: Query, table: Table) -> list[Row]:
         for column in (quoted_name(column.name) for column in table.columns)
     )
     rows = query(f"SELECT {cells} FROM {name} LIMIT {_SAMPLE_ROWS}")
-    if len(rows) == _SAMPLE_ROWS and not re.search(r"(?i)without\s+rowid|virtual\s", table.sql):
+    if len(rows) == _SAMPLE_ROWS and not _HAS_NO_ROWID.search(table.sql):
         ((first, last),) = query(
             f"SELECT (SELECT min(_rowid_) FROM {name}), (SELECT max(_rowid_) FROM {name})"
         )
@@ -226,7 +229,7 @@ def may_refer_to(column: Column, key: Column) -> bool:
     if not key.is_unique or not column.values:
         return key.is_unique
     if not key.table.is_whole:
-        return type(column.values[0]) is type(key.values[0])
+        return type(column.values[0]) in map(type, key.values[:1])
     return share_among(column, key) >= _NEARLY_ALL
 
 

@@ -4,10 +4,10 @@ A good database gives the gold some rows and only one right answer, so that a ri
 lose by a tie. Among those, the ones are kept on which most mutants of the gold go wrong.
 """
 
-from contextlib import suppress
+import itertools
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import islice
 
 import apsw
 import apsw.ext
@@ -30,11 +30,15 @@ from nightbench.reward.rollouts import GOLD_ERROR
 from nightbench.reward.statements import quoted_name, tokens
 
 _MAX_DRAWS = 300
-_PATIENCE = 80
+_PATIENCE = 100
 """The search ends after this many draws that expose no further mutant."""
+_LARGE_DRAWS, _MIN_COUNT_FOR_LARGE = 6, 8
+"""From this many databases on, the last is a large one. It costs as much as several others."""
 # Limits count SQLite's steps, not time, so that every machine keeps the same databases.
 _STEPS_BETWEEN_CHECKS = 10_000
 _MAX_CHECKS, _MAX_CHECKS_IN_ALL = 200, 20_000
+_CELLS_PER_CHECK = 200
+"""Drawing this many values takes about as long as the steps between two checks."""
 _MAX_ROWS = 10_000
 _CHANGE_COUNTER, _VALID_FOR = slice(24, 28), slice(92, 96)
 
@@ -52,7 +56,6 @@ class _Candidate:
     expected: Expected
     quality: _Quality
     exposed: set[str]
-    content: bytes = b""
 
 
 def generate(schema: Schema, query: Query, gold: str, count: int, real_rows: int) -> Generated:
@@ -60,9 +63,9 @@ def generate(schema: Schema, query: Query, gold: str, count: int, real_rows: int
     search = _Search(schema, query, gold, real_rows)
     databases = []
     for number, candidate in enumerate(search.run(count), 1):
-        content = bytearray(candidate.content)
+        content = bytearray(search.content(candidate))
         # A reader that finds another change counter drops the pages that it has cached.
-        counter = int(text_hash(candidate.content.hex() + str(number))[:8], 16).to_bytes(4)
+        counter = int(text_hash(content.hex() + str(number))[:8], 16).to_bytes(4)
         content[_CHANGE_COUNTER] = content[_VALID_FOR] = counter
         pages = [bytes(content[at : at + PAGE_BYTES]) for at in range(0, len(content), PAGE_BYTES)]
         databases.append(GeneratedDatabase(pages, candidate.expected))
@@ -86,6 +89,7 @@ class _Scratch:
         marks = ", ".join("?" * len(table.columns))
         sql = f"INSERT OR ABORT INTO {quoted_name(table.name)} ({names}) VALUES ({marks})"
         cursor, accepted = self.connection.cursor(), []
+        self.checks += len(rows) * len(table.columns) // _CELLS_PER_CHECK
         self._deadline = self.checks + _MAX_CHECKS
         for row in rows:
             with suppress(apsw.ConstraintError, apsw.MismatchError, apsw.SQLError):
@@ -98,9 +102,9 @@ class _Scratch:
         self._deadline = self.checks + _MAX_CHECKS
         cursor = self.connection.cursor()
         try:
-            rows: list[Row] = list(islice(cursor.execute(sql), _MAX_ROWS))
+            rows: list[Row] = list(itertools.islice(cursor.execute(sql), _MAX_ROWS))
         except (apsw.Error, UnicodeDecodeError) as error:
-            self.last_error = str(error)
+            self.last_error = "it takes too long" if self.checks > self._deadline else str(error)
             return None
         finally:
             cursor.close(force=True)
@@ -134,6 +138,7 @@ class _Search:
         self._surely_wrong = {mutant for mutant in self._mutants if mutants[mutant]}
         self._found: dict[_Quality, list[_Candidate]] = {quality: [] for quality in _Quality}
         self._unexposed = {quality: set(self._mutants) for quality in _Quality}
+        self._draw_numbers = itertools.count()
         self._core_values: dict[Column, Value] = {}
         self._ordered, self._distinct = variants.is_ordered(gold), variants.is_distinct(gold)
         self._needs_one_row = real_rows == 1 and variants.finds_extreme(gold)
@@ -142,14 +147,18 @@ class _Search:
         return [sql for sql in dict.fromkeys(statements) if self._scratch.run(sql) is not None]
 
     def run(self, count: int) -> list[_Candidate]:
-        self._draw_candidates(count, relax=0)
+        self._scratch.checks = 0
+        self._draw_candidates(count, [])
         good, empty = self._found[_Quality.GOOD], self._found[_Quality.EMPTY]
         # A part of the gold that never mattered shows that the gold expects what the data lacks.
-        for relax in (1, 2):
-            left = self._unexposed[_Quality.EMPTY] & self._surely_wrong
-            self._unexposed = {quality: set(left) for quality in _Quality}
-            if left or not good:
-                self._draw_candidates(0 if good else count, relax)
+        left = self._unexposed[_Quality.EMPTY] & self._surely_wrong
+        self._unexposed = {quality: set(left) for quality in _Quality}
+        plan = self._plan
+        # Across a join, two rows with one name would part the gold from many right queries.
+        kept = plan.names if good and len(plan.gold_tables) > 1 else []
+        if left or not good:
+            relaxable = [column for column in plan.relaxable if column not in kept]
+            self._draw_candidates(0 if good else count, relaxable)
         if not any(self._found.values()):
             raise _gold_failed(self._scratch.last_error or "it has too many rows")
         if good:  # Some mistakes show only where the gold finds nothing.
@@ -157,13 +166,12 @@ class _Search:
             for candidate in empty:
                 candidate.exposed -= exposed
             good += [candidate for candidate in empty if candidate.exposed and count > 1]
-        chosen = _cover(good or self._found[_Quality.AMBIGUOUS] or empty, count)
-        for candidate in chosen:
-            if not candidate.content:
-                self._complete(candidate)
+        chosen = _cover([*(good or self._found[_Quality.AMBIGUOUS] or empty)], count)
+        if good and count >= _MIN_COUNT_FOR_LARGE and (large := self._draw_large()):
+            chosen[count - 1 :] = [large]
         return chosen
 
-    def _draw_candidates(self, count: int, relax: int) -> None:
+    def _draw_candidates(self, count: int, relaxable: list[Column]) -> None:
         """Keep up to ``count`` draws of each quality, and all that expose a further mutant."""
         found, unexposed = self._found, self._unexposed
         last_progress = 0
@@ -172,20 +180,30 @@ class _Search:
             is_done = is_stuck and len(found[_Quality.GOOD]) >= count
             if is_done or self._scratch.checks > _MAX_CHECKS_IN_ALL:
                 break
-            draw = Draw(self._plan, f"{number} {relax} {self._gold}", self._core_values, relax)
+            seed = f"{next(self._draw_numbers)} {self._gold}"
+            # A mutant that is merely hard to expose should not cost a rule, so some draws keep all.
+            draw = Draw(self._plan, seed, self._core_values, relaxable if number % 3 else [])
             if not (candidate := self._try(draw)):
                 continue
             if candidate.quality != _Quality.EMPTY:
                 self._core_values = self._core_values | draw.core_values
             if not candidate.exposed and len(found[candidate.quality]) >= count:
                 continue
-            if candidate.quality == _Quality.GOOD:
-                self._complete(candidate)
+            self._check_row_order(candidate)
             if candidate.quality == _Quality.GOOD and candidate.exposed:
                 unexposed[_Quality.EMPTY] -= candidate.exposed
                 last_progress = number
             unexposed[candidate.quality] -= candidate.exposed
             found[candidate.quality].append(candidate)
+
+    def _draw_large(self) -> _Candidate | None:
+        for number in range(_LARGE_DRAWS):
+            draw = Draw(self._plan, f"{number} {self._gold}", self._core_values, large=True)
+            if candidate := self._try(draw):
+                self._check_row_order(candidate)
+                if candidate.quality == _Quality.GOOD:
+                    return candidate
+        return None
 
     def _try(self, draw: Draw) -> _Candidate | None:
         """Draw the tables that the gold needs, and see what they are worth."""
@@ -213,19 +231,28 @@ class _Search:
             if scratch.connection.in_transaction:
                 scratch.connection.execute("ROLLBACK")
 
-    def _complete(self, candidate: _Candidate) -> None:
-        """Fill the other tables, and check that the gold does not depend on the order of rows."""
+    def _check_row_order(self, candidate: _Candidate) -> None:
+        """Mark a good candidate as ambiguous if the gold depends on the order of its rows."""
+        if candidate.quality == _Quality.GOOD:
+            scratch = self._build(candidate.draw, [])
+            scratch.connection.pragma("reverse_unordered_selects", True)
+            if not candidate.expected.accepts(scratch.run(self._gold) or []):
+                candidate.quality = _Quality.AMBIGUOUS
+            scratch.connection.close()
+
+    def content(self, candidate: _Candidate) -> bytes:
+        """Fill the tables that the gold does not need, and return the database as a file."""
+        with closing(self._build(candidate.draw, self._plan.others).connection) as connection:
+            return connection.serialize("main")
+
+    def _build(self, draw: Draw, further_tables: list[Table]) -> _Scratch:
         scratch = _Scratch(self._empty)
         with scratch.connection:
-            for table, rows in candidate.draw.rows.items():
+            for table, rows in draw.rows.items():
                 scratch.insert(table, rows)
-            candidate.draw.fill(self._plan.others, scratch.insert)
-            _rebuild_indexes(scratch, list(candidate.draw.rows))
-        candidate.content = scratch.connection.serialize("main")
-        scratch.connection.pragma("reverse_unordered_selects", True)
-        if not candidate.expected.accepts(scratch.run(self._gold) or []):
-            candidate.quality = min(candidate.quality, _Quality.AMBIGUOUS)
-        scratch.connection.close()
+            draw.fill(further_tables, scratch.insert)
+            _rebuild_indexes(scratch, list(draw.rows))
+        return scratch
 
 
 def _plan(schema: Schema, query: Query, gold: str, actions: list[apsw.ext.QueryAction]) -> Plan:
