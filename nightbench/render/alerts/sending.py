@@ -1,4 +1,8 @@
-"""Looks for news and posts it: what the sensor and the command both call."""
+"""Looks for news and posts it: what the sensor and the command both call.
+
+A message waits in ``alerts.json`` until the webhook answers with a 2xx status, and one that is
+refused holds up no other. It arrives twice only if the webhook's answer was lost.
+"""
 
 import time
 from collections.abc import Collection, Sequence
