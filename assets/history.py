@@ -15,7 +15,7 @@ from dagster_nightbench.resources.steps import AssetEvents, log_progress
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.figures import Cell, Table
 from nightbench.history.mongo.endpoint import why_off
-from nightbench.history.records import Entry
+from nightbench.history.records import SKIPPED_ERROR, Entry
 from nightbench.runs import HISTORY_GROUP
 from nightbench.steps import Outcome
 
@@ -84,7 +84,7 @@ def _record_silence(context: Context, history: HistoryResource, specs: Specs) ->
         for key, spec in specs.items():
             if TIMED_TAG in spec.tags and key in planned and key.path[-1] not in entries:
                 cause = next((name for name in _upstream(key, specs) if name in failed), None)
-                error = f"did not report, since {cause} failed" if cause else "did not report"
+                error = f"{SKIPPED_ERROR} {cause} failed" if cause else "did not report"
                 blank = history.blank_entry(context, spec)
                 store.record(run, blank.model_copy(update={"error": error}))
         declared = {key.path[-1] for key in specs}

@@ -17,7 +17,8 @@ from benchmarks.gate.load import busy_machine
 from benchmarks.targets import Target, show_targets
 from nightbench.figures import Table
 from nightbench.history.review.assessment import Assessment
-from nightbench.render.terminal import show_table
+from nightbench.render.changes import describe_regression
+from nightbench.render.terminal import show, show_table
 from tests.support.git import ScratchRepository
 from tests.support.nights import Team
 
@@ -83,15 +84,22 @@ def main() -> None:
     }
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     show_table(Table(title="Nights", columns=list(columns), rows=rows))
-    steps = [change.index for change in assessment.changes]
+    steps = [change.index for change in assessment.changes if change.compared]
+    for change in assessment.changes:
+        cause = change.regression and change.regression.cause
+        line = "paired" if change.compared else "raw"
+        text = f"Night {change.index + 1}, {line} line: {describe_regression(change)}"
+        show(f"{text}. {cause.summary}" if cause else text)
     show_targets(
         [
             Target("paired line: largest error (%)", float(np.abs(errors).max()), at_most=2),
             Target("raw line: largest error (%)", float(np.abs(raw_errors).max())),
             Target("paired line: spread of the errors (points)", float(np.ptp(errors))),
             Target("raw line: spread of the errors (points)", float(np.ptp(raw_errors))),
-            Target("changes shown on the step's night", steps.count(step_at), at_least=1),
-            Target("changes shown on other nights", len(steps) - steps.count(step_at), at_most=0),
+            Target("paired line: steps on the right night", steps.count(step_at), at_least=1),
+            Target(
+                "paired line: steps on other nights", len(steps) - steps.count(step_at), at_most=0
+            ),
         ]
     )
 

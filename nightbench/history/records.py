@@ -18,6 +18,8 @@ from nightbench.steps import Check, Outcome
 IMPORT_JOB = "import"
 BACKFILL_JOB = "backfill"
 IMPORTED_WORKLOAD = "imported"
+SKIPPED_ERROR = "did not report, since"
+"""Starts the error of an asset that was skipped because another one failed."""
 UNCOMMITTED_TAG = "nightbench/uncommitted"
 REF_TAG = "nightbench/ref"
 """Marks a run that fetched ``schedule.ref``, and measured that."""

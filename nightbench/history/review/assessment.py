@@ -11,7 +11,7 @@ import numpy as np
 from nightbench.errors import NightbenchError
 from nightbench.history.detection.alarms import Baseline
 from nightbench.history.detection.noise import relative_change
-from nightbench.history.records import Decision, Event, Run
+from nightbench.history.records import SKIPPED_ERROR, Decision, Event, Run
 from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.changes import LevelChange, changes_of
 from nightbench.history.review.decisions import find_series
@@ -239,7 +239,14 @@ class Review:
     def failures(self) -> dict[str, Event]:
         """The latest failure of each benchmark that is failing, by its name."""
         latest = {assessment.series.name: assessment.failures[-1] for assessment in self.failing}
-        return latest | {event.name: event for event in self.unmatched_failures}
+        latest |= {event.name: event for event in self.unmatched_failures}
+        # One broken input is one failure, however many assets were skipped for it.
+        own = {
+            name: event
+            for name, event in latest.items()
+            if not event.message.startswith(SKIPPED_ERROR)
+        }
+        return own or latest
 
     @property
     def lacking_baseline(self) -> list[Assessment]:

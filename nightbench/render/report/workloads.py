@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nightbench.history.records import IMPORTED_WORKLOAD, Entry, Run
+from nightbench.history.records import IMPORTED_WORKLOAD, SKIPPED_ERROR, Entry, Run
 from nightbench.history.store.history import History
 from nightbench.render.changes import asset_anchor
 from nightbench.runs import NIGHTLY_JOB
@@ -31,7 +31,7 @@ class Asset:
     @property
     def skipped(self) -> bool:
         """Another asset's failure kept it from running."""
-        return (self.latest.error or "").startswith("did not report, since")
+        return (self.latest.error or "").startswith(SKIPPED_ERROR)
 
     @property
     def anchor(self) -> str:
