@@ -131,7 +131,7 @@ def expand_index(
 @_compiled
 def _widen(stored: Array, shift: int, line: Array) -> None:
     lanes = VECTOR_BYTES // line.itemsize
-    head = min(len(line), -np.int64(line.ctypes.data) % VECTOR_BYTES // line.itemsize)
+    head = min(len(line), -int(np.int64(line.ctypes.data)) % VECTOR_BYTES // line.itemsize)
     vectors = (len(line) - head) // lanes
     for place in range(head):
         line[place] = np.int64(stored[place]) + shift
@@ -160,14 +160,14 @@ def _spread_bits(bits: Array, rows: int, windows: Array, lookup: Array, out: Arr
     for row in range(done):
         at, source = row * row_bytes, row * bit_bytes
         for byte in range(last):
-            found = WINDOW_BYTES * np.int64(bits[np.uint64(source + byte)])
+            found = WINDOW_BYTES * int(np.int64(bits[np.uint64(source + byte)]))
             copy_bytes(out, at + WINDOW_BYTES * byte, lookup, found, WINDOW_BYTES)
         found = last_table + WINDOW_BYTES * np.int64(bits[np.uint64(source + last)])
         copy_bytes(out, at + WINDOW_BYTES * last, lookup, found, WINDOW_BYTES)
     for row in range(done, rows):
         for window in range(len(windows)):
-            byte = np.int64(bits[np.uint64(row * bit_bytes + windows[window, 0])])
-            found = windows[window, 1] + WINDOW_BYTES * byte
+            value = np.int64(bits[np.uint64(row * bit_bytes + windows[window, 0])])
+            found = windows[window, 1] + WINDOW_BYTES * value
             at = row * row_bytes + windows[window, 2]
             if row < roomy_rows:
                 copy_bytes(out, at, lookup, found, WINDOW_BYTES)
