@@ -10,6 +10,9 @@ from nightbench.errors import NightbenchError, describe
 from nightbench.runs import HISTORY_GROUP, RunRequest, announce
 from nightbench.runtime.collecting import seldom_collecting
 
+# More than loading Dagster makes, since those objects all stay in use.
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
+
 
 def execute(request: RunRequest) -> bool:
     from nightbench.settings.loading import home_folder, load_settings
@@ -32,13 +35,15 @@ def execute(request: RunRequest) -> bool:
         return False
     selection = None
     if request.groups or request.assets:
-        selection = [
-            spec.key
-            for spec in definitions.resolve_all_asset_specs()
-            if spec.key in job.asset_layer.executable_asset_keys
-            if spec.group_name in (*request.groups, HISTORY_GROUP)
-            or spec.key.to_user_string() in request.assets
-        ]
+        layer = job.asset_layer
+        chosen = {
+            key
+            for key in layer.executable_asset_keys
+            if layer.get(key).group_name in (*request.groups, HISTORY_GROUP)
+            or key.to_user_string() in request.assets
+        }
+        if chosen != layer.executable_asset_keys:  # Dagster builds a part of a job anew.
+            selection = sorted(chosen)
     config = {asset: {"config": own} for asset, own in request.assets.items() if own}
     with dg.DagsterInstance.get() as instance:
         result = job.execute_in_process(
@@ -51,6 +56,6 @@ def execute(request: RunRequest) -> bool:
 
 
 if __name__ == "__main__":
-    with seldom_collecting():
+    with seldom_collecting(_OBJECTS_BETWEEN_COLLECTIONS):
         succeeded = execute(RunRequest.model_validate_json(sys.argv[1]))
     sys.exit(0 if succeeded else 1)

@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,12 @@ def one_step_at_a_time(home: Path, run_id: str) -> Iterator[None]:
 
 
 def _plan(context: Context) -> Any:
-    return context.instance.get_execution_plan_snapshot(str(context.run.execution_plan_snapshot_id))
+    return _stored_plan(context.instance, str(context.run.execution_plan_snapshot_id))
+
+
+@lru_cache(maxsize=1)
+def _stored_plan(instance: dg.DagsterInstance, snapshot_id: str) -> Any:
+    return instance.get_execution_plan_snapshot(snapshot_id)
 
 
 def _latest_events(context: Context) -> dict[str | None, dg.DagsterEventType | None]:

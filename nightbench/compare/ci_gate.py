@@ -8,8 +8,6 @@ from pydantic import BaseModel, ValidationError
 from nightbench.benchmarks.declared import declared_benchmarks
 from nightbench.benchmarks.runner import FIRST_CALL_TIME, MEAN_TIME
 from nightbench.compare.acceptance import mute
-from nightbench.compare.comparison import Options
-from nightbench.compare.gate import named_by_gate_setting, run_gate
 from nightbench.compare.limits import check_limits
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.atomic import write_json
@@ -18,7 +16,6 @@ from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Acceptance, Benchmark, Commit, Comparison, Measurement, Result, Series
 from nightbench.redaction import redact
-from nightbench.revisions.base import NoBaseError
 from nightbench.settings.loading import Settings
 from nightbench.steps import Failure
 
@@ -80,6 +77,11 @@ class SavedGate(BaseModel, frozen=True):
 
 def compare_with_base(settings: Settings, home: Path, run_id: str) -> SavedGate:
     """Run the gate on the team's own benchmarks that run on this machine, and save the result."""
+    # Every report reads this module, and only the gate needs these, which are slow to import.
+    from nightbench.compare.comparison import Options
+    from nightbench.compare.gate import named_by_gate_setting, run_gate
+    from nightbench.revisions.base import NoBaseError
+
     local = [
         benchmark for benchmark in named_by_gate_setting(settings) if not benchmark.settings.slurm
     ]

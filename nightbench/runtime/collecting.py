@@ -4,13 +4,11 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
-
 
 @contextmanager
-def seldom_collecting() -> Iterator[None]:
+def seldom_collecting(objects_between_collections: int = 100_000) -> Iterator[None]:
     """Wrap all the work of a process. Objects left after the block are never collected."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(objects_between_collections)
     try:
         yield
     finally:
