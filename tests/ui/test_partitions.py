@@ -30,7 +30,7 @@ def test_a_range_is_backfilled_in_the_ui_and_the_command_lines_backfill_shows_to
     page.get_by_text("Select all (2)").click()
     page.get_by_text("Launch runs to materialize").click()  # Closes the list.
     page.get_by_role("button", name="Launch backfill").click()
-    page.get_by_role("dialog").wait_for(state="hidden")
+    page.get_by_text("Launch runs to materialize").wait_for(state="hidden")
     page.goto("/runs?view=backfills")
     expect(page.get_by_text(re.compile("^(Completed|Success)")).first).to_be_visible()
     assert ui.graphql(STATE)["assetNodeOrError"]["partitionStats"]["numMaterialized"] == 2
