@@ -134,13 +134,13 @@ def test_the_report_works_and_has_none_of_the_uis_powers(ui, page):
     assert ui.runs() == before
 
 
-def test_the_report_links_to_a_run_of_the_command_line_which_its_job_lists(ui, page):
+def test_the_report_links_to_a_run_of_the_command_line_which_is_listed_under_runs(ui, page):
     run_id = ui.runs()[-1]["runId"]
     page.goto("/report")
     page.locator(f'a[href="{ui.url}/runs/{run_id}"]').first.dispatch_event("click")
     page.wait_for_url(f"**/runs/{run_id}*")
     page.get_by_role("link", name="nightly_benchmarks").first.wait_for()
-    page.goto("/locations/nightbench/jobs/nightly_benchmarks/runs")
+    page.goto("/runs?q[0]=job:nightly_benchmarks")
     expect(page.get_by_text(run_id[:8])).to_be_visible()
 
 
