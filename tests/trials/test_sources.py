@@ -208,3 +208,70 @@ def test_without_tracing_only_what_python_sees_is_reused(run, tmp_path):
     assert values(run(plain, trace_files=False)) == {2}
     unseen = "    return {'value': int(subprocess.check_output(['cat', 'a.txt']))}"
     assert [run(unseen, trace_files=False).reused for _ in range(2)] == [0, 0]
+
+
+INDIRECT_READERS = """
+    import numpy
+    def read(path):
+        return int(Path(path).read_text())
+    home = os.getcwd()
+    found = {
+        "resolved": read(Path("resolved/a.txt").resolve()),
+        "upwards": read("1/../upwards/a.txt"),
+        "glob": len(glob.glob("runs/*/a.txt")),
+        "newest": read(max(["old.txt", "new.txt"], key=os.path.getmtime)),
+        "readable": 1 + os.access("readable", os.R_OK),
+    }
+    try:
+        found["optional"] = int(numpy.loadtxt("optional.txt"))
+    except OSError:
+        found["optional"] = 1
+    os.chdir("entered")
+    found["entered"] = read("a.txt")
+    os.chdir(home)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, link in {"soft.txt": os.symlink, "hard.txt": os.link}.items():
+            link(f"{home}/{name}", f"{scratch}/{name}")
+            found[name] = read(Path(scratch, name))
+        os.symlink(f"{home}/inputs", f"{scratch}/inputs")
+        found["inputs"] = len(os.listdir(f"{scratch}/inputs"))
+"""
+COMPILED_READERS = """
+    found["sqlite"] = sqlite3.connect("database/a.db").execute("PRAGMA user_version").fetchone()[0]
+    found["shell"] = int(subprocess.check_output("cd shell; cat a.txt", shell=True))
+"""
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_links_and_searches_that_lead_to_other_data(run, tmp_path, traced):
+    links = ["resolved", "upwards", "entered", *["database", "shell"] * traced]
+    body = INDIRECT_READERS + COMPILED_READERS * traced + "    return found"
+    for value in "12":
+        (tmp_path / value).mkdir()
+        (tmp_path / "runs" / value).mkdir(parents=True)
+        (tmp_path / value / "a.txt").write_text(value)
+        with closing(sqlite3.connect(tmp_path / value / "a.db")) as database:
+            database.execute(f"PRAGMA user_version = {value}")
+    (tmp_path / "inputs").mkdir()
+    (tmp_path / "old.txt").write_text("0")
+    os.utime(tmp_path / "old.txt", (1e9, 1e9))
+
+    def point_at(value, files):
+        for name in links:
+            (tmp_path / name).unlink(missing_ok=True)
+            (tmp_path / name).symlink_to(value)
+        for name in ["soft.txt", "hard.txt", f"runs/{value}/a.txt", f"inputs/{value}", *files]:
+            (tmp_path / name).write_text(value)
+
+    point_at("1", ["new.txt"])
+    first = run(body, trace_files=traced)
+    assert (values(first), run(body, trace_files=traced).reused) == ({1}, 2)
+    stored = read_trial_file(first.path).metadata.sources
+    sources = [Source(s.path, s.file_hash, s.code_hash, s.kind) for s in stored]
+    point_at("2", ["old.txt", "readable", "optional.txt"])
+    changed = ChangeFinder([str(tmp_path)], sys.executable).changed(sources)
+    assert {name.partition("/")[0] for name in changed} == {
+        *links,
+        *("runs", "inputs", "old.txt", "readable", "optional.txt", "soft.txt", "hard.txt"),
+    }
+    assert values(run(body, trace_files=traced)) == {2}

@@ -32,6 +32,10 @@ class Kind(StrEnum):
     """A folder that was listed."""
     LOOKUP = "lookup"
     """A path of which the team's code asked whether it exists, or how large it is."""
+    TIME = "time"
+    """A path of which the team's code asked when it was changed, as to find the newest file."""
+    LINK = "link"
+    """A path through a symbolic link, which was resolved before the files behind it were opened."""
     VARIABLE = "variable"
     SYSTEM = "system"
     """A program or shared library of the machine. It may differ between the nodes of one run."""
@@ -71,6 +75,11 @@ def source_of(kind: str, name: str, folders: Sequence[str]) -> Source:
                 value = _hash_variable(os.environ[name]) if name in os.environ else ABSENT
             case Kind.LOOKUP:
                 value = describe_lookup(path.stat())
+            case Kind.TIME:
+                value = str(path.stat().st_mtime_ns)
+            case Kind.LINK:
+                home = os.path.realpath(Path(*folders[:1]))
+                value = hash_bytes(os.fsencode(os.path.realpath(path).removeprefix(f"{home}/")))
             case _:
                 value = _hash_path(path)
     except OSError:

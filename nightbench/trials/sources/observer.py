@@ -11,7 +11,7 @@ import socket
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
@@ -29,7 +29,14 @@ _IGNORED_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PYTHONHASHSEED"),
 )
 _VARIABLE_FUNCTIONS = {"get", "getenv", "setdefault", "__contains__"}
-_PATH_MODULES = {"pathlib", "genericpath", "glob"}
+_PATH_MODULES = {"pathlib", "genericpath", "posixpath", "glob"}
+_TIMES = {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
+_OPTION_SUPPORT = (
+    *(os.supports_fd, os.supports_dir_fd),
+    *(os.supports_follow_symlinks, os.supports_effective_ids),
+)
+_unwatched_stat = os.stat
+_MAX_PATH_LENGTH = 4096
 _UNSEEN_WORK = {
     **dict.fromkeys(["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"], "a program"),
     "sqlite3.connect": "SQLite",
@@ -94,14 +101,23 @@ class Observer:
                 self.report("listed", path)
         elif event == "os.remove":
             self.lookups.pop(_absolute(arguments[0]), None)
-        elif self._is_traced:
-            return
-        elif event == "open" and (path := _absolute(arguments[0])):
-            self.report("opened", path, arguments[2])
-        elif event == "os.rename" and (path := _absolute(arguments[1])):
-            self.report("created", path)
-        elif event == "os.mkdir" and (path := _absolute(arguments[0])):
-            self.report("made_folder", path)
+        elif not self._is_traced:
+            self._audit_untraced(event, arguments)
+
+    def _audit_untraced(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Report what the traced system calls would otherwise show."""
+        if event == "open":
+            self._report_path("opened", arguments[0], arguments[2])
+        elif event == "os.link":
+            self._report_path("opened", arguments[0], os.O_RDONLY)
+        elif event == "os.rename":
+            self._report_path("created", arguments[1])
+        elif event == "os.mkdir":
+            self._report_path("made", arguments[0])
+        elif event == "os.symlink":
+            self._report_path("made", arguments[1])
+        elif event == "os.chdir":
+            self._report_path("resolved", arguments[0])
         elif event in _UNSEEN_WORK:
             self._untraced(_UNSEEN_WORK[event])
         elif event == "ctypes.dlopen" and arguments[0]:
@@ -111,23 +127,48 @@ class Observer:
         return _package(frame) == self._own_package or not is_installed(frame.f_code.co_filename)
 
     def _watch_lookups(self) -> None:
-        original = os.stat
+        names = ["stat", "lstat", "access"] + ["readlink"] * (not self._is_traced)
+        for name in names:
+            original = getattr(os, name)
+            setattr(os, name, watched := self._watched(original))
+            for functions in _OPTION_SUPPORT:
+                if original in functions:
+                    functions.add(watched)
 
-        @wraps(original)
-        def stat(path: Any, **options: Any) -> os.stat_result:
-            frame, answer = sys._getframe(1), ABSENT
-            while frame.f_back and _package(frame) in _PATH_MODULES:
-                frame = frame.f_back
-            try:
-                answer = describe_lookup(status := original(path, **options))
-                return status
-            finally:
-                if self._is_team(frame) and (name := _absolute(path)):
-                    self._looked_up(name, answer)
+    def _watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def watched(path: Any, *arguments: Any, **options: Any) -> Any:
+            if options.get("dir_fd") is None:
+                if function.__name__ == "readlink":
+                    self._report_path("resolved", path)
+                else:
+                    self._asked_about(path, sys._getframe(1))
+            return function(path, *arguments, **options)
 
-        for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-            functions.add(stat)
-        os.stat = stat
+        return watched
+
+    def _asked_about(self, path: Any, frame: FrameType) -> None:
+        """Record what the team's code or a glob learns of a path, and what a library misses."""
+        frames = [frame]
+        while frame.f_back and _package(frame) in _PATH_MODULES:
+            frames.append(frame := frame.f_back)
+        is_team = self._is_team(frame)
+        if (_package(frame) == "nightbench" and not is_team) or not (name := _absolute(path)):
+            return
+        status = _status(name)
+        if is_team or "glob" in map(_package, frames):
+            self._looked_up(name, describe_lookup(status) if status else ABSENT)
+        elif not status:
+            # Libraries also try addresses as paths. Only the first missing part is kept.
+            while not _status(folder := str(Path(name).parent)):
+                name = folder
+            self._looked_up(name, ABSENT)
+        if is_team and status and any(_TIMES.intersection(f.f_code.co_names) for f in frames):
+            self._report_once("looked_up", name, str(status.st_mtime_ns), Kind.TIME)
+
+    def _report_path(self, method: str, path: Any, *details: object) -> None:
+        if name := _absolute(path):
+            self.report(method, name, *details)
 
     def _looked_up(self, path: str, answer: str) -> None:
         if ("looked_up", path, answer) not in self._reported:
@@ -164,8 +205,15 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def _status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        return _unwatched_stat(path)
+    return None
+
+
 def _absolute(path: Any) -> str:
-    """The absolute form of a path, or "" for a file descriptor."""
+    """The absolute form of a path, or "" for a file descriptor or text that cannot be a path."""
     with suppress(TypeError, ValueError, OSError):
-        return absolute_path(os.fsdecode(path), str(Path.cwd()))
+        if len(text := os.fsdecode(path)) <= _MAX_PATH_LENGTH and "\0" not in text:
+            return absolute_path(text, str(Path.cwd()))
     return ""

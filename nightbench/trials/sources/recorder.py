@@ -80,6 +80,8 @@ class Recorder:
             self._wrote(path)
         elif self._is_own(path):
             self._read_back.add(path)
+            if not self._is_own(target := os.path.realpath(path)):  # It is a link to an input.
+                self.opened(target, flags)
         elif path not in self._stamps or self._stamps[path] != stamp:
             self._read(path, stamp)
         if mode == os.O_RDWR:
@@ -87,19 +89,29 @@ class Recorder:
 
     def created(self, path: str) -> None:
         if not _IGNORED.match(path):
-            self._created.add(path)
+            folder, _, name = path.rpartition("/")
+            self._created |= {path, f"{os.path.realpath(folder)}/{name}"}
             self._wrote(path)
-            self._wrote(path.rpartition("/")[0])
+            self._wrote(folder)
 
-    def made_folder(self, path: str) -> None:
-        if _stamp(path) is None:
+    def made(self, path: str) -> None:
+        """Record a new folder or link. The call that makes it fails if the path exists."""
+        if not os.path.lexists(path):
             self.created(path)
+
+    def resolved(self, path: str) -> None:
+        """Record where a path leads, since the files behind it will be opened by other names."""
+        is_skipped = _IGNORED.match(path) or self._is_system(path) or self._is_own(path)
+        if not (is_skipped or libraries.is_installed(path)) and os.path.realpath(path) != path:
+            self._add(source_of(Kind.LINK, self._name(path), self._folders))
 
     def may_hold_modules(self, folder: str) -> bool:
         is_searched = folder in (*self._folders, *sys.path) or self._name(folder) == "."
         return is_searched or libraries.is_installed(folder) or any(Path(folder).glob("*.py"))
 
     def listed(self, path: str, kind: str = Kind.FOLDER) -> None:
+        if self._is_own(path):
+            path = os.path.realpath(path)  # It may be a link to a folder of inputs.
         if _IGNORED.match(path) or libraries.is_installed(f"{path}/") or self._is_own(path):
             return
         if self._is_system(path):
@@ -110,9 +122,9 @@ class Recorder:
         if path in self._written:
             self._wrote(path)
 
-    def looked_up(self, path: str, answer: str) -> None:
+    def looked_up(self, path: str, answer: str, kind: str = Kind.LOOKUP) -> None:
         if not (_IGNORED.match(path) or libraries.is_installed(path)):
-            self._add(Source(self._name(path), answer, kind=Kind.LOOKUP))
+            self._add(Source(self._name(path), answer, kind=kind))
             if path in self._written or self._is_own(path):
                 self._wrote(path)
 
@@ -190,8 +202,9 @@ class Recorder:
 
 def absolute_path(path: str, folder: str) -> str:
     """Join a path to a folder. Links are kept where possible, since they may be redirected."""
-    joined = Path(folder, path)
-    return os.path.realpath(joined) if ".." in joined.parts else str(joined)
+    joined = str(Path(folder, path))
+    above, parent, below = f"{joined}/".rpartition("/../")
+    return str(Path(os.path.realpath(above + parent), below)) if parent else joined
 
 
 def _stamp(path: str) -> Stamp | None:

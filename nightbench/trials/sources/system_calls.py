@@ -25,13 +25,15 @@ _MACHINES = {
         317,
         {2: "open", 85: "creat", 257: "openat", 437: "openat2", 59: "execve", 322: "execveat"}
         | {82: "rename", 264: "renameat", 316: "renameat", 83: "mkdir", 258: "mkdirat"}
-        | {42: "connect"},
+        | {89: "readlink", 267: "readlinkat", 80: "chdir", 88: "symlink", 266: "symlinkat"}
+        | {86: "link", 265: "linkat", 42: "connect"},
     ),
     "aarch64": (
         0xC00000B7,
         277,
         {56: "openat", 437: "openat2", 221: "execve", 281: "execveat"}
-        | {38: "renameat", 276: "renameat", 34: "mkdirat", 203: "connect"},
+        | {38: "renameat", 276: "renameat", 34: "mkdirat", 203: "connect"}
+        | {78: "readlinkat", 49: "chdir", 36: "symlinkat", 37: "linkat"},
     ),
 }
 _ARCHITECTURE, _SECCOMP, _CALLS = _MACHINES.get(platform.machine(), (0, 0, {}))
@@ -106,20 +108,30 @@ class _Caller:
                 self._open(self._path(path, base), flags)
             case "openat2", [base, path, how, *_]:
                 self._open(self._path(path, base), *struct.unpack("Q", self._read(how, 8)))
-            case "execve", [path, *_]:
+            case "execve" | "link", [path, *_]:
                 self._open(self._path(path), os.O_RDONLY)
-            case "execveat", [base, path, *_]:
+            case "execveat" | "linkat", [base, path, *_]:
                 self._open(self._path(path, base), os.O_RDONLY)
+            case "connect", [_, address, *_]:
+                self._connect(address)
+            case _:
+                self._record_name(call, arguments)
+
+    def _record_name(self, call: str, arguments: list[int]) -> None:
+        """Record a call that makes a new name, or resolves one."""
+        match call, arguments:
             case ("creat", [path, *_]) | ("rename", [_, path, *_]):
                 self._recorder.created(self._path(path))
             case "renameat", [_, _, base, path, *_]:
                 self._recorder.created(self._path(path, base))
-            case "mkdir", [path, *_]:
-                self._recorder.made_folder(self._path(path))
-            case "mkdirat", [base, path, *_]:
-                self._recorder.made_folder(self._path(path, base))
-            case "connect", [_, address, *_]:
-                self._connect(address)
+            case ("mkdir", [path, *_]) | ("symlink", [_, path, *_]):
+                self._recorder.made(self._path(path))
+            case ("mkdirat", [base, path, *_]) | ("symlinkat", [_, base, path, *_]):
+                self._recorder.made(self._path(path, base))
+            case "readlink" | "chdir", [path, *_]:
+                self._recorder.resolved(self._path(path))
+            case "readlinkat", [base, path, *_]:
+                self._recorder.resolved(self._path(path, base))
 
     def _connect(self, address: int) -> None:
         (family,) = struct.unpack("H", self._read(address, 2))
