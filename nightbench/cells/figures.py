@@ -38,7 +38,7 @@ def preview_counts(counts: Counts, *, assume_counts: bool) -> Outcome:
         cell_totals.append(np.bincount(rows, values, block.rows))
         gene_totals += np.bincount(block.genes.astype(np.intp), values, genes)
         if np.any(values != np.floor(values)):
-            fractions[kind_of(values)] += len(values)
+            fractions[kind_of(values, block.offsets)] += len(values)
         invalid += int(np.sum(~is_valid))
         entries += len(values)
         if entries > _PREVIEW_ENTRIES:

@@ -152,7 +152,7 @@ def summarize(plan: Plan, allowed: Array | None, partition: Partition) -> CountS
         if allowed is not None:
             block.values[~allowed[block.genes]] = 0
         if fractional:
-            found.fractions[kind_of(block.values)] += len(block.values)
+            found.fractions[kind_of(block.values, block.offsets)] += len(block.values)
             found.gene_totals += np.bincount(block.genes.astype(np.intp), block.values, gene_count)
         sums = found.share_sums if fractional else whole_sums
         kernels.add_shares(*block, found.cell_totals[row:], sums)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -52,7 +52,8 @@ _CELL_OVERHEAD = 500
 _SMALLEST_GENE_TOTAL = 1 - 1e-9
 
 # scanpy would take these entries of the input for a description of the output.
-_OUTDATED = ("obsm/X_pca", "uns/pca", "uns/neighbors", "uns/log1p")
+_OUTDATED = ("obsm/X_pca", "uns/pca", "uns/neighbors", "uns/log1p", "uns/hvg")
+_OUTDATED_COLUMN = "highly_variable"
 _log = logging.getLogger(__name__)
 
 
@@ -192,12 +193,16 @@ def _is_gene(feature_types: "pd.Series[Any]", warnings: list[str]) -> Array:
     return np.asarray(is_gene | is_untyped)
 
 
+def _name_for_input(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_input"
+    return name
+
+
 def _rename_outdated(extras: Extras, warnings: list[str]) -> Extras:
     renamed = dict(extras)
     for path in filter(extras.__contains__, _OUTDATED):
-        new_path = path
-        while new_path in extras:
-            new_path += "_input"
+        new_path = _name_for_input(path, extras)
         renamed[new_path] = renamed.pop(path)
         if path.startswith("obsm/"):
             warnings.append(
@@ -290,7 +295,9 @@ class Driver:
         self._map(4, partial(passes.write, *scaled, folder))
         describe_dense(folder, (cells, len(chosen)), self.plan.chunk_rows)
         added = {"input_column": chosen, "dispersions_norm": scores, "mean": mean, "std": std}
-        write_annotations(store / "var", counts.var.iloc[chosen].assign(**added))
+        var = counts.var.iloc[chosen].assign(**added)
+        var = var.rename(columns={_OUTDATED_COLUMN: _name_for_input(_OUTDATED_COLUMN, var.columns)})
+        write_annotations(store / "var", var)
         counts.write_obs(store / "obs")
         extras = _rename_outdated(counts.extras, self.warnings)
         self.warnings += write_extras(store, extras, cells)

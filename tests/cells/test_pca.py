@@ -127,6 +127,16 @@ def test_the_inputs_pca_never_passes_for_ours(counts):
     assert (widths, list(output.uns)) == ({"X_pca_input": 2, "X_pca_input_input": 3}, ["pca_input"])
 
 
+def test_the_inputs_choice_of_genes_does_not_mask_ours(counts):
+    data = annotated(counts)
+    data.var["highly_variable"] = np.arange(data.n_vars) % 2 == 0
+    data.uns = {"hvg": {"flavor": "seurat"}}
+    data.write_h5ad("in.h5ad")
+    output = run("in.h5ad")[1]
+    assert ("highly_variable" in output.var, list(output.uns)) == (False, ["hvg_input"])
+    assert (output.var["highly_variable_input"] == (output.var["input_column"] % 2 == 0)).all()
+
+
 def test_obsm_from_before_anndata_0_7(counts):
     annotated(counts).write_h5ad("in.h5ad")
     records = np.zeros(120, [("X_tsne", "f4", 2)])

@@ -155,6 +155,8 @@ def per_10k(counts):
         (lambda counts: np.log2(1 + 100 * per_10k(counts)), "log-transformed"),
         (lambda counts: np.log1p(per_10k(counts)).round(1), "log-transformed"),
         (per_10k, "normalized"),
+        (lambda counts: per_10k(counts)[:, :100], "normalized"),
+        (lambda counts: counts / np.linspace(0.31, 2.9, len(counts))[:, None], "normalized"),
     ],
 )
 def test_values_that_are_no_counts_are_refused_unless_asked_for(counts, transform, look):
