@@ -28,10 +28,13 @@ _COLUMNS = {
     "pose": ["pose_number"],
 }
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-", "<na>"}
+_MISSING_TEXT = {"#N/A", "<NA>"}
+"""How Excel and pandas mark a gap. Other marks may be real text: NA is also neuraminidase."""
 _RESERVED = ("ptr", "num_nodes", "num_edges", SCORES)
 # This NaN has four equal bytes, so the store can keep it as a run.
 _NO_SCORE = np.array(-1, np.int32).view(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
+_SMALLEST = float(np.finfo(np.float32).smallest_normal)
 _LARGEST_EXACT = 2**24
 _log = logging.getLogger(__name__)
 
@@ -178,18 +181,22 @@ def _column(name: str, rows: list[Row]) -> list[Array | str]:
     elif 2 * sum(bool(number_readings(text)) for text in given) >= len(given):
         if (integers := _integers(rows, name)) is not None:
             if not all(-(2**63) <= integer < 2**63 for integer in integers):
-                return [*texts, ""]  # No tensor holds such an id.
+                # No tensor holds such an id.
+                return [*("" if text.lower() in _MISSING else text for text in texts), ""]
             return list(np.array([*integers, MISSING_INTEGER], np.int64)[:, None])
         numbers = [_number(row, name) for row in rows]
     else:
-        return [*texts, ""]
+        return [*("" if text in _MISSING_TEXT else text for text in texts), ""]
     return list(np.array([*numbers, math.nan], np.float32)[:, None])
 
 
 def _number(row: Row, name: str) -> float:
     number = math.nan if _lacks(row, name) else row.number(name)
-    if abs(number) > _LARGEST:
-        raise row.error(f"{name} is {number:g}", "Give a number that fits float32, or none.")
+    if abs(number) > _LARGEST or 0 < abs(number) < _SMALLEST:
+        raise row.error(
+            f"{name} is {number:g}, which float32 cannot hold",
+            "Give the column's logarithms, or leave this value out.",
+        )
     return number
 
 

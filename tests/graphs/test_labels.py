@@ -81,6 +81,9 @@ def test_scores_and_labels_reach_the_batches_on_the_fast_path(systems, monkeypat
         (["6.0", "7"], [6, 7], "float32"),
         (["1.000", "1e9"], [1, 1e9], "float32"),
         (["1" * 20, "2"], ["1" * 20, "2"], "<U20"),
+        (["1" * 20, "NA"], ["1" * 20, ""], "<U20"),
+        (["kinase", "#N/A"], ["kinase", ""], "<U6"),
+        (["kinase", "NA"], ["kinase", "NA"], "<U6"),
     ],
 )
 def test_a_label_keeps_the_type_that_it_is_written_in(tmp_path, cells, expected, dtype):
@@ -125,6 +128,7 @@ def test_a_row_for_each_pose(tmp_path):
         ("name,y\nsample1,1", "no column system_id"),
         ("id,y\nsample1,1\nsample1,2", "line 3: this repeats the system of line 2"),
         ("id,y\nsample1,1\nsample2,>9\nsample3,2", "line 3: y '>9' is not a number"),
+        ("id,y\nsample1,1e-50", "line 2: y is 1e-50, which float32 cannot hold"),
         ("id,pose,y\nsample1,0,1", "Count the poses from 1"),
         ("id,rmsd\nsample1,1", "a field named rmsd already"),
         ("id,cluster_index\nsample1,1", "a meaning of its own"),
