@@ -193,13 +193,20 @@ def local_spark(
         raise InputError(f"Spark needs Java, and there is none{where}", remedy=JAVA_REMEDY)
     from pyspark import SparkContext
 
+    from nightbench.runtime.staging import staged_folder  # A cluster lacks its dependencies.
+
     if SparkContext._gateway is not None:
         raise InputError(
             "Spark already runs in this process", remedy="Pass engine=SparkEngine(spark) to use it."
         )
     config = {"spark.master": f"local[{_check_cores(cores)}]", **_LOCAL_CONFIG, **(config or {})}
     session = None
-    with _quiet_py4j(), tempfile.TemporaryFile() as log:
+    # A socket's path must be short, which TMPDIR may not be.
+    sockets = staged_folder(Path("/tmp"), "nightbench-spark")
+    with _quiet_py4j(), tempfile.TemporaryFile() as log, sockets as folder:
+        if config["spark.master"].startswith("local"):
+            folder.chmod(0o700)  # Spark's Unix sockets ask for no secret.
+            config.setdefault("spark.python.unix.domain.socket.dir", str(folder))
         try:
             session = _start(start or _start_session, config, log)
             yield session

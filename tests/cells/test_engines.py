@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -96,6 +97,12 @@ def test_local_spark_listens_on_loopback_alone_and_has_no_ui(session):
     assert session.sparkContext.getConf().get("spark.authenticate") == "true"
     assert session.sparkContext.uiWebUrl is None
     assert "PYSPARK_PYTHON" not in os.environ
+
+
+def test_only_the_owner_can_reach_the_sockets_of_a_local_spark(session):
+    socket = Path(session.sparkContext._accumulatorServer.server_address)
+    assert socket.is_socket()
+    assert socket.parent.stat().st_mode & 0o077 == 0
 
 
 def test_a_second_local_spark_is_refused(session):

@@ -62,7 +62,9 @@ def _causes(review: Review) -> Iterator[tuple[str, Card, str | None]]:
 def _opened(card: Card, links: Links, dagster_run_id: str | None) -> str:
     first, *others = card.members
     listed = [f"• {_title(member)}: {_size(member)}" for member in others[:_SERIES_LISTED]]
-    address = card.commits and links.commits(card.commits.before, card.commits.after, card.commits.run)
+    address = card.commits and links.commits(
+        card.commits.before, card.commits.after, card.commits.run
+    )
     return _lines(
         f"Regression opened: {_title(first)}{and_more(len(others))}",
         _size(first),
