@@ -192,7 +192,7 @@ class Search:
                 at for other, at in fast.items() if not at or self._graph.contains(point, other)
             )
             if not known:
-                _log.info("%d suspects are left", len(suspects))
+                _log.info("Bisecting: %d commits are left", len(suspects))
                 is_enough = partial(self._is_placed, point, below, span)
                 label = f"probe {self._attempt}"
                 self.probes[point] = self._measure(self._fast, point, is_enough, label)

@@ -48,7 +48,7 @@ def describe_regression(found: Regression | LevelChange) -> str:
     if found.low is None or found.high is None:
         return percent(found.change)
     margin = max(found.high - found.change, found.change - found.low)
-    return f"{percent(found.change)} ± {percent(margin)[1:]}"
+    return f"{percent(found.change)} ± {percent(margin).removeprefix('+')}"
 
 
 def describe_levels(found: Regression | LevelChange) -> str:
@@ -89,6 +89,8 @@ def short_commit(commit: str) -> str:
 
 def percent(fraction: float) -> str:
     """Return a change with its sign, as every output rounds it."""
+    if abs(fraction) < 0.0005:
+        return "0%"
     return f"{fraction:+,.0%}" if abs(fraction) >= 0.0995 else f"{fraction:+.1%}"
 
 

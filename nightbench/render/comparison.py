@@ -15,6 +15,7 @@ from nightbench.history.trailers import TRAILER
 from nightbench.metrics import comparative
 from nightbench.model import OWN_PREFIX, Comparison, Result, Verdict
 from nightbench.redaction import redact
+from nightbench.render.changes import percent
 from nightbench.render.document import Block, Bullets, Code, Details, Document, Link
 from nightbench.render.explanation import explanation_blocks
 from nightbench.settings.benchmarks import MEASURED_METRICS
@@ -90,7 +91,7 @@ def headline(comparison: Comparison, subject: str = "The gate") -> str:
 
 def describe_result(result: Result) -> str:
     """Return a result with its size and its cause: ``parse is slower (+24%) in read (io.py:3)``."""
-    size = f" ({_percent(result.ratio[1])})" if result.ratio else ""
+    size = f" ({percent(result.ratio[1] - 1)})" if result.ratio else ""
     return f"{_name(result)} is {verdict_word(result)}{size} {cause(result)}".rstrip()
 
 
@@ -115,7 +116,7 @@ def change_text(result: Result) -> str:
     if result.ratio is None:
         return ""
     low, estimate, high = result.ratio
-    return _percent(estimate) + (f" (±{(high - low) * 50:.1f}%)" if high > low else "")
+    return percent(estimate - 1) + (f" (±{(high - low) * 50:.1f}%)" if high > low else "")
 
 
 def trailer_for(result: Result, comparison: Comparison) -> str:
@@ -266,7 +267,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     yield from _grouped_notes(comparison.with_verdict("no difference shown"))
     if unaffected := comparison.with_verdict("unaffected"):
         names = _format_names(unaffected, "{}")
-        yield f"The change cannot affect {names}. `--all` measures those too."
+        yield f"The change cannot affect {names}. `--all` measures every benchmark."
 
 
 def _grouped_notes(results: Sequence[Result]) -> Iterator[str]:
@@ -321,7 +322,3 @@ def _format_names(results: Sequence[Result], sentence: str) -> str:
     """Return the sentence with the first few names in place of ``{}``. Empty without results."""
     names = list(dict.fromkeys(result.label for result in results))
     return sentence.format(first_few(names, _MOST_NAMED)) if names else ""
-
-
-def _percent(ratio: float) -> str:
-    return f"{ratio - 1:+.0%}" if abs(ratio - 1) >= 0.0995 else f"{ratio - 1:+.1%}"

@@ -164,7 +164,11 @@ def night_document(night: "Night", causes: Causes, report: Path) -> Document:
 
 
 def night_headline(night: "Night", causes: Causes) -> str:
-    work = f"{count(night.steps, 'step')} taken" if night.steps else "Nothing new to measure"
+    work = (
+        f"{count(night.steps, 'investigation step')} taken"
+        if night.steps
+        else "Nothing new to measure"
+    )
     headline = f"{work}; {count(len(causes), 'cause')} of open regressions."
     if not night.is_finished:
         headline += " The time ran out, and the next investigation goes on from there."

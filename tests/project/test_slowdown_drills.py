@@ -40,7 +40,7 @@ def test_a_night_that_is_killed_in_its_search_ends_at_the_commit_and_the_functio
     mark = Mark()
     command = [*NIGHTBENCH, "run", "custom"]
     with supervised(command, env=mark.environment(), stderr=subprocess.PIPE) as run:
-        assert any(b"suspects are left" in line for line in run.stderr)
+        assert any(b"commits are left" in line for line in run.stderr)
         run.kill()
         mark.assert_none_left()
     nightbench("run", "custom")

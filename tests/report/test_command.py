@@ -40,8 +40,8 @@ def test_the_pages_accept_command_closes_the_regression(home):
     command = html.unescape(re.search(r"<code>(nightbench history accept[^<]*)", page)[1])
     nightbench(*shlex.split(command)[1:], expect=2)
     nightbench(*shlex.split(command.replace("WHY", "It is safer"))[1:])
-    assert "<h1>Nothing got slower or broke</h1>" in Path(before["path"]).read_text()
-    assert nightbench("report").stdout.startswith("Nothing got slower or broke.")
+    assert "<h1>Nothing broke; no regression is open</h1>" in Path(before["path"]).read_text()
+    assert nightbench("report").stdout.startswith("Nothing broke; no regression is open.")
 
 
 @pytest.mark.slow

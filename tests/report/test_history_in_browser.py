@@ -15,7 +15,7 @@ from nightbench.render.changes import day
 from nightbench.render.report.page import report_page, write_report
 from nightbench.settings.tables import ReportSettings
 from tests.report import years
-from tests.report.nights import commit_of, record, run_of, time_of, timing
+from tests.report.nights import commit_of, record, record_values, run_of, time_of, timing
 from tests.report.years import NIGHTS
 from tests.support.browser import DESKTOP, PHONE, open_tab
 
@@ -351,3 +351,23 @@ def test_runs_shown_chooses_the_range_that_the_page_opens_on(browser, home):
         title.get_by_role("button").click()
         tab.page.reload()
         expect(title).to_contain_text("all 20 runs")
+
+
+def test_the_usual_range_covers_the_baselines_runs_after_a_partial_recovery(tab, tmp_path):
+    levels = [2.0] * 20 + [1.0] * 20 + [1.8] * 20 + [1.4] * 20
+    record_values(
+        tmp_path, [level + night % 3 / 1000 for night, level in enumerate(levels)], "a", -20
+    )
+    tab.page.goto(write(tmp_path))
+    row = open_row(tab.page, "a")
+    expect(row.locator("[data-rank]")).to_have_count(3)
+    start = float(row.locator(".plot .band").get_attribute("x"))
+    assert start == pytest.approx(places(row, ".line.main")[20][0], abs=1)
+
+
+def test_an_old_slowdown_is_not_listed_as_improved(tab, tmp_path):
+    levels = [1.0] * 20 + [1.5] * 20 + [0.5] * 8
+    record_values(tmp_path, [level + night % 3 / 1000 for night, level in enumerate(levels)])
+    tab.page.goto(write(tmp_path))
+    expect(tab.page.locator(".series .tag")).to_have_text("improved")
+    expect(tab.page.locator("#worse .changed")).to_have_text("custom.parse wall_time")

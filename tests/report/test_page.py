@@ -12,6 +12,7 @@ from nightbench.figures import Table
 from nightbench.history.records import IMPORT_JOB, Entry
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.render.changes import percent
 from nightbench.render.report.page import build_report
 from nightbench.render.report.workloads import problems_of
 from nightbench.runs import GATE_JOB
@@ -70,6 +71,19 @@ def test_the_headline_answers_the_question(home, values, headline):
     report = report_of(home)
     assert f"<h1>{headline}</h1>" in report.html
     assert report.markdown.startswith(f"## {headline}\n")
+
+
+def test_the_headline_does_not_deny_an_accepted_slowdown(home):
+    record_values(home, [*STEADY, *[1.5] * 4])
+    decide(home, "accept", reason="It validates", run_id="night-20", value=1.5, until=time_of(23))
+    assert report_of(home).overview.headline == "Nothing broke; no regression is open"
+
+
+@pytest.mark.parametrize(
+    ("fraction", "text"), [(-1e-9, "0%"), (0.0, "0%"), (0.0006, "+0.1%"), (-0.82, "-82%")]
+)
+def test_a_change_that_rounds_to_nothing_has_no_sign(fraction, text):
+    assert percent(fraction) == text
 
 
 def test_a_change_comes_with_its_commits_versions_and_commands(home):

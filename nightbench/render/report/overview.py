@@ -130,6 +130,8 @@ def _headline(cards: list[Card], current: list[Assessment], review: Review) -> s
         return f"Nothing broke; no baseline yet for {unjudged:,} of {count(len(current), 'series')}"
     if review.too_noisy:
         return f"Nothing broke; {count(len(review.too_noisy), 'series')} too noisy to judge"
+    if any(found.accepted for found in current):
+        return "Nothing broke; no regression is open"
     return f"Nothing got {worse} or broke"
 
 

@@ -117,13 +117,14 @@ def _band(found: Assessment) -> dict[str, float] | None:
     """The band describes measured values from the run at which the baseline's level began."""
     if found.band is None or found.is_compared or not np.isfinite(found.band).all():
         return None
-    settled = [
-        change.index
-        for change in found.changes
-        if not (change.regression and change.regression.state == "confirmed")
-    ]
+    start = 0
+    for change in found.changes:
+        # While a regression is open, later changes do not move the baseline.
+        if change.regression and change.regression.state == "confirmed":
+            break
+        start = change.index
     low, high = found.band
-    return {"since": int(found.points.positions[max(settled, default=0)]), "low": low, "high": high}
+    return {"since": int(found.points.positions[start]), "low": low, "high": high}
 
 
 def _families(every_series: Sequence[Series]) -> list[dict[str, str]]:

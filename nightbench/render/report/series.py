@@ -162,7 +162,7 @@ def _particulars(assessment: Assessment) -> list[str]:
     better = f"{'Lower' if series.lower_is_better else 'Higher'} is better"
     particulars = [hint[0].upper() + hint[1:] if hint else better]
     if assessment.is_compared:
-        particulars.append("the latest run was compared side by side with its reference")
+        particulars.append("judged by side-by-side comparisons with its reference run")
     elif assessment.baseline is not None and assessment.band:
         baseline, low, high = (
             format_quantity(value, series.unit) for value in (assessment.baseline, *assessment.band)

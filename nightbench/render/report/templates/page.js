@@ -196,7 +196,7 @@ function listChanges(column, changes) {
   function extend(number) {
     list.append(...groups.splice(0, number).map(changeLine));
     more.hidden = !groups.length;
-    more.textContent = `Show ${Math.min(groups.length, MORE_CHANGES)} more`;
+    more.textContent = `Show ${groups.slice(0, MORE_CHANGES).flat().length} more`;
   }
   list.replaceChildren();
   extend(CHANGES_AT_FIRST);
@@ -210,7 +210,7 @@ function changeLine([first, ...others]) {
     html(
       "a",
       { class: "changed", href: change.item.querySelector("time a").hash },
-      change.row.name.textContent,
+      change.row.name.querySelector(".label").textContent,
     ),
     copy(change, ".size"),
   ];
