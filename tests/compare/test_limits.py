@@ -1,12 +1,12 @@
 """The job ``ci_gate``, where results are held to the history's limits."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from nightbench.compare.ci_gate import comparison_of_run
-from nightbench.errors import InputError
 from nightbench.history.detection.alarms import find_baseline
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
@@ -137,5 +137,5 @@ def test_the_settings_choose_what_is_measured(chosen, inside, outside):
 
 
 def test_an_unknown_choice_is_explained():
-    with pytest.raises(InputError, match=r"gate\.benchmarks.*Did you mean reward\?"):
-        definitions({"gate": {"benchmarks": ["rewrad"]}})
+    job = definitions({"gate": {"benchmarks": ["rewrad"]}}).resolve_job_def("ci_gate")
+    assert re.search(r"will fail: .*gate\.benchmarks.*Did you mean reward\?", job.description)
