@@ -21,7 +21,7 @@ SCORES = "scores"
 MISSING_INTEGER = -100
 """An integer has no NaN. Torch's ``cross_entropy`` ignores this value by default."""
 MISSING_SUFFIX = "_missing"
-"""An integer label with gaps gets a boolean field that marks them, named with this suffix."""
+"""A label of large integers with gaps gets a boolean field with this suffix, which marks them."""
 
 _COLUMNS = {
     "system_id": ["system", "id", "pdb", "pdb_id", "pdb_code", "complex", "complex_id"],
@@ -122,7 +122,9 @@ class LabelTable:
         if missing:
             self.with_gaps = set(self._columns)
             self._report_missing_rows(missing, total)
-        for name in filter(self.with_gaps.__contains__, self._masks):
+        for name in [name for name in self._masks if name in self.with_gaps]:
+            if self._store_gaps_as_nan(name):
+                continue
             mask = name + MISSING_SUFFIX
             if mask in self._columns:
                 problem = f"{name} has gaps, and the field that marks them is named {mask}"
@@ -131,6 +133,22 @@ class LabelTable:
                 "%s is an integer with gaps: there it is %d, and %s is true.",
                 *(name, MISSING_INTEGER, mask),
             )
+
+    def _store_gaps_as_nan(self, name: str) -> bool:
+        """Make an integer label float32, unless that would round it. Return whether it was made so.
+
+        A training loop finds gaps by their NaN, and would learn any other mark as a value.
+        """
+        integers = np.array(self._columns[name])
+        if ((integers > _LARGEST_EXACT) | (integers < -_LARGEST_EXACT)).any():
+            return False
+        numbers = np.where(self._masks.pop(name), np.nan, integers)
+        self._columns[name] = list(numbers.astype(np.float32))
+        _log.warning(
+            "%s has gaps, so it is float32 with NaN. For classes, write %d in the gaps.",
+            *(name, MISSING_INTEGER),
+        )
+        return True
 
     def _report_missing_rows(self, missing: Counter[SystemId], total: int) -> None:
         example = next(iter(missing))

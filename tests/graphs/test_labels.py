@@ -95,7 +95,7 @@ def test_a_label_keeps_the_type_that_it_is_written_in(tmp_path, cells, expected,
 
 def test_integer_labels_are_classes_and_groups(systems):
     Path("a.csv").write_text(
-        "id,kind,cid\nsample1,1,135398744\nsample2,,135398745\nsample3,0,1\nunused,1,\n"
+        "id,kind,cid\nsample1,1,135398744\nsample2,-100,135398745\nsample3,0,1\nunused,1,\n"
     )
     build_dataset(systems, Path("out"), BuildOptions(), labels_file=Path("a.csv"))
     verify_dataset("out")
@@ -103,16 +103,24 @@ def test_integer_labels_are_classes_and_groups(systems):
     (batch,) = CompactLoader(dataset[::5], 3)
     assert_same_batches([batch], DataLoader(dataset[::5], 3))
     assert batch.cid.tolist() == [135398744, 135398745, 1]
-    assert (batch.kind.tolist(), batch.kind_missing.tolist()) == (
-        [1, -100, 0],
-        [False, True, False],
-    )
+    assert batch.kind.tolist() == [1, -100, 0]
     assert "cid_missing" not in batch
     loss = torch.nn.functional.cross_entropy(torch.zeros(3, 2), batch.kind)
     assert loss.item() == pytest.approx(math.log(2))
     assert [len(test) for _, test in dataset.k_fold(3, groups="cid")] == [5, 5, 5]
-    with pytest.raises(InputError, match="sample2 has no group"):
-        dataset.k_fold(2, groups="kind")
+
+
+def test_a_gap_in_an_integer_label_is_never_a_plain_number(systems):
+    Path("a.csv").write_text("id,active,cid\nsample1,1,135398745\nsample2,,\nsample3,0,1\n")
+    build_dataset(systems, Path("out"), BuildOptions(), labels_file=Path("a.csv"))
+    dataset = CompactGraphDataset("out")
+    (batch,) = CompactLoader(dataset[::5], 3)
+    np.testing.assert_array_equal(batch.active, [1, math.nan, 0])
+    assert batch.cid.tolist() == [135398745, -100, 1]
+    assert batch.cid_missing.tolist() == [False, True, False]
+    for label in ("active", "cid"):
+        with pytest.raises(InputError, match="sample2 has no group"):
+            dataset.k_fold(2, groups=label)
 
 
 def test_a_row_for_each_pose(tmp_path):
