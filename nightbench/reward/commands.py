@@ -164,7 +164,9 @@ def explain(
         return
     for table in difference_tables(found.difference) if found.difference else []:
         show_table(table)
-    if found.status:
+    if found.status == "match":
+        show("match: on the real database, and on every generated one")
+    elif found.status:
         show(f"{found.status}: {found.message}" if found.message else found.status)
     show(f"Wrote {count(len(found.files), 'database')} to {output}")
 

@@ -49,11 +49,9 @@ class DatabaseFolder:
                 in_suite = self._test_suite and path.parent.name == path.stem
                 return path.parent if in_suite else path
         shown = name[:100]
-        raise InputError(
-            f"there is no database {shown!r}",
-            path=folder,
-            remedy=f"Put it at {shown}/{shown}.sqlite or {shown}.sqlite, or name another folder.",
-        )
+        remedy = f"Put it at {shown}/{shown}.sqlite or {shown}.sqlite, or name another folder"
+        remedy += "." if self._folder else " with the option `databases`."
+        raise InputError(f"there is no database {shown!r}", path=folder, remedy=remedy)
 
 
 def require_folder(folder: Path) -> Path:

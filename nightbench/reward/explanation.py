@@ -71,7 +71,7 @@ def explain(
     """Write the databases into the folder, and judge the prediction as a scorer would."""
     with closing(Engine(options, workers=1)) as engine:
         ((status, message, _, _, exported),) = engine.judge(
-            [("", database, gold)], Method(cache=False, export=True)
+            [(prediction or "", database, gold)], Method(cache=False, export=True)
         )
         if status == GOLD_ERROR:
             raise NightbenchError(f"the gold fails: {message}", path=database)

@@ -255,6 +255,60 @@ def test_schemas(scorer, strict_scorer, tmp_path, name):
     check(scorer, strict_scorer, database, gold, [right], [wrong] if wrong else [])
 
 
+ORDERS = """
+CREATE TABLE buyer (id INTEGER PRIMARY KEY, land TEXT);
+CREATE TABLE sale (id INTEGER PRIMARY KEY, buyer REFERENCES buyer, town, day, sum INT, paid INT);
+WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 5000)
+INSERT INTO sale SELECT n, 1 + n % 500, 'Town ' || (n % 700), datetime('2010-01-01', n || ' days'),
+    1 + n % 900, n % 2 FROM c;
+INSERT INTO buyer SELECT DISTINCT buyer, 'Land ' || (buyer % 50) FROM sale;
+"""
+
+
+@pytest.fixture(scope="module")
+def orders(tmp_path_factory):
+    return make_database(tmp_path_factory.mktemp("orders") / "orders.sqlite", ORDERS)
+
+
+def test_a_prediction_is_tested_on_its_own_constants(scorer, strict_scorer, orders):
+    gold = "SELECT max(sum) FROM sale WHERE paid = 1"
+    right = ["sum > 0", "town <> ''", "town <> 'TOWN 7'", "paid > 0.5", "day < '2090-01-01'"]
+    wrong = [
+        "town <> 'Town 7'",
+        '"town" != "Town 8"',
+        "'Town 9' <> sale.town",
+        "town NOT IN ('Nowhere', 'Town 11')",
+        "town NOT LIKE '%n 333'",
+        "buyer <> 77",
+        "id <> 4321",
+        "id <> 1",
+        "sum NOT BETWEEN 400 AND 401",
+        "date(day) <> '2015-05-05'",
+    ]
+    right, wrong = ([f"{gold} AND {added}" for added in listed] for listed in (right, wrong))
+    check(scorer, strict_scorer, orders, gold, right, wrong)
+
+
+def test_a_constant_of_a_prediction_is_not_stored_as_a_malformed_date(
+    scorer, strict_scorer, orders
+):
+    query = "SELECT sum(sum) FROM sale WHERE "
+    right = ["day LIKE '2015%'", "day BETWEEN '2015' AND '2015-12-32'", "day GLOB '2015-*'"]
+    gold = query + "strftime('%Y', day) = '2015'"
+    check(scorer, strict_scorer, orders, gold, [query + condition for condition in right], [])
+
+
+@pytest.mark.slow
+def test_explain_also_writes_the_databases_for_the_constants_of_a_prediction(orders):
+    gold = "SELECT max(sum) FROM sale"
+    arguments = ["--gold", gold, "--pred", f"{gold} WHERE id <> 4321", "-o", "out", "--json"]
+    report = json.loads(nightbench("reward", "explain", "--database", orders, *arguments).stdout)
+    assert report["difference"]["database"] in report["databases"][16:]
+    with closing(sqlite3.connect(report["difference"]["database"])) as connection:
+        left_out = connection.execute("SELECT sum FROM sale WHERE id = 4321").fetchall()
+    assert report["difference"]["only_in_gold"] == [list(row) for row in left_out]
+
+
 def test_a_gold_that_sqlglot_cannot_parse_is_still_tested_at_its_boundary(
     scorer, strict_scorer, staff
 ):
@@ -292,7 +346,7 @@ def test_an_exposed_prediction_gets_no_full_partial_credit(staff):
 
 
 def cached(home):
-    return {path: path.read_bytes() for path in home.glob("cache/generated-databases/1/*/*")}
+    return {path: path.read_bytes() for path in home.glob("cache/generated-databases/*/*/*")}
 
 
 @pytest.mark.slow

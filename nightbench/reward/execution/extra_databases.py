@@ -5,7 +5,9 @@ one schema are read through one connection, whose file lives in memory and is sw
 SQLite takes that for a write by another process: it reads the rows anew, and keeps the statement.
 """
 
+import math
 import signal
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +17,14 @@ from nightbench.reward.comparison import Row
 from nightbench.reward.databases import DatabaseVersion
 from nightbench.reward.execution.connection import ReadOnlyConnection, StatementError, open_file
 from nightbench.reward.execution.protocol import GENERATION_CPU_S, Options
-from nightbench.reward.generation.store import PAGE_BYTES, Generated, Store, is_blank
+from nightbench.reward.generation.conditions import Condition, added_conditions
+from nightbench.reward.generation.store import (
+    PAGE_BYTES,
+    Generated,
+    GeneratedDatabase,
+    Store,
+    is_blank,
+)
 
 if TYPE_CHECKING:
     from nightbench.reward.generation.schema import Schema
@@ -23,6 +32,8 @@ if TYPE_CHECKING:
 _VFS_NAME = "nightbench-generated"
 _KEPT_CONNECTIONS, _KEPT_SCHEMAS = 32, 4
 _READING_SCHEMA = Options(timeout_s=30)
+_ADDED_SHARE = 0.25
+"""The most databases for a prediction's own constants, as a share of those for the gold."""
 
 Difference = tuple[int, list[Row], list[Row]]
 """A generated database's number, and the gold's and the prediction's rows on it."""
@@ -66,9 +77,14 @@ class _MemoryFiles(apsw.VFS):
 
 
 class ExtraDatabases:
-    """The generated databases of one gold at a time."""
+    """The generated databases of one gold at a time.
 
-    def __init__(self, options: Options, home: str) -> None:
+    Args:
+        unlock: Ends the worker's own transaction on the real database, before it is opened again.
+    """
+
+    def __init__(self, options: Options, home: str, unlock: Callable[[], None]) -> None:
+        self._unlock = unlock
         self._options = options
         self._count = options.extra_databases or options.empty_gold_databases
         self._store = Store(home, self._count)
@@ -80,25 +96,41 @@ class ExtraDatabases:
     def gives_rows(self) -> bool:
         return not all(is_blank(expected.rows) for _, expected in self.generated.databases)
 
-    def contents(self) -> list[bytes]:
-        return [b"".join(pages) for pages, _ in self.generated.databases]
+    def contents(self, prediction: str) -> list[bytes]:
+        databases = self.generated.databases + self.for_prediction(prediction)
+        return [b"".join(pages) for pages, _ in databases]
 
     def load(self, database: DatabaseVersion, gold: str, real_rows: int, repeatable: bool) -> None:
         """Load a gold's databases from the cache, or generate them."""
-        generated = self._store.load(database, gold)
+        self._database, self._gold = database, gold
+        self._real_rows, self._repeatable = real_rows, repeatable
+        self.generated = self._load([], self._count)
+
+    def for_prediction(self, sql: str) -> list[GeneratedDatabase]:
+        """Return further databases that test the constants which the prediction adds, if any."""
+        added = added_conditions(sql, self._gold)
+        return self._load(added, math.ceil(self._count * _ADDED_SHARE)).databases if added else []
+
+    def _load(self, added: list[Condition], count: int) -> Generated:
+        database, gold = self._database, self._gold
+        generated = self._store.load(database, gold, added)
         if generated is None:
-            generated = _generate(database, gold, self._count, real_rows)
-            self._store.save(database, gold, generated)
-        self._files.pages = generated.databases[0].pages
-        self._connection = self._connect(generated.schema_hash)
-        self.generated = generated
-        if not repeatable:  # The gold may read the clock, so its stored rows may be out of date.
+            self._unlock()
+            generated = _generate(database, gold, count, self._real_rows, added)
+            self._store.save(database, gold, added, generated)
+        if not added:
+            self._files.pages = generated.databases[0].pages
+            self._connection = self._connect(generated.schema_hash)
+        if not self._repeatable:  # The gold may read the clock, so its stored rows may be old.
             for number, (pages, expected) in enumerate(generated.databases):
                 self._files.pages = pages
                 now = expected._replace(rows=self._connection.run(gold))
                 generated.databases[number] = generated.databases[number]._replace(expected=now)
+        return generated
 
-    def first_difference(self, sql: str) -> Difference | None:
+    def first_difference(
+        self, sql: str, databases: list[GeneratedDatabase], first_number: int = 1
+    ) -> Difference | None:
         """Run a prediction on each database until its rows are not the gold's.
 
         All of these runs together have the time budget of one statement.
@@ -107,7 +139,7 @@ class ExtraDatabases:
         mode, tolerance = self._options.mode, self._options.float_tolerance
 
         def run_on_each(sql: str) -> Difference | None:
-            for number, (files.pages, expected) in enumerate(self.generated.databases, 1):
+            for number, (files.pages, expected) in enumerate(databases, first_number):
                 rows = fetch(sql)
                 if rows != expected.rows and not expected.accepts(rows, mode, tolerance):
                     return number, expected.rows, rows
@@ -125,7 +157,9 @@ class ExtraDatabases:
         return ReadOnlyConnection(connection, self._options)
 
 
-def _generate(database: DatabaseVersion, gold: str, count: int, real_rows: int) -> Generated:
+def _generate(
+    database: DatabaseVersion, gold: str, count: int, real_rows: int, added: list[Condition]
+) -> Generated:
     # Importing sqlglot takes longer than scoring a batch, and cached databases do not need it.
     from nightbench.reward.generation.selection import generate
 
@@ -138,7 +172,7 @@ def _generate(database: DatabaseVersion, gold: str, count: int, real_rows: int) 
             signal.setitimer(signal.ITIMER_PROF, GENERATION_CPU_S)
 
     try:
-        return generate(_schema(database), query, gold, count, real_rows)
+        return generate(_schema(database), query, gold, count, real_rows, added)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         connection.close()

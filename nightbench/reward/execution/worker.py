@@ -26,7 +26,7 @@ from nightbench.reward.databases import DatabaseVersion
 from nightbench.reward.execution import protocol
 from nightbench.reward.execution.cache import BoundedCache
 from nightbench.reward.execution.connection import ReadOnlyConnection, StatementError, open_file
-from nightbench.reward.execution.extra_databases import ExtraDatabases
+from nightbench.reward.execution.extra_databases import Difference, ExtraDatabases
 from nightbench.reward.execution.protocol import (
     GOLD_IS_EMPTY,
     MAX_CHARACTERS,
@@ -174,7 +174,7 @@ class Judge:
 
     def __init__(self, runner: Runner, options: Options, place: memoryview, home: str) -> None:
         self._runner = runner
-        self._extra = ExtraDatabases(options, home)
+        self._extra = ExtraDatabases(options, home, runner.release)
         self._options = options
         self._place = place
         self._method = Method()
@@ -222,7 +222,8 @@ class Judge:
             except StatementError as failure:
                 return GOLD_ERROR, failure.message, False, failure.repeatable, None
         if self._method.export:
-            return MATCH, "", self._gold_is_empty, False, self._extra.contents()
+            self._place[PHASE] = protocol.GENERATING
+            return MATCH, "", self._gold_is_empty, False, self._extra.contents(prediction)
         if not reuse or len(prediction) > _MAX_SPELLED_CHARACTERS:
             return self._run_prediction(database, gold, prediction)
         key = spelling_key(prediction)
@@ -255,7 +256,6 @@ class Judge:
         is_wanted = options.extra_databases or (options.empty_gold_databases and not rows)
         if is_wanted and self._method.generate:
             self._place[PHASE] = protocol.GENERATING
-            self._runner.release()
             self._extra.load(database, gold, len(rows), repeatable)
             self._uses_extra = True
             self._gold_is_empty = not rows and not self._extra.gives_rows
@@ -272,12 +272,10 @@ class Judge:
             else:
                 matches, details = self._compare(gold, gold_rows, rows)
             place = ""
-            if matches and self._uses_extra:
-                self._place[PHASE] = protocol.RUNNING_PREDICTION
-                if difference := self._extra.first_difference(prediction):
-                    number, gold_rows, rows = difference
-                    place = f"{ON_GENERATED_DATABASE} {number}: "
-                    matches, details = False, self._measure(gold, gold_rows, rows, False)
+            if matches and self._uses_extra and (difference := self._first_difference(prediction)):
+                number, gold_rows, rows = difference
+                place = f"{ON_GENERATED_DATABASE} {number}: "
+                matches, details = False, self._measure(gold, gold_rows, rows, False)
         except StatementError as failure:
             return failure.status, failure.message, empty, repeatable and failure.repeatable, None
         except (MemoryError, RecursionError):
@@ -285,6 +283,16 @@ class Judge:
         if matches:
             return MATCH, "", empty, repeatable, details
         return MISMATCH, place + describe_mismatch(gold_rows, rows), empty, repeatable, details
+
+    def _first_difference(self, prediction: str) -> Difference | None:
+        """Run a prediction on the gold's databases, and then on those for its own constants."""
+        extra, databases = self._extra, self._extra.generated.databases
+        # The phase stays the same while generating, so that no prediction can get itself masked.
+        self._place[PHASE] = protocol.RUNNING_PREDICTION
+        difference = extra.first_difference(prediction, databases)
+        if not difference and (further := extra.for_prediction(prediction)):
+            return extra.first_difference(prediction, further, len(databases) + 1)
+        return difference
 
     def _compare(self, gold: str, gold_rows: list[Row], rows: list[Row]) -> tuple[bool, Details]:
         mode, tolerance = self._options.mode, self._options.float_tolerance

@@ -89,7 +89,7 @@ class Draw:
                 # A group would shrink if its rows collided in a composite key.
                 if self._is_unique(column) or (column.is_in_primary_key and not drawn):
                     cells[column] = self._without_repeats(column, cells[column])
-            for name, code in self._plan.codes(table):
+            for name, code in self._plan.codes[table]:
                 real = dict(zip(name.cells, code.cells, strict=True))
                 domain = self._plan.domain(code)
                 cells[code] = [

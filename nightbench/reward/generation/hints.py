@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import sqlglot
@@ -11,7 +10,8 @@ from sqlglot import exp
 
 from nightbench.reward.comparison import Value
 from nightbench.reward.execution.connection import StatementError
-from nightbench.reward.generation.schema import Column, Query, Schema, storable
+from nightbench.reward.generation.conditions import Condition
+from nightbench.reward.generation.schema import Column, Query, Schema, Table, storable, text_literal
 from nightbench.reward.generation.values import Constant, Domain, Pattern, as_number
 from nightbench.reward.statements import quoted_name, tokens
 
@@ -54,6 +54,38 @@ def read_hints(
     _Reader([node for tree in trees for node in tree.walk()], schema, hints, query).read()
     hints.counts = [count for count in hints.counts if 0 < count <= MAX_COUNT]
     return hints
+
+
+def values_to_test(
+    conditions: list[Condition], tables: list[Table], query: Query
+) -> dict[Column, list[Value]]:
+    """Return the values at which a prediction's conditions could lose or gain a row.
+
+    They are values that the data has, or numbers and dates within its range. Any other could fail
+    a right query, such as one with ``lower(name) = 'ann'`` or a needless ``age > 0``.
+    """
+    found: dict[Column, list[Value]] = defaultdict(list)
+    for name, text, is_range in conditions:
+        for column in filter(None, (table.column(name) for table in tables)):
+            quoted, operator = quoted_name(column.name), "LIKE" if "%" in text else "="
+            found[column] += _values_where(
+                f"{quoted} {operator} {text_literal(text)}", column, query
+            )
+            found[column] += Domain(column).within_range(text)[: None if is_range else 1]
+    return {column: list(dict.fromkeys(values)) for column, values in found.items() if values}
+
+
+def _values_where(condition: str, column: Column, query: Query) -> list[Value]:
+    """Return a few values from the data that meet a condition."""
+    name, table = quoted_name(column.name), quoted_name(column.table.name)
+    try:
+        found = query(
+            f"SELECT DISTINCT {name} FROM (SELECT {name} FROM {table} LIMIT {_SEARCHED_ROWS})"
+            f" WHERE {condition} LIMIT {_FOUND_VALUES}"
+        )
+    except StatementError:
+        return []
+    return [storable(value) for (value,) in found]
 
 
 def _add_from_tokens(hints: Hints, sql: str) -> None:
@@ -126,13 +158,7 @@ class _Reader:
         condition = condition.copy()
         for node in condition.find_all(exp.Column):
             node.set("table", None)
-        name, table = quoted_name(column.name), quoted_name(column.table.name)
-        with suppress(StatementError):
-            found = self._query(
-                f"SELECT DISTINCT {name} FROM (SELECT {name} FROM {table} LIMIT {_SEARCHED_ROWS})"
-                f" WHERE {condition.sql('sqlite')} LIMIT {_FOUND_VALUES}"
-            )
-            self._hints.examples[column] += [storable(value) for (value,) in found]
+        self._hints.examples[column] += _values_where(condition.sql("sqlite"), column, self._query)
 
     def _pair(self, left: exp.Expr, right: exp.Expr) -> None:
         self._hints.pairs += [

@@ -37,10 +37,7 @@ class Plan:
             self._connect(first, second)
         self.needed = self._with_parents(tables)
         """The tables that the gold reads or that those refer to, parents first."""
-        for table in reversed(self.needed):
-            for key in self.foreign_keys[table]:
-                for column, target in zip(key.columns, key.targets, strict=True):
-                    self.targets[target] += self.targets[column]
+        self._pass_to_parents(self.targets)
         nearest = self._by_distance(list(schema.tables.values()))[:MAX_FILLED_TABLES]
         self.others = [table for table in self._with_parents(nearest) if table not in self.needed]
         self.unique_sets = cache(self._unique_sets)
@@ -55,7 +52,21 @@ class Plan:
             one for one in dict.fromkeys(hints.columns + linked) if (one,) not in keys
         ]
         """The columns whose undeclared rules may hide a part of the gold."""
-        self.codes = cache(self._codes)
+        self.codes = {table: self._codes(table) for table in self.needed + self.others}
+
+    def add_targets(self, values: dict[Column, list[Value]]) -> None:
+        """Draw these values too, about as often as a column's other targets."""
+        added = defaultdict(list, {column: list(listed) for column, listed in values.items()})
+        self._pass_to_parents(added)
+        for column, listed in added.items():
+            if listed:
+                self.targets[column] += listed * max(1, len(self.targets[column]) // len(listed))
+
+    def _pass_to_parents(self, targets: dict[Column, list[Value]]) -> None:
+        for table in reversed(self.needed):
+            for key in self.foreign_keys[table]:
+                for column, target in zip(key.columns, key.targets, strict=True):
+                    targets[target] += targets[column]
 
     def _connect(self, first: Column, second: Column) -> None:
         """See to it that two columns which the gold compares have values in common."""

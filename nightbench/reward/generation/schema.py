@@ -118,7 +118,7 @@ def _read_table(query: Query, name: str, sql: str) -> Table | None:
     table = Table(name, sql)
     try:
         described = query(
-            f"SELECT name, type, pk FROM pragma_table_xinfo({_text(name)}) WHERE NOT hidden"
+            f"SELECT name, type, pk FROM pragma_table_xinfo({text_literal(name)}) WHERE NOT hidden"
         )
         query(f"SELECT * FROM {quoted_name(name)} LIMIT 0")
     except StatementError:
@@ -126,7 +126,7 @@ def _read_table(query: Query, name: str, sql: str) -> Table | None:
     table.columns = [Column(table, column, kind.upper()) for column, kind, _ in described]
     table.rows = _sample_rows(query, table)
     unique_indexes = query(
-        f"SELECT min(part.name) FROM pragma_index_list({_text(name)}) AS list,"
+        f"SELECT min(part.name) FROM pragma_index_list({text_literal(name)}) AS list,"
         ' pragma_index_info(list.name) AS part WHERE list."unique" AND NOT list.partial'
         " GROUP BY list.name HAVING count(*) = 1"
     )
@@ -175,7 +175,7 @@ def _declared_foreign_keys(
     for number, parent, column, target in query(
         'SELECT id, key."table", key."from", coalesce(key."to",'
         " (SELECT name FROM pragma_table_info(key.\"table\") WHERE pk = key.seq + 1), '')"
-        f" FROM pragma_foreign_key_list({_text(table.name)}) AS key ORDER BY id, seq"
+        f" FROM pragma_foreign_key_list({text_literal(table.name)}) AS key ORDER BY id, seq"
     ):
         found = tables.get(parent.lower())
         parts[number].append((table.column(column), found.column(target) if found else None))
@@ -263,5 +263,5 @@ def _singular(table: Table) -> str:
     return re.sub("ies$", "y", _plain(table.name)).removesuffix("s")
 
 
-def _text(text: str) -> str:
+def text_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"

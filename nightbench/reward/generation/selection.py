@@ -5,9 +5,11 @@ lose by a tie. Among those, the ones are kept on which most mutants of the gold 
 """
 
 import itertools
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import apsw
 import apsw.ext
@@ -15,8 +17,9 @@ import apsw.ext
 from nightbench.reward.comparison import Row, Value, text_hash
 from nightbench.reward.execution.connection import StatementError, prepare_to_read
 from nightbench.reward.generation import variants
+from nightbench.reward.generation.conditions import Condition
 from nightbench.reward.generation.drawing import Draw
-from nightbench.reward.generation.hints import read_hints
+from nightbench.reward.generation.hints import read_hints, values_to_test
 from nightbench.reward.generation.plan import Plan
 from nightbench.reward.generation.schema import Column, Query, Schema, Table
 from nightbench.reward.generation.store import (
@@ -42,6 +45,8 @@ _CELLS_PER_CHECK = 200
 _MAX_ROWS = 10_000
 _CHANGE_COUNTER, _VALID_FOR = slice(24, 28), slice(92, 96)
 
+_Cell = tuple[Column, Value]
+
 
 class _Quality(IntEnum):
     EMPTY = 0
@@ -55,14 +60,21 @@ class _Candidate:
     draw: Draw
     expected: Expected
     quality: _Quality
-    exposed: set[str]
+    exposed: set[Any]
+    """The mutants that go wrong on it, or the values of added conditions that matter in it."""
 
 
-def generate(schema: Schema, query: Query, gold: str, count: int, real_rows: int) -> Generated:
-    """Return up to ``count`` databases. ``real_rows`` is the length of the gold's real result."""
+def generate(
+    schema: Schema, query: Query, gold: str, count: int, real_rows: int, added: list[Condition]
+) -> Generated:
+    """Return up to ``count`` databases for the gold, or else for the conditions ``added`` to it.
+
+    ``real_rows`` is the length of the gold's real result.
+    """
     search = _Search(schema, query, gold, real_rows)
+    chosen = search.run_for(added, query, count) if added else search.run(count)
     databases = []
-    for number, candidate in enumerate(search.run(count), 1):
+    for number, candidate in enumerate(chosen, 1):
         content = bytearray(search.content(candidate))
         # A reader that finds another change counter drops the pages that it has cached.
         counter = int(text_hash(content.hex() + str(number))[:8], 16).to_bytes(4)
@@ -133,11 +145,9 @@ class _Search:
         self._plan = _plan(schema, query, gold, described.actions or [])
         tie_breaks = variants.with_ties_broken(gold, len(described.description))
         self._tie_breaks = self._valid([*tie_breaks, *variants.with_ties_kept(gold)])
-        mutants = variants.mutants(gold, self._plan.hints.columns)
-        self._mutants = self._valid(list(mutants))
-        self._surely_wrong = {mutant for mutant in self._mutants if mutants[mutant]}
+        self._mutants: list[str] = []
         self._found: dict[_Quality, list[_Candidate]] = {quality: [] for quality in _Quality}
-        self._unexposed = {quality: set(self._mutants) for quality in _Quality}
+        self._unexposed = {quality: set[str]() for quality in _Quality}
         self._draw_numbers = itertools.count()
         self._core_values: dict[Column, Value] = {}
         self._ordered, self._distinct = variants.is_ordered(gold), variants.is_distinct(gold)
@@ -147,11 +157,14 @@ class _Search:
         return [sql for sql in dict.fromkeys(statements) if self._scratch.run(sql) is not None]
 
     def run(self, count: int) -> list[_Candidate]:
+        mutants = variants.mutants(self._gold, self._plan.hints.columns)
+        self._mutants = self._valid(list(mutants))
+        self._unexposed = {quality: set(self._mutants) for quality in _Quality}
         self._scratch.checks = 0
         self._draw_candidates(count, [])
         good, empty = self._found[_Quality.GOOD], self._found[_Quality.EMPTY]
         # A part of the gold that never mattered shows that the gold expects what the data lacks.
-        left = self._unexposed[_Quality.EMPTY] & self._surely_wrong
+        left = {mutant for mutant in self._unexposed[_Quality.EMPTY] if mutants[mutant]}
         self._unexposed = {quality: set(left) for quality in _Quality}
         plan = self._plan
         # Across a join, two rows with one name would part the gold from many right queries.
@@ -170,6 +183,44 @@ class _Search:
         if good and count >= _MIN_COUNT_FOR_LARGE and (large := self._draw_large()):
             chosen[count - 1 :] = [large]
         return chosen
+
+    def run_for(self, conditions: list[Condition], query: Query, count: int) -> list[_Candidate]:
+        """Choose good databases on which the gold's result depends on the conditions' values."""
+        values = values_to_test(conditions, self._plan.gold_tables, query)
+        self._plan.add_targets(values)
+        wanted = [(column, value) for column in values for value in values[column]]
+        found: list[_Candidate] = []
+        hits = dict.fromkeys(wanted, 0)
+        for number in range(_MAX_DRAWS if wanted else 0):
+            is_done = min(hits.values()) >= count or (number > _PATIENCE and len(found) >= count)
+            if is_done or self._scratch.checks > _MAX_CHECKS_IN_ALL:
+                break
+            draw = Draw(self._plan, f"{number} {self._gold} {conditions}", self._core_values)
+            if not (candidate := self._try(draw)) or candidate.quality != _Quality.GOOD:
+                continue
+            self._core_values = self._core_values | draw.core_values
+            self._check_row_order(candidate)
+            if candidate.quality == _Quality.GOOD:
+                candidate.exposed = set(self._that_matter(wanted, candidate))
+                for cell in candidate.exposed:
+                    hits[cell] += 1
+                found += [candidate] if candidate.exposed else []
+        return _cover(found, count)
+
+    def _that_matter(self, cells: list[_Cell], candidate: _Candidate) -> Iterator[_Cell]:
+        """Yield each value without whose rows the gold would give another result."""
+        scratch = self._build(candidate.draw, [])
+        with closing(scratch.connection) as connection:
+            for column, value in cells:
+                table, name = quoted_name(column.table.name), quoted_name(column.name)
+                connection.execute("BEGIN")
+                with suppress(apsw.Error):  # Some virtual tables cannot delete.
+                    connection.execute(f"DELETE FROM {table} WHERE {name} = ?", (value,))
+                if not candidate.expected.accepts(scratch.run(self._gold) or []):
+                    yield column, value
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+        self._scratch.checks += scratch.checks
 
     def _draw_candidates(self, count: int, relaxable: list[Column]) -> None:
         """Keep up to ``count`` draws of each quality, and all that expose a further mutant."""
@@ -287,7 +338,7 @@ def _rebuild_indexes(scratch: _Scratch, tables: list[Table]) -> None:
 def _cover(candidates: list[_Candidate], count: int) -> list[_Candidate]:
     """Choose one by one the candidate that exposes the most mutants that are left."""
     chosen: list[_Candidate] = []
-    exposed: set[str] = set()
+    exposed: set[Any] = set()
     while candidates and len(chosen) < count:
         gains = [len(candidate.exposed - exposed) for candidate in candidates]
         chosen.append(candidates.pop(gains.index(max(gains))))

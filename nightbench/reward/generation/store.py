@@ -1,8 +1,9 @@
 """The generated databases of one gold, and their cache on disk.
 
-Each gold has one file, which is replaced atomically. Generation is seeded, so processes that race
-for a file write the same databases, and need no lock. A file that is damaged, or that was made from
-another state of the database, counts as missing. The folder may be deleted at any time.
+Each gold has one file, and one more for each set of conditions that predictions add to it. Files
+are replaced atomically. Generation is seeded, so processes that race for one need no lock. A file
+that is damaged, or that was made from another state of the database, counts as missing. The folder
+may be deleted at any time.
 """
 
 import hashlib
@@ -19,8 +20,9 @@ from nightbench.formats.atomic import write_bytes
 from nightbench.home import keep_out_of_git
 from nightbench.reward.comparison import Row, results_are_close, results_match
 from nightbench.reward.databases import DatabaseVersion
+from nightbench.reward.generation.conditions import Condition
 
-VERSION = 1
+VERSION = 2
 """Raise this whenever the files' layout, or the way that databases are generated, changes."""
 PAGE_BYTES = 512
 _CHECKSUM_BYTES = 4
@@ -84,9 +86,11 @@ class Store:
         # The gold's rows are stored too, and another release of SQLite could give other ones.
         self._versions = sys.version_info[:2], apsw.sqlite_lib_version()
 
-    def load(self, database: DatabaseVersion, gold: str) -> Generated | None:
+    def load(
+        self, database: DatabaseVersion, gold: str, added: list[Condition]
+    ) -> Generated | None:
         try:
-            content = self._path(database, gold).read_bytes()
+            content = self._path(database, gold, added).read_bytes()
         except OSError:
             return None
         checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
@@ -97,7 +101,9 @@ class Store:
             schema_hash, [GeneratedDatabase(pages, Expected(*rest)) for pages, *rest in entries]
         )
 
-    def save(self, database: DatabaseVersion, gold: str, generated: Generated) -> None:
+    def save(
+        self, database: DatabaseVersion, gold: str, added: list[Condition], generated: Generated
+    ) -> None:
         # marshal writes an object that occurs again as a reference, and most pages do.
         shared: dict[bytes, bytes] = {}
         entries = [
@@ -108,7 +114,7 @@ class Store:
         try:
             if not self._home.exists():
                 keep_out_of_git(self._home)
-            write_bytes(self._path(database, gold), _checksum(database, body) + body)
+            write_bytes(self._path(database, gold, added), _checksum(database, body) + body)
         except OSError as error:
             warnings.warn(
                 f"Generated databases cannot be cached in {self._home} ({error.strerror}), so they "
@@ -116,8 +122,8 @@ class Store:
                 stacklevel=1,
             )
 
-    def _path(self, database: DatabaseVersion, gold: str) -> Path:
-        key = ascii((database[0], gold, self._count, self._versions))
+    def _path(self, database: DatabaseVersion, gold: str, added: list[Condition]) -> Path:
+        key = ascii((database[0], gold, added, self._count, self._versions))
         name = hashlib.blake2b(key.encode(), digest_size=16).hexdigest()
         return self._home / f"cache/generated-databases/{VERSION}/{name[:2]}/{name}"
 

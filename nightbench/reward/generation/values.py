@@ -47,6 +47,7 @@ class Domain:
             len(column.cells) > 2 and {str(value).lower() for value in self.values} in _FLAGS
         )
         self._largest = max(numbers, default=0)
+        self._least, self._dates = min(numbers, default=0), dates
 
     def around(self, constant: Constant) -> list[Value]:
         """Return values at a constant and just beside it. The first is the closest."""
@@ -78,6 +79,18 @@ class Domain:
         if self._date:
             return _PERIOD.match(text) is not None
         return self.is_numeric == (as_number(text) is not None)
+
+    def within_range(self, text: str) -> list[Value]:
+        """Return the numbers or days around a constant that lie within the range of the data."""
+        if self._date and (period := _PERIOD.fullmatch(text)):
+            with suppress(ValueError, OverflowError):
+                days = map(self._as_date, _days_around(*period.groups()))
+                return [day for day in days if min(self._dates) <= day <= max(self._dates)]
+        if self.is_numeric and not self._is_flag and (number := as_number(text)) is not None:
+            near = self._numbers_around(number if number % 1 else int(number))
+            inside = [one for one in near if self._least <= one <= self._largest]
+            return [str(one) if self._is_text else one for one in inside]
+        return []
 
     def new_value(self, number: int) -> Value:
         """Return a value that the data lacks, and another for each number from 1 on."""
