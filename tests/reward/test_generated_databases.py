@@ -289,6 +289,15 @@ def test_a_prediction_is_tested_on_its_own_constants(scorer, strict_scorer, orde
     check(scorer, strict_scorer, orders, gold, right, wrong)
 
 
+def test_a_condition_added_to_one_of_two_uses_of_a_table(scorer, strict_scorer, orders):
+    gold = (
+        "SELECT land FROM buyer WHERE id IN (SELECT buyer FROM sale WHERE paid = 1)"
+        " AND id NOT IN (SELECT buyer FROM sale WHERE sum > 890{})"
+    )
+    wrong = [gold.format(f" AND town <> 'Town {number}'") for number in (20, 30, 40)]
+    check(scorer, strict_scorer, orders, gold.format(""), [], wrong)
+
+
 def test_a_constant_of_a_prediction_is_not_stored_as_a_malformed_date(
     scorer, strict_scorer, orders
 ):

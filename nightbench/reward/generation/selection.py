@@ -5,11 +5,9 @@ lose by a tie. Among those, the ones are kept on which most mutants of the gold 
 """
 
 import itertools
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
 import apsw
 import apsw.ext
@@ -45,8 +43,6 @@ _CELLS_PER_CHECK = 200
 _MAX_ROWS = 10_000
 _CHANGE_COUNTER, _VALID_FOR = slice(24, 28), slice(92, 96)
 
-_Cell = tuple[Column, Value]
-
 
 class _Quality(IntEnum):
     EMPTY = 0
@@ -60,8 +56,7 @@ class _Candidate:
     draw: Draw
     expected: Expected
     quality: _Quality
-    exposed: set[Any]
-    """The mutants that go wrong on it, or the values of added conditions that matter in it."""
+    exposed: set[str]
 
 
 def generate(
@@ -158,10 +153,7 @@ class _Search:
 
     def run(self, count: int) -> list[_Candidate]:
         mutants = variants.mutants(self._gold, self._plan.hints.columns)
-        self._mutants = self._valid(list(mutants))
-        self._unexposed = {quality: set(self._mutants) for quality in _Quality}
-        self._scratch.checks = 0
-        self._draw_candidates(count, [])
+        self._start(list(mutants), count)
         good, empty = self._found[_Quality.GOOD], self._found[_Quality.EMPTY]
         # A part of the gold that never mattered shows that the gold expects what the data lacks.
         left = {mutant for mutant in self._unexposed[_Quality.EMPTY] if mutants[mutant]}
@@ -174,53 +166,35 @@ class _Search:
             self._draw_candidates(0 if good else count, relaxable)
         if not any(self._found.values()):
             raise _gold_failed(self._scratch.last_error or "it has too many rows")
-        if good:  # Some mistakes show only where the gold finds nothing.
-            exposed = set().union(*(candidate.exposed for candidate in good))
-            for candidate in empty:
-                candidate.exposed -= exposed
-            good += [candidate for candidate in empty if candidate.exposed and count > 1]
-        chosen = _cover([*(good or self._found[_Quality.AMBIGUOUS] or empty)], count)
+        fallback = self._found[_Quality.AMBIGUOUS] or empty
+        chosen = _cover(self._worth_keeping(count) if good else fallback, count)
         if good and count >= _MIN_COUNT_FOR_LARGE and (large := self._draw_large()):
             chosen[count - 1 :] = [large]
         return chosen
 
     def run_for(self, conditions: list[Condition], query: Query, count: int) -> list[_Candidate]:
-        """Choose good databases on which the gold's result depends on the conditions' values."""
+        """Choose databases on which the gold goes wrong if it leaves out a condition's value."""
         values = values_to_test(conditions, self._plan.gold_tables, query)
+        if not values:
+            return []
         self._plan.add_targets(values)
-        wanted = [(column, value) for column in values for value in values[column]]
-        found: list[_Candidate] = []
-        hits = dict.fromkeys(wanted, 0)
-        for number in range(_MAX_DRAWS if wanted else 0):
-            is_done = min(hits.values()) >= count or (number > _PATIENCE and len(found) >= count)
-            if is_done or self._scratch.checks > _MAX_CHECKS_IN_ALL:
-                break
-            draw = Draw(self._plan, f"{number} {self._gold} {conditions}", self._core_values)
-            if not (candidate := self._try(draw)) or candidate.quality != _Quality.GOOD:
-                continue
-            self._core_values = self._core_values | draw.core_values
-            self._check_row_order(candidate)
-            if candidate.quality == _Quality.GOOD:
-                candidate.exposed = set(self._that_matter(wanted, candidate))
-                for cell in candidate.exposed:
-                    hits[cell] += 1
-                found += [candidate] if candidate.exposed else []
-        return _cover(found, count)
+        self._start(variants.without_values(self._gold, values), count)
+        return _cover(self._worth_keeping(count), count)
 
-    def _that_matter(self, cells: list[_Cell], candidate: _Candidate) -> Iterator[_Cell]:
-        """Yield each value without whose rows the gold would give another result."""
-        scratch = self._build(candidate.draw, [])
-        with closing(scratch.connection) as connection:
-            for column, value in cells:
-                table, name = quoted_name(column.table.name), quoted_name(column.name)
-                connection.execute("BEGIN")
-                with suppress(apsw.Error):  # Some virtual tables cannot delete.
-                    connection.execute(f"DELETE FROM {table} WHERE {name} = ?", (value,))
-                if not candidate.expected.accepts(scratch.run(self._gold) or []):
-                    yield column, value
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK")
-        self._scratch.checks += scratch.checks
+    def _start(self, mutants: list[str], count: int) -> None:
+        """Draw databases that keep every rule of the data, to expose these mutants."""
+        self._mutants = self._valid(mutants)[: variants.MAX_MUTANTS]
+        self._unexposed = {quality: set(self._mutants) for quality in _Quality}
+        self._scratch.checks = 0
+        self._draw_candidates(count, [])
+
+    def _worth_keeping(self, count: int) -> list[_Candidate]:
+        """Return the good candidates, and those for mistakes that show only in an empty result."""
+        good, empty = self._found[_Quality.GOOD], self._found[_Quality.EMPTY]
+        exposed = set().union(*(candidate.exposed for candidate in good))
+        for candidate in empty:
+            candidate.exposed -= exposed
+        return good + [candidate for candidate in empty if candidate.exposed and count > 1]
 
     def _draw_candidates(self, count: int, relaxable: list[Column]) -> None:
         """Keep up to ``count`` draws of each quality, and all that expose a further mutant."""
@@ -338,7 +312,7 @@ def _rebuild_indexes(scratch: _Scratch, tables: list[Table]) -> None:
 def _cover(candidates: list[_Candidate], count: int) -> list[_Candidate]:
     """Choose one by one the candidate that exposes the most mutants that are left."""
     chosen: list[_Candidate] = []
-    exposed: set[Any] = set()
+    exposed: set[str] = set()
     while candidates and len(chosen) < count:
         gains = [len(candidate.exposed - exposed) for candidate in candidates]
         chosen.append(candidates.pop(gains.index(max(gains))))

@@ -7,10 +7,11 @@ A rewrite that SQLite rejects is simply not used.
 import re
 from collections.abc import Iterator
 
-from nightbench.reward.generation.schema import Column
+from nightbench.reward.comparison import Value
+from nightbench.reward.generation.schema import Column, text_literal
 from nightbench.reward.statements import quoted_name, tokens
 
-_MAX_MUTANTS = 150
+MAX_MUTANTS = 150
 _OTHER_COLUMNS = 2
 _REPLACEMENTS = {
     "=": ["<=", ">=", "<>"],
@@ -61,7 +62,7 @@ def mutants(gold: str, columns: list[Column]) -> dict[str, bool]:
     changes += [(at, new, False) for at, new in _column_changes(words, columns)]
     return {
         " ".join([*words[:at], new, *words[at + 1 :]]): is_wrong
-        for at, new, is_wrong in changes[:_MAX_MUTANTS]
+        for at, new, is_wrong in changes[:MAX_MUTANTS]
     }
 
 
@@ -93,6 +94,26 @@ def _column_changes(words: list[str], columns: list[Column]) -> Iterator[tuple[i
         for at, word in enumerate(words):
             if word.strip('"`[]').lower() == column.name.lower():
                 yield from ((at, quoted_name(other.name)) for other in others[:_OTHER_COLUMNS])
+
+
+def without_values(gold: str, values: dict[Column, list[Value]]) -> list[str]:
+    """Return queries in which one of the gold's tables or views lacks the rows with one value."""
+    words = tokens(gold)
+    conditions = [
+        f"source.{quoted_name(column.name)} IS NOT {literal}"
+        for column, listed in values.items()
+        for literal in (text_literal(one) if isinstance(one, str) else str(one) for one in listed)
+        if "\0" not in literal
+    ]
+    rewrites = []
+    for at, word in enumerate(words):
+        if words[at - 1].lower() in ("from", "join", ",") and word != "(":
+            for condition in conditions:
+                source = f"(SELECT * FROM {word} AS source WHERE {condition})"
+                # The subquery needs the table's name, unless an alias follows.
+                for new in (source, f"{source} AS {word}"):
+                    rewrites.append(" ".join([*words[:at], new, *words[at + 1 :]]))
+    return rewrites
 
 
 def with_ties_broken(gold: str, width: int) -> list[str]:
