@@ -1,7 +1,8 @@
 """How many wrong queries 16 generated databases expose, and how many right ones they reject.
 
 Only queries that match on the real database are counted. Those that SQLite compiles to the same
-program count once, and not at all if it is the gold's program.
+program count once, and not at all if it is the gold's program. A query that adds a constant to
+its gold is run on up to four further databases, as it is for users.
 
 A mutant counts as wrong unless ``equivalent_mutants.txt`` lists it. A real prediction counts as
 right unless ``wrong_predictions.txt`` lists it.

@@ -45,7 +45,8 @@ class Scorer:
         soft_f1: Whether scores have BIRD's soft F1.
         hash_results: Whether scores have a hash of the result, to vote by.
         extra_databases: How many small databases to generate for each gold. A prediction must
-            then match on all of them too. They are cached under ``$NIGHTBENCH_HOME``.
+            then match on all of them too, and on up to a quarter as many again if it adds constants
+            of its own. They are cached under ``$NIGHTBENCH_HOME``.
         empty_gold_databases: Without ``extra_databases``, how many to generate for only those
             golds that find no rows.
     """
