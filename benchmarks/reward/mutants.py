@@ -1,8 +1,8 @@
 """Makes mutants of a gold query: queries with one mistake.
 
 The scorer has mutants of its own, by which it chooses databases. These share no code with those,
-but most kinds are in both. The scorer has no mutant with other text or a dropped join, and its other
-columns are not these. It makes mutants like the added conditions from a prediction's constants.
+but most kinds are in both. The scorer has no mutant with other text or a dropped join, and its
+other columns are not these. From a prediction's constants it makes some like the added conditions.
 """
 
 from collections.abc import Iterator
