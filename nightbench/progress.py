@@ -15,13 +15,13 @@ def ignore_progress(done: int, total: int | None) -> None:
 
 
 def log_progress(description: str, every_s: float = 5.0) -> OnProgress:
-    """Progress as a plain log line every few seconds."""
-    last_logged = time.monotonic()
+    """Progress as a plain log line every few seconds. Once it has begun, its end is logged too."""
+    last_logged, is_halfway = time.monotonic(), False
 
     def on_progress(done: int, total: int | None) -> None:
-        nonlocal last_logged
-        if time.monotonic() - last_logged >= every_s:
-            last_logged = time.monotonic()
+        nonlocal last_logged, is_halfway
+        if time.monotonic() - last_logged >= every_s or (is_halfway and done == total):
+            last_logged, is_halfway = time.monotonic(), done != total
             _log.info("%s: %s", description, f"{done:,} of {total:,}" if total else f"{done:,}")
 
     return on_progress

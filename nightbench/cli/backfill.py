@@ -70,7 +70,8 @@ def backfill(
     measured = len(results) - known - len(failed)
     document, answer = None, _NOT_INVESTIGATED
     if settings.investigate.enabled:
-        document, answer = investigate_now(settings, home)
+        within = repository.git("rev-list", commits[-1], f"^{commits[0]}", "--").split()
+        document, answer = investigate_now(settings, home, commits=set(within))
     if as_json:
         failures = [
             {"commit": found.commit.id, "benchmark": found.benchmark, "message": found.problem}

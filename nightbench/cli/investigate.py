@@ -1,5 +1,6 @@
 """``nightbench investigate``."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -50,9 +51,15 @@ def investigate(
 
 
 def investigate_now(
-    settings: "Settings", home: Path, series_ids: frozenset[str] | None = None
+    settings: "Settings",
+    home: Path,
+    series_ids: frozenset[str] | None = None,
+    commits: Collection[str] | None = None,
 ) -> tuple["Document", dict[str, Any]]:
-    """Investigate, write the report again, and return the answer as a document and as JSON."""
+    """Investigate, write the report again, and return the answer as a document and as JSON.
+
+    With ``commits``, the document only counts the causes that came with none of them.
+    """
     from nightbench.compare.night import investigation
     from nightbench.compare.night.queue import Scope
     from nightbench.history.provenance import testbed_here
@@ -72,4 +79,12 @@ def investigate_now(
         for cause, regressions in review.causes
         if series_ids is None or any(found.series.id in series_ids for found in regressions)
     ]
-    return night_document(night, causes, report_page(home)), night_json(night, causes, review)
+    elsewhere = {
+        cause.id
+        for cause, regressions in causes
+        if commits is not None
+        and (cause.commit.id if cause.commit else review.runs[regressions[0].run_id].commit)
+        not in commits
+    }
+    document = night_document(night, causes, report_page(home), elsewhere)
+    return document, night_json(night, causes, review)

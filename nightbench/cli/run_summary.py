@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,25 @@ from nightbench.figures import Cell, Table
 from nightbench.formats.messages import first_few
 from nightbench.formats.units import format_quantity
 from nightbench.history.records import Entry, series_of
-from nightbench.history.review.assessment import assess
+from nightbench.history.review.assessment import Assessment, Review, assess
+from nightbench.history.review.changes import LevelChange
 from nightbench.history.rules import rules_of
 from nightbench.history.store.history import History
-from nightbench.model import Measurement, Series
-from nightbench.render.changes import Names
+from nightbench.model import Measurement, Regression, Series
+from nightbench.render.changes import (
+    Names,
+    describe_commits,
+    describe_direction,
+    describe_regression,
+    describe_speedup,
+)
 from nightbench.render.regressions import review_warnings
 from nightbench.render.terminal import show, show_beside, show_error, show_json, show_table
 from nightbench.settings.loading import Settings
 
 _FULL_DISK_BYTES = 16 * 2**20
 _LEAST_SHOWN_SPREAD = 0.001
-_MOST_WARNINGS, _MOST_NAMED = 5, 3
+_MOST_WARNINGS, _MOST_CHANGES, _MOST_NAMED = 5, 10, 3
 _log = logging.getLogger(__name__)
 
 
@@ -34,6 +41,8 @@ class _Result:
     series: Series
     measurement: Measurement
     status: str
+    changes: Sequence[str] = ()
+    """A line for each open regression, and for a change for the better that came with this run."""
 
     @property
     def spread(self) -> float | None:
@@ -48,18 +57,18 @@ class _Result:
             "warning": self.measurement.warning,
         }
 
-    def table_row(self, names: Names) -> dict[str, Cell]:
+    def table_row(self, names: Names, with_data: bool = False) -> dict[str, Cell]:
         value = self.measurement.value
         shown = format_quantity(value, self.series.unit)
         if self.spread and value and (share := self.spread / abs(value)) >= _LEAST_SHOWN_SPREAD:
             shown += f" ± {share:.0%}" if share >= 0.01 else f" ± {share:.1%}"
-        return {
+        row: dict[str, Cell] = {
             "benchmark": self.series.name,
             "metric": names.qualifiers(self.series),
             "value": shown + (" *" if self.measurement.warning else ""),
             "status": self.status,
-            "data": "sample" if self.series.sample else "real",
         }
+        return row | {"data": "sample" if self.series.sample else "real"} if with_data else row
 
 
 def show_results(launched: Launched, settings: Settings, home: Path, as_json: bool) -> int:
@@ -85,8 +94,11 @@ def show_results(launched: Launched, settings: Settings, home: Path, as_json: bo
     elif results:
         show()
         names = Names(result.series for result in results)
-        show_table(Table.from_records("Results", (found.table_row(names) for found in results)))
+        has_samples = any(result.series.sample for result in results)
+        rows = (result.table_row(names, has_samples) for result in results)
+        show_table(Table.from_records("Results", rows))
         _show_warnings(results)
+        _show_changes(results, names)
     for problem in problems:
         show_error(problem)
     if not launched.succeeded:
@@ -111,6 +123,33 @@ def _show_warnings(results: list[_Result]) -> None:
         show("* The other marked values are unreliable too. --json gives each one's reason.")
 
 
+def _show_changes(results: list[_Result], names: Names) -> None:
+    """Give the size and the cause of each regression, and then of each speed-up."""
+    ordered = sorted(results, key=lambda result: result.status != "regression")
+    lines = [f"{names.title(found.series)} {line}" for found in ordered for line in found.changes]
+    for line in lines[:_MOST_CHANGES]:
+        show_beside("- ", line)
+    if left_out := len(lines[_MOST_CHANGES:]):
+        show(f"The report lists {left_out:,} more.")
+
+
+def _changes(assessment: Assessment, review: Review, run_id: str) -> Iterator[str]:
+    def describe(found: Regression | LevelChange, cause: str) -> str:
+        word = describe_direction(found.series, found.baseline, found.value)
+        cause = cause or f"No cause is known ({describe_commits(*review.span(found))})"
+        return f"got {word}: {describe_regression(found)}. {cause}"
+
+    for regression in [] if assessment.muted else assessment.open:
+        if regression.bound:
+            yield f"is {describe_regression(regression)}"
+        else:
+            cause = regression.cause.summary if regression.cause else ""
+            yield describe(assessment.as_change(regression), cause)
+    for change in assessment.changes:
+        if change.run_id == run_id and change.is_worse is False:
+            yield describe(change, describe_speedup(change))
+
+
 def _describe_failure(launched: Launched, home: Path, is_explained: bool) -> str:
     # On a full disk the log is cut short before it can say so.
     if shutil.disk_usage(home).free < _FULL_DISK_BYTES:
@@ -126,7 +165,8 @@ def _results(history: History, entries: list[Entry], settings: Settings) -> Iter
     for entry in entries:
         for measurement in entry.outcome.measurements:
             assessed = review.of(series_of(measurement, entry, review.runs[entry.run_id]))
-            yield _Result(assessed.series, measurement, assessed.status)
+            changes = list(_changes(assessed, review, entry.run_id))
+            yield _Result(assessed.series, measurement, assessed.status, changes)
 
 
 def _problems(entry: Entry) -> Iterator[str]:

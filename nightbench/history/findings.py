@@ -1,4 +1,4 @@
-"""How the history stores what investigations find: regressions by cause, and references."""
+"""How the history stores what investigations find: causes with their changes, and references."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -56,10 +56,22 @@ class StoredRegression(BaseModel, frozen=True):
         return "suspected" if cause.unfinished and not self.opens else "confirmed"
 
 
+class StoredSpeedup(BaseModel, frozen=True):
+    """What one cause added to a series' change for the better between two runs."""
+
+    series_id: str
+    good_run_id: str
+    """The last run at the old level."""
+    run_id: str
+    change: FiniteFloat
+
+
 class Finding(Cause, frozen=True):
     """One record of the history: a cause with its regressions, the largest first."""
 
     effects: list[StoredRegression] = []
+    speedups: list[StoredSpeedup] = []
+    """A cause has either regressions or these."""
 
     def without_regressions(self) -> Cause:
         return Cause.model_construct(**{name: getattr(self, name) for name in Cause.model_fields})
@@ -99,6 +111,14 @@ def save_finding(history: "History", cause: Cause, added: Iterable[StoredRegress
     by_series = {stored.series_id: stored for stored in (*finding.effects, *added)}
     effects = sorted(by_series.values(), key=lambda stored: -abs(stored.change))
     _update(history, finding, effects=effects, unfinished=finding.unfinished or cause.unfinished)
+
+
+def save_speedups(history: "History", cause_id: str, added: Iterable[StoredSpeedup]) -> None:
+    """Store speed-ups under a stored cause. Storing one twice changes nothing."""
+    with history.transaction():
+        finding: Finding = history.find("finding", cause_id)
+        by_run = {(found.series_id, found.run_id): found for found in (*finding.speedups, *added)}
+        _update(history, finding, speedups=list(by_run.values()))
 
 
 def mark_fixed(history: "History", regressions: Iterable[Regression]) -> None:

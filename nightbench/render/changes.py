@@ -19,6 +19,7 @@ from nightbench.model import Cause, Regression, Series
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,40}:[\w.-]{1,20}")
 _COMMIT_DIGITS = 7
 _SHOWN_VERSIONS = 8
+_NEARLY_ALL = 0.75
 
 
 def describe_change(series: Series, baseline: float, value: float) -> str:
@@ -49,6 +50,16 @@ def describe_regression(found: Regression | LevelChange) -> str:
         return percent(found.change)
     margin = max(found.high - found.change, found.change - found.low)
     return f"{percent(found.change)} ± {percent(margin).removeprefix('+')}"
+
+
+def describe_speedup(change: LevelChange) -> str:
+    """Return the causes of a change for the better. One that explains only a part has its size."""
+    parts = []
+    for cause, own in change.speedups:
+        is_whole = change.series.severity(1 + own.change, 1) >= change.size**_NEARLY_ALL
+        is_only = is_whole and len(change.speedups) == 1
+        parts.append(cause.summary if is_only else f"{cause.summary}: {percent(own.change)}")
+    return "; ".join(parts)
 
 
 def describe_levels(found: Regression | LevelChange) -> str:

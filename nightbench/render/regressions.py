@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -153,12 +153,21 @@ def series_table(assessments: list[Assessment]) -> Table:
     return _without_empty_columns(Table(title="Series", columns=columns, rows=rows))
 
 
-def night_document(night: "Night", causes: Causes, report: Path) -> Document:
+def night_document(
+    night: "Night", causes: Causes, report: Path, elsewhere: Collection[str] = ()
+) -> Document:
+    """``elsewhere`` has the ids of the causes outside the range that was asked for."""
     blocks: list[Block] = []
     for cause, regressions in causes:
+        if cause.id in elsewhere:
+            continue
         blocks += _cause_blocks(cause, regressions)
         if cause.explanation:
             blocks += explanation_blocks(cause.explanation)
+    if elsewhere:
+        blocks.append(
+            f"`nightbench history check` shows {count(len(elsewhere), 'cause')} outside this range."
+        )
     blocks.append(Link("Report", str(report)))
     return Document("Investigation", night_headline(night, causes), blocks)
 

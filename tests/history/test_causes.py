@@ -6,7 +6,7 @@ import pytest
 
 from nightbench.errors import InputError
 from nightbench.history import record
-from nightbench.history.findings import Finding, Reference, StoredRegression
+from nightbench.history.findings import Finding, Reference, StoredRegression, StoredSpeedup
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Commit
@@ -121,6 +121,8 @@ def test_causes_travel_through_export_and_mongodb_and_the_newest_wins(home, tmp_
     finding = add_finding(home)
     command("push")
     command("pull", home=tmp_path / "pulled")
+    faster = StoredSpeedup(series_id="s", good_run_id="a", run_id="b", change=-0.4)
+    finding = finding.model_copy(update={"speedups": [faster]})
     for revision in (9, 10):
         finding = finding.model_copy(update={"revision": revision, "note": f"try {revision}"})
         with History(home) as history:

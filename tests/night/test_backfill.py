@@ -99,3 +99,16 @@ def test_a_backfill_hides_its_home_from_git(team, monkeypatch):
     assert CliRunner().invoke(app, ["HEAD~..HEAD"]).exit_code == 0
     assert (team.root / ".nightbench/history.sqlite").exists()
     assert team.git("status", "--porcelain") == "?? nightbench.toml"
+
+
+@pytest.mark.slow
+def test_a_regression_outside_the_range_is_only_counted(counted):
+    counted.harmless()
+    slow = counted.cost("extra", 30)
+    counted.night()
+    outside, within = (
+        CliRunner().invoke(app, [span]).output for span in ("HEAD~2..HEAD~", "HEAD~..HEAD")
+    )
+    assert slow[:10] not in outside
+    assert "shows 1 cause outside this range" in outside
+    assert f"Commit {slow[:10]}" in within

@@ -12,6 +12,7 @@ from nightbench.figures import Table
 from nightbench.history.records import IMPORT_JOB, Entry
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
+from nightbench.model import Measurement
 from nightbench.render.changes import percent
 from nightbench.render.report.page import build_report
 from nightbench.render.report.workloads import problems_of
@@ -154,6 +155,17 @@ def test_every_kind_of_failure_is_named_and_earlier_results_stay(home):
         ("cells.big", "It timed out."),
     ]
     assert re.search(r"Results of an earlier run, .* rollouts 4,321", words(report.html))
+
+
+def test_the_headline_counts_failing_benchmarks_though_they_share_a_card(home):
+    results = [
+        Measurement(benchmark=f"custom.suite.{name}", metric="wall_time", unit="s", samples=[1.0])
+        for name in "abc"
+    ]
+    add_run(home, run_of(0), {"custom_suite": results})
+    add_run(home, run_of(1), {"custom_suite": "It broke."})
+    overview = report_of(home).overview
+    assert (overview.headline, len(overview.cards)) == ("3 failures", 1)
 
 
 def test_a_failure_stays_until_its_asset_runs_again_or_is_removed(home):

@@ -21,6 +21,7 @@ _PatternsArgument = Annotated[
         metavar="[SERIES]...", help="Only these: NAME, NAME:METRIC or an id. * is any text."
     ),
 ]
+_EMPTY = "There are no results yet. Use `nightbench run` or `nightbench history import`."
 
 
 @app.command("list")
@@ -37,7 +38,7 @@ def list_series(
     elif chosen:
         show_table(series_table(chosen))
     else:
-        show("There are no results yet. Use `nightbench run` or `nightbench history import`.")
+        show(_EMPTY)
 
 
 @app.command()
@@ -76,9 +77,13 @@ def runs(
     if as_json:
         show_json(records)
         return
+    if not records:
+        show(_EMPTY)
+        return
     for record, run in zip(records, latest, strict=True):
         record |= {"time": f"{run.time:%Y-%m-%d %H:%M}", "commit": short_commit(run.commit or "")}
+        record["in baseline"] = run.feeds_baseline and not record["excluded"]
     columns = ["id", "time", "job", "status", "commit", "branch", "testbed"]
-    columns += ["feeds_baseline", "excluded"]
+    columns += ["in baseline", "excluded"]
     rows = [[record[column] for column in columns] for record in records]
     show_table(Table(title="Runs", columns=columns, rows=rows))

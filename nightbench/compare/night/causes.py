@@ -2,9 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 from nightbench.compare.bisect import (
     LIKELY,
@@ -25,6 +27,7 @@ from nightbench.history.review.versions import version_changes
 from nightbench.history.store.history import History
 from nightbench.model import (
     Cause,
+    CauseKind,
     Interval,
     Regression,
     Result,
@@ -79,26 +82,137 @@ class Range:
     def ends(self) -> tuple[Snapshot, Snapshot]:
         return self.snapshot(self.fast), self.snapshot(self.slow)
 
+    @property
+    def is_a_step_back(self) -> bool:
+        """True if the later run measured an older commit, so that there is nothing to search."""
+        return self.graph.contains(self.fast, self.slow)
 
-class CauseFinder:
+
+class Bisector(ABC):
+    """Bisects several series over one range, and profiles each cause once."""
+
+    def __init__(
+        self,
+        history: History,
+        comparer: Comparer,
+        task: Task,
+        span: Range,
+        slower: list[tuple[Assessment, Result]],
+    ) -> None:
+        self._history, self._comparer, self._task, self._range = history, comparer, task, span
+        # The largest comes first, since the first gets the profile.
+        self._slower = sorted(slower, key=lambda pair: -pair[1].slowdown.estimate)
+        self._likely: list[str] = []
+        self._profiled: set[tuple[str, str]] = set()
+        # One commit may change thousands of series. They share git's answers, and one write.
+        self._git, self._commit = cache(comparer.repository.git), cache(comparer.repository.commit)
+
+    @abstractmethod
+    def _bisect(self, assessment: Assessment, whole: Result) -> bool:
+        """Search for the causes of one series' change. Return whether it is confirmed."""
+
+    @abstractmethod
+    def _new_cause(self, kind: CauseKind, testbed: str, identity: object, **fields: Any) -> Cause:
+        """Return a cause as it is first stored."""
+
+    @abstractmethod
+    def _write(self) -> None:
+        """Store what was found so far, with every cause that ``_search`` has yielded."""
+
+    def _bisect_all(self) -> set[str]:
+        """Return the ids of the series whose change is confirmed."""
+        confirmed = set()
+        try:
+            for done, (assessment, whole) in enumerate(self._slower, 1):
+                known = len(self._likely)
+                if self._bisect(assessment, whole):
+                    confirmed.add(assessment.series.id)
+                for point in self._likely[known:]:
+                    self._confirm_together([result for _, result in self._slower[done:]], point)
+        finally:
+            self._write()
+        return confirmed
+
+    def _search(
+        self, assessment: Assessment, whole: Result
+    ) -> tuple[Search, Iterator[tuple[Cause, Step]]]:
+        """Return the search, and its confirmed steps. Each is profiled after it is yielded."""
+        span = self._range
+        results: dict[tuple[str | None, str], Result] = {}
+
+        def measure(before: str, after: str, is_enough: IsEnough, label: str) -> Interval | None:
+            ends = span.snapshot(before), span.snapshot(after)
+            if result := self._comparer.follow(whole, *ends, is_enough, label):
+                results[before, after] = result
+            return signed(result, whole) if result else None
+
+        def steps() -> Iterator[tuple[Cause, Step]]:
+            for step in [] if span.is_a_step_back else search.steps(list(self._likely)):
+                if step.is_confirmed and step.before:
+                    cause = self._cause(assessment, step, results[step.before, step.after])
+                    yield cause, step
+                    self._explain(cause, whole, step.before, step.after, step.size)
+                    if len(step.suspects) == 1 and step.after not in self._likely:
+                        self._likely.append(step.after)
+
+        search = Search(span.graph, measure, span.fast, span.slow, whole.slowdown, whole.threshold)
+        return search, steps()
+
+    def _confirm_together(self, slower: list[Result], point: str) -> None:
+        """Compare a slow point with its parent for many series at once, which fills the cache."""
+        by_series = {result.series.id: result for result in slower}
+
+        def is_enough(series: Series, result: Result) -> bool:
+            whole = by_series[series.id]
+            return is_likely_settled(signed(result, whole), whole.slowdown, whole.threshold)
+
+        if slower and (parent := self._range.graph.parent(point)):
+            ends = self._range.snapshot(parent), self._range.snapshot(point)
+            series = [result.series for result in slower]
+            self._comparer.compare(series, *ends, is_enough, LIKELY)
+
+    def _explain(
+        self, cause: Cause, whole: Result, before: str, after: str, size: Interval
+    ) -> None:
+        # Where one series gives no profile, another of the same metric will not either.
+        if (cause.id, whole.series.metric) in self._profiled:
+            return
+        self._profiled.add((cause.id, whole.series.metric))
+        self._write()
+        known = self._history.find("finding", cause.id).explanation
+        if not (known and known.spent):
+            ends = self._range.snapshot(before), self._range.snapshot(after)
+            explanation = self._comparer.explain(whole, *ends, size)
+            update_cause(self._history, cause.id, explanation=explanation or known)
+
+    def _cause(self, assessment: Assessment, step: Step, result: Result) -> Cause:
+        new = partial(self._new_cause, testbed=assessment.series.testbed)
+        note = "The benchmark does not run where it would tell the suspects apart"
+        if upgrades := self._range.upgrades:
+            changes = [upgrades[number - 1] for number in sorted(map(int, step.suspects))]
+            identity = [change.model_dump() for change in changes]
+            if len(changes) == 1:
+                return new("library", identity=identity, library=changes[0])
+            return new("unknown", identity=identity, changes=changes, note=note)
+        commits = list(map(self._commit, step.suspects[:_MOST_SUSPECTS]))
+        if len(commits) == 1:
+            return new("commit", identity=step.after, commit=commits[0], changes=result.packages)
+        return new("unknown", identity=sorted(step.suspects), suspect_commits=commits, note=note)
+
+
+class CauseFinder(Bisector):
     """Bisects the series of one task that a comparison found slower over one range."""
 
     def __init__(
         self, history: History, comparer: Comparer, task: Task, span: Range, results: list[Result]
     ) -> None:
-        self._history, self._comparer, self._task, self._range = history, comparer, task, span
         slower = [
             (assessment, result)
             for assessment, result in zip(task.assessments, results, strict=True)
             if result.verdict == "slower"
         ]
-        # The largest comes first, since the first gets the profile.
-        self._slower = sorted(slower, key=lambda pair: -pair[1].slowdown.estimate)
-        self._likely: list[str] = []
+        super().__init__(history, comparer, task, span, slower)
         self._unfinished: set[str] = set()
-        self._profiled: set[tuple[str, str]] = set()
-        # One commit may slow down thousands of series. They share git's answers, and one write.
-        self._git, self._commit = cache(comparer.repository.git), cache(comparer.repository.commit)
         self._to_save: list[Regression] = []
         self._to_withdraw: list[Regression] = []
 
@@ -116,16 +230,7 @@ class CauseFinder:
 
     def bisect(self) -> set[str]:
         """Store the causes. Return the ids of the series that are confirmed to be slower."""
-        confirmed = set()
-        try:
-            for done, (assessment, whole) in enumerate(self._slower, 1):
-                known = len(self._likely)
-                if self._bisect(assessment, whole):
-                    confirmed.add(assessment.series.id)
-                for point in self._likely[known:]:
-                    self._confirm_together([result for _, result in self._slower[done:]], point)
-        finally:
-            self._write()
+        confirmed = self._bisect_all()
         for cause_id in self._unfinished:
             update_cause(self._history, cause_id, unfinished=False)
         return confirmed
@@ -136,44 +241,17 @@ class CauseFinder:
             withdraw(self._history, self._to_withdraw)
         self._to_save, self._to_withdraw = [], []
 
-    def _confirm_together(self, slower: list[Result], point: str) -> None:
-        """Compare a slow point with its parent for many series at once, which fills the cache."""
-        by_series = {result.series.id: result for result in slower}
-
-        def is_enough(series: Series, result: Result) -> bool:
-            whole = by_series[series.id]
-            return is_likely_settled(signed(result, whole), whole.slowdown, whole.threshold)
-
-        if slower and (parent := self._range.graph.parent(point)):
-            ends = self._range.snapshot(parent), self._range.snapshot(point)
-            series = [result.series for result in slower]
-            self._comparer.compare(series, *ends, is_enough, LIKELY)
-
     def _bisect(self, assessment: Assessment, whole: Result) -> bool:
         span = self._range
-        results: dict[tuple[str | None, str], Result] = {}
-
-        def measure(before: str, after: str, is_enough: IsEnough, label: str) -> Interval | None:
-            ends = span.snapshot(before), span.snapshot(after)
-            if result := self._comparer.follow(whole, *ends, is_enough, label):
-                results[before, after] = result
-            return signed(result, whole) if result else None
-
         pending = self._regression(assessment, whole, whole.slowdown, self._pending(assessment))
         assert pending.cause
         self._unfinished.add(pending.cause.id)
-        is_a_step_back = span.graph.contains(span.fast, span.slow)
-        search = Search(span.graph, measure, span.fast, span.slow, whole.slowdown, whole.threshold)
+        search, steps = self._search(assessment, whole)
         found: list[tuple[Cause, Step]] = []
-        for step in [] if is_a_step_back else search.steps(list(self._likely)):
-            if step.is_confirmed and step.before:
-                cause = self._cause(assessment, step, results[step.before, step.after])
-                found.append((cause, step))
-                self._save(assessment, whole, found)
-                self._to_withdraw.append(pending)
-                self._explain(cause, whole, step.before, step.after, step.size)
-                if len(step.suspects) == 1 and step.after not in self._likely:
-                    self._likely.append(step.after)
+        for cause, step in steps:
+            found.append((cause, step))
+            self._save(assessment, whole, found)
+            self._to_withdraw.append(pending)
         if found:
             if left := search.remainder():
                 note = f"More is slower than the named {span.noun} explain: it may have added up"
@@ -186,7 +264,7 @@ class CauseFinder:
             self._to_withdraw.append(pending)
             return False
         note = f"None of the {span.noun} alone was shown to be slower: it may have added up"
-        if is_a_step_back:
+        if span.is_a_step_back:
             note = "An older commit was measured than before, and it is slower"
         save_regressions(self._history, [pending])
         update_cause(self._history, pending.cause.id, note=note)
@@ -205,33 +283,8 @@ class CauseFinder:
         ]
         self._unfinished |= {cause.id for cause, _ in found}
 
-    def _explain(
-        self, cause: Cause, whole: Result, before: str, after: str, size: Interval
-    ) -> None:
-        # Where one series gives no profile, another of the same metric will not either.
-        if (cause.id, whole.series.metric) in self._profiled:
-            return
-        self._profiled.add((cause.id, whole.series.metric))
-        self._write()
-        known = self._history.find("finding", cause.id).explanation
-        if not (known and known.spent):
-            ends = self._range.snapshot(before), self._range.snapshot(after)
-            explanation = self._comparer.explain(whole, *ends, size)
-            update_cause(self._history, cause.id, explanation=explanation or known)
-
-    def _cause(self, assessment: Assessment, step: Step, result: Result) -> Cause:
-        new = partial(new_cause, testbed=assessment.series.testbed, unfinished=True)
-        note = "The benchmark does not run where it would tell the suspects apart"
-        if upgrades := self._range.upgrades:
-            changes = [upgrades[number - 1] for number in sorted(map(int, step.suspects))]
-            identity = [change.model_dump() for change in changes]
-            if len(changes) == 1:
-                return new("library", identity=identity, library=changes[0])
-            return new("unknown", identity=identity, changes=changes, note=note)
-        commits = list(map(self._commit, step.suspects[:_MOST_SUSPECTS]))
-        if len(commits) == 1:
-            return new("commit", identity=step.after, commit=commits[0], changes=result.packages)
-        return new("unknown", identity=sorted(step.suspects), suspect_commits=commits, note=note)
+    def _new_cause(self, kind: CauseKind, testbed: str, identity: object, **fields: Any) -> Cause:
+        return new_cause(kind, testbed, identity, unfinished=True, **fields)
 
     def _pending(self, assessment: Assessment) -> Cause:
         good, bad, noun = self._task.good, self._task.bad, self._range.noun

@@ -15,6 +15,7 @@ from nightbench.compare.night.backfill import with_inputs_as_suite
 from nightbench.compare.night.causes import CauseFinder, Range, is_decided
 from nightbench.compare.night.fixes import close_fixed
 from nightbench.compare.night.queue import Queue, Scope, Task
+from nightbench.compare.night.speedups import SpeedupFinder
 from nightbench.compare.series import Budget, Comparer, OutOfTime, table_of
 from nightbench.errors import NightbenchError, describe
 from nightbench.formats.hashing import file_sha256, hash_value
@@ -119,9 +120,15 @@ class _Investigation:
         except OutOfTime:
             return Night(self._budget.steps, False, self._warnings)
         share_s = _SHARE_FOR_THE_TREND * self._settings.investigate.budget_minutes * 60
-        self._budget.deadline = min(self._budget.deadline, time.monotonic() + share_s)
+        deadline = self._budget.deadline
+        self._budget.deadline = min(deadline, time.monotonic() + share_s)
         with suppress(OutOfTime):  # Every verdict is in, and a wider interval is still true.
             self._do(ratios.imprecise(self._queue), self._add_to_trend)
+        self._budget.deadline = deadline
+        try:
+            self._do(self._queue.speedups(), self._explain_speedups)
+        except OutOfTime:
+            return Night(self._budget.steps, False, self._warnings)
         return Night(self._budget.steps, True, self._warnings)
 
     def _do(self, tasks: list[Task], work: Callable[[Task, Comparer], object]) -> None:
@@ -240,6 +247,17 @@ class _Investigation:
         has_library = any(cause and cause.library for cause in opened)
         pins = self._old_packages(task, comparer) if has_library else ()
         close_fixed(self._history, self._queue.review, comparer, task, pins)
+        self._cache.mark_done(map(task.key, task.series))
+
+    def _explain_speedups(self, task: Task, comparer: Comparer) -> None:
+        # Without a purpose, the night's own comparison of the two runs comes from the cache.
+        ranges = self._ranges(replace(task, purpose=""), comparer, is_decided)
+        found = [SpeedupFinder(self._history, comparer, task, *pair).bisect() for pair in ranges]
+        # A series with a stored speed-up is not searched again, so all are stored at the end.
+        with self._history.transaction():
+            for by_cause in found:
+                for cause_id, speedups in by_cause.items():
+                    findings.save_speedups(self._history, cause_id, speedups)
         self._cache.mark_done(map(task.key, task.series))
 
     def _explain_steps(self) -> None:

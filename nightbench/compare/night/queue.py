@@ -83,7 +83,7 @@ class Queue:
     @property
     def is_empty(self) -> bool:
         kinds = (self.unfinished, self.backfilled, self.tonight, self.fixes, self.unexplained)
-        return not (self.closed_steps() or any(tasks() for tasks in kinds))
+        return not (self.closed_steps() or any(tasks() for tasks in (*kinds, self.speedups)))
 
     @property
     def has_backfill(self) -> bool:
@@ -123,6 +123,17 @@ class Queue:
                 yield min((good for good, _ in found), key=lambda run: run.time), latest
 
         return self.tasks(spans, "fixed", again=lambda _: not self._scope.run_id)
+
+    def speedups(self) -> list[Task]:
+        """Return the trends' changes for the better that have no cause yet, the latest first."""
+
+        def spans(assessment: Assessment) -> Iterator[tuple[Run, Run]]:
+            for change in assessment.changes if assessment.trend else []:
+                is_gain = change.is_worse is False and change.size > 1 + assessment.threshold
+                if is_gain and change.compared and not change.speedups:
+                    yield self.review.span(change)
+
+        return sorted(self.tasks(spans, "faster"), key=lambda task: task.bad.time, reverse=True)
 
     def unexplained(self) -> list[Assessment]:
         """Return the series in which the detector sees a step that has no cause yet."""

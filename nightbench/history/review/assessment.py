@@ -16,7 +16,7 @@ from nightbench.history.review.baselines import kept_baselines, watched
 from nightbench.history.review.changes import LevelChange, changes_of
 from nightbench.history.review.decisions import find_series
 from nightbench.history.review.outages import Outages
-from nightbench.history.review.regressions import RegressionFinder
+from nightbench.history.review.regressions import RegressionFinder, Speedup
 from nightbench.history.review.trend import Trend, trend_of
 from nightbench.history.review.versions import RunVersions, Versions
 from nightbench.history.review.warnings import warnings_about
@@ -53,6 +53,7 @@ class Assessment:
     retired: bool
     """Its asset has since reported without it, or was deleted."""
     ratios: RatioReader
+    speedups: Sequence[Speedup]
 
     def in_state(self, *states: RegressionState) -> list[Regression]:
         return [regression for regression in self.regressions if regression.state in states]
@@ -134,7 +135,8 @@ class Assessment:
     @cached_property
     def changes(self) -> list[LevelChange]:
         """Every change over the whole history, for the better and for the worse, oldest first."""
-        return changes_of(self.series, self.points, self.trend, self.regressions, self.threshold)
+        found = self.regressions, self.speedups
+        return changes_of(self.series, self.points, self.trend, *found, self.threshold)
 
     @property
     def change(self) -> float | None:
@@ -333,6 +335,7 @@ def _assess(
             failing=failing,
             retired=retired,
             ratios=reader.ratios,
+            speedups=finder.speedups.get(series.id, ()) if finder.speedups else (),
         )
 
     every = [

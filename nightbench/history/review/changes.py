@@ -14,7 +14,7 @@ import numpy as np
 from nightbench.history.detection.alarms import Step
 from nightbench.history.detection.noise import Floats, array_median
 from nightbench.history.detection.segments import change_points
-from nightbench.history.review.regressions import SAME_CHANGE_RUNS, placed
+from nightbench.history.review.regressions import SAME_CHANGE_RUNS, Speedup, placed
 from nightbench.history.review.trend import Trend
 from nightbench.history.store.points import Points
 from nightbench.model import Regression, Series
@@ -45,6 +45,8 @@ class LevelChange:
     """True if ``change`` was measured side by side. The two levels are estimates then."""
     regression: Regression | None = None
     """The regression that it is, with its state and its cause."""
+    speedups: Sequence[Speedup] = ()
+    """The causes of a change for the better, each with its own part, the largest first."""
 
     @property
     def is_worse(self) -> bool | None:
@@ -65,6 +67,7 @@ def changes_of(
     points: Points,
     trend: Trend | None,
     regressions: Sequence[Regression],
+    speedups: Sequence[Speedup],
     threshold: float,
 ) -> list[LevelChange]:
     """Return the changes of a series, oldest first."""
@@ -79,6 +82,8 @@ def changes_of(
         others = [found for found in others if not _is_covered(found, trend)]
         others += _from_trend(series, trend, threshold)
     unknown = [found for found in others if not any(_is_same(found, one, points) for one in known)]
+    if speedups:
+        unknown = [_with_speedups(found, speedups, points) for found in unknown]
     known = [_narrowed(one, others, points) for one in known]
     if trend:
         known = list(_on_trend(known, trend))
@@ -99,6 +104,22 @@ def _from_regression(found: Regression, points: Points) -> LevelChange:
         found.compared,
         found,
     )
+
+
+def _with_speedups(change: LevelChange, speedups: Sequence[Speedup], points: Points) -> LevelChange:
+    """Add the causes that were found in exactly the change's range of commits."""
+
+    def commit_of(run_id: str | None) -> object:
+        index = points.index_of(run_id or "")
+        return None if index is None else points.axis.commits[points.positions[index]]
+
+    own = [
+        (cause, stored)
+        for cause, stored in speedups
+        if stored.run_id == change.run_id and change.is_worse is False
+        if commit_of(stored.good_run_id) == commit_of(change.good_run_id)
+    ]
+    return replace(change, speedups=sorted(own, key=lambda pair: -abs(pair[1].change)))
 
 
 def _narrowed(known: LevelChange, others: list[LevelChange], points: Points) -> LevelChange:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from nightbench.history.detection.alarms import Alarm, Step
-from nightbench.history.findings import Finding, StoredRegression
+from nightbench.history.findings import Finding, StoredRegression, StoredSpeedup
 from nightbench.history.rules import Bound
 from nightbench.history.store.points import PointReader, Points
 from nightbench.model import Cause, Regression, Series
@@ -22,15 +22,21 @@ SAME_CHANGE_RUNS = 2
 _COST_OF_MOVING = 0.5
 """The detector's place stands, unless a run lies three quarters of the way to the other level."""
 
+Speedup = tuple[Cause, StoredSpeedup]
+
 
 class RegressionFinder:
     def __init__(self, findings: Sequence[Finding], reader: PointReader) -> None:
         self._reader = reader
         self._stored: dict[str, list[tuple[Cause, StoredRegression]]] = defaultdict(list)
+        self.speedups: dict[str, list[Speedup]] = defaultdict(list)
+        """The speed-ups that have a cause, by the id of their series."""
         for finding in findings:
             cause = finding.without_regressions()
             for stored in finding.effects:
                 self._stored[reader.local_id(stored.series_id)].append((cause, stored))
+            for speedup in finding.speedups:
+                self.speedups[reader.local_id(speedup.series_id)].append((cause, speedup))
 
     def find(
         self,

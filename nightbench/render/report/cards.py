@@ -25,6 +25,7 @@ from nightbench.render.changes import (
     describe_direction,
     describe_levels,
     describe_regression,
+    describe_speedup,
     describe_versions,
     series_anchor,
     short_commit,
@@ -279,14 +280,19 @@ def watch_cards(review: Review, names: Names, judged: Collection[str]) -> Iterat
 
 
 def better_cards(review: Review, last: Run, names: Names) -> Iterator[Card]:
-    """Yield a card for each recent run since which series are better, the largest change first."""
+    """Yield a card for each recent run and cause that made series better, the largest first."""
     latest = [found.changes[-1] for found in review.assessments if found.changes]
     by_run = defaultdict(list)
     for change in sorted(latest, key=lambda change: -change.size):
         if change.is_worse is False and last.time - review.runs[change.run_id].time <= RECENT:
-            by_run[change.run_id].append(change)
+            causes = frozenset(cause.id for cause, _ in change.speedups)
+            by_run[change.run_id, causes].append(change)
     for group in by_run.values():
         members = [member_of(change, names) for change in group]
         commits, anchor = commits_of(group[0], review), series_anchor(group[0].series)
-        since = f"Since {day(commits.run.time)}"
-        yield Card("better", members[0].title, since, "", {}, commits, members, anchor)
+        details = [describe_speedup(group[0]), f"Since {day(commits.run.time)}"]
+        cause = group[0].speedups[0][0] if len(group[0].speedups) == 1 else None
+        if cause and cause.commit:
+            commits = Commits("", None, cause.commit.id, commits.run)
+        detail = " · ".join(filter(None, details))
+        yield Card("better", members[0].title, detail, "", {}, commits, members, anchor, cause)

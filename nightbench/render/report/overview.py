@@ -38,9 +38,6 @@ class Overview:
     warnings: Sequence[str] = ()
     improvements: Sequence[Card] = ()
 
-    def number_of(self, kind: str) -> int:
-        return sum(len(card.members) or 1 for card in self.cards if card.kind == kind)
-
 
 def build_overview(
     review: Review, workloads: list[Workload], run: Run | None, gate: GateView | None, names: Names
@@ -71,7 +68,7 @@ def build_overview(
         if all(card.detail != gate.summary for card in cards):
             notes.insert(0, gate.summary)
         return Overview(_gate_headline(gate, run), run, cards, notes, review_warnings(review))
-    headline = _headline(cards, current, review)
+    headline = _headline(cards, current, review, run)
     improvements = list(better_cards(review, run, names))
     return Overview(headline, run, cards, notes, review_warnings(review), improvements)
 
@@ -103,15 +100,14 @@ def _gate_headline(gate: GateView, run: Run) -> str:
     return "The CI gate failed" if gate.verdict == "failed" else "The CI gate was inconclusive"
 
 
-def _headline(cards: list[Card], current: list[Assessment], review: Review) -> str:
-    # Regressions are counted as `history check` and Dagster do, though several may share a card.
-    counts = {
-        "regression": len(review.regressions),
-        "failure": sum(card.kind == "failed" for card in cards),
-    }
+def _headline(cards: list[Card], current: list[Assessment], review: Review, run: Run) -> str:
+    # Both are counted as `history check` and Dagster do, though several may share a card.
+    counts = {"regression": len(review.regressions), "failure": len(review.failures)}
     troubles = [count(number, noun) for noun, number in counts.items() if number]
+    if not review.failures and any(card.kind == "failed" for card in cards):
+        troubles.append("an unfinished run" if run.status == "unfinished" else "a failed run")
     if troubles:
-        return " and ".join(troubles)
+        return " and ".join(troubles).capitalize()
     if review.suspected:
         return "Nothing broke; a slowdown is not ruled out"
     if watched := sum(len(card.members) for card in cards if card.kind == "watch"):

@@ -12,7 +12,14 @@ from nightbench.history.review.changes import LevelChange
 from nightbench.history.review.versions import RunVersions
 from nightbench.history.store.history import History
 from nightbench.model import Cause, Regression
-from nightbench.render.changes import Names, day, describe_versions, percent
+from nightbench.render.changes import (
+    Names,
+    day,
+    describe_speedup,
+    describe_versions,
+    percent,
+    short_commit,
+)
 from nightbench.render.report.cards import (
     Commits,
     Member,
@@ -46,6 +53,8 @@ class ChangeItem:
     commits: Commits
     versions: str
     cause: Cause | None
+    speedup: str
+    """The causes of a change for the better, in words."""
     has_card: bool
     reason: str | None
     commands: dict[str, str]
@@ -103,6 +112,8 @@ class Timelines:
             if rank < _CHANGES_WITH_VERSIONS:
                 versions = self._versions.changed(series, good, bad)
         figure = percent(change.change) if math.isfinite(change.change) else size.words
+        if len(change.speedups) == 1 and (commit := change.speedups[0][0].commit):
+            figure += f" ({short_commit(commit.id)})"
         return ChangeItem(
             run=bad,
             rank=rank,
@@ -113,6 +124,7 @@ class Timelines:
             commits=commits_of(change, self._review),
             versions=describe_versions(versions),
             cause=cause,
+            speedup=describe_speedup(change),
             has_card=kind == "regression" and not assessment.muted,
             reason=regression.reason if regression else None,
             commands=todo,

@@ -228,8 +228,8 @@ function changeLine([first, ...others]) {
       { class: "members" },
       html("summary", {}, `and ${others.length} more series in that run`),
     );
-    const addOthers = () =>
-      fold.append(html("ul", {}, ...others.map((change) => html("li", {}, ...named(change)))));
+    const member = (change) => html("li", {}, ...named(change), copy(change, ".cause"));
+    const addOthers = () => fold.append(html("ul", {}, ...others.map(member)));
     fold.addEventListener("toggle", addOthers, { once: true });
     line.append(fold);
   }
