@@ -1,16 +1,16 @@
 """The check on each benchmark's asset, which shows what the history's review says about it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import dagster as dg
 
 from dagster_nightbench.assets.history import LAST, REVIEW_CHECK, review_check
 from dagster_nightbench.assets.investigations import investigate_run, investigations
-from dagster_nightbench.resources.history import TIMED_TAG, HistoryResource
-from dagster_nightbench.resources.metadata import outcome_metadata
-from dagster_nightbench.resources.nightbench import Nightbench
+from dagster_nightbench.resources.history import TIMED_TAG
+from dagster_nightbench.resources.metadata import Metadata, outcome_metadata
+from dagster_nightbench.resources.nightbench import Nightbench, NightbenchResource
 from dagster_nightbench.resources.order import planned_assets, priority, wait_for
 from nightbench.runs import CHECKS_STEP
 from nightbench.steps import Outcome
@@ -29,7 +29,7 @@ def checked_keys(assets: Sequence[dg.AssetsDefinition]) -> list[dg.AssetKey]:
 
 def build_regression_checks(workloads: Sequence[dg.AssetsDefinition]) -> list[dg.AssetsDefinition]:
     """Build one step for all the checks. It has no inputs, so one failed asset skips none."""
-    description = "Fails while it is worse than its reference, or its latest run has failed."
+    description = "Fails while the benchmark has an open regression, or its latest run failed."
     specs = [
         dg.AssetCheckSpec(REGRESSION_CHECK, asset=key, description=description)
         for key in checked_keys(workloads)
@@ -52,7 +52,9 @@ def build_regression_checks(workloads: Sequence[dg.AssetsDefinition]) -> list[dg
         if is_alone and investigate_run(context, nightbench).numbers["steps"]:
             nightbench.refresh_report(context.log)
         keys = sorted(selected.asset_key for selected in context.selected_asset_check_keys)
-        _, results = _evaluate(nightbench.history, keys, run_id)
+        review, results = _evaluate(nightbench, keys, run_id)
+        if REVIEW_CHECK.asset_key not in planned:  # Its check would contradict these.
+            _report_changed(context.instance, {REVIEW_CHECK: review_check(review)})
         yield from results.values()
 
     if not specs:
@@ -68,12 +70,18 @@ def build_regression_checks(workloads: Sequence[dg.AssetsDefinition]) -> list[dg
 
 
 def report_checks(
-    instance: dg.DagsterInstance, history: HistoryResource, keys: Collection[dg.AssetKey]
+    instance: dg.DagsterInstance, nightbench: NightbenchResource, keys: Collection[dg.AssetKey]
 ) -> int:
     """Report, outside any run, each evaluated check whose answer has changed. Return how many."""
-    review, results = _evaluate(history, keys)
+    review, results = _evaluate(nightbench, keys)
+    return _report_changed(instance, {**results, REVIEW_CHECK: review_check(review)})
+
+
+def _report_changed(
+    instance: dg.DagsterInstance, results: Mapping[dg.AssetCheckKey, dg.AssetCheckResult]
+) -> int:
     changed = 0
-    for key, result in {**results, REVIEW_CHECK: review_check(review)}.items():
+    for key, result in results.items():
         record = instance.get_latest_asset_check_evaluation_record(key)
         shown = record and record.evaluation
         if not isinstance(shown, dg.AssetCheckEvaluation):  # It has not run, or is about to.
@@ -93,7 +101,9 @@ def report_checks(
     return changed
 
 
-def check_result(standing: "Standing", key: dg.AssetKey, name: str) -> dg.AssetCheckResult:
+def check_result(
+    standing: "Standing", key: dg.AssetKey, name: str, report_link: Metadata
+) -> dg.AssetCheckResult:
     severities = dg.AssetCheckSeverity
     return dg.AssetCheckResult(
         asset_key=key,
@@ -101,16 +111,17 @@ def check_result(standing: "Standing", key: dg.AssetKey, name: str) -> dg.AssetC
         passed=standing.level == "ok",
         severity=severities.WARN if standing.level == "warning" else severities.ERROR,
         description=standing.summary,
-        metadata=outcome_metadata(Outcome(tables=standing.tables)),
+        metadata=outcome_metadata(Outcome(tables=standing.tables)) | report_link,
     )
 
 
 def _evaluate(
-    history: HistoryResource, keys: Collection[dg.AssetKey], run_id: str | None = None
+    nightbench: NightbenchResource, keys: Collection[dg.AssetKey], run_id: str | None = None
 ) -> tuple["Review", dict[dg.AssetCheckKey, dg.AssetCheckResult]]:
     from nightbench.history.review.assessment import assess  # It loads numpy.
     from nightbench.render.standing import standing_of
 
+    history, link = nightbench.history, nightbench.report_link()
     with history.open() as store:
         review = assess(store, history.rules(), run_id)
         assets = {stored.series.key: stored.asset for stored in store.stored_series()}
@@ -123,6 +134,6 @@ def _evaluate(
     for key in keys:
         standing = standing_of(review, series[key.path[-1]], failures[key.path[-1]])
         results[dg.AssetCheckKey(key, REGRESSION_CHECK)] = check_result(
-            standing, key, REGRESSION_CHECK
+            standing, key, REGRESSION_CHECK, link
         )
     return review, results

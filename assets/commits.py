@@ -91,7 +91,7 @@ def _build_asset(checked: Collection[dg.AssetKey]) -> dg.AssetsDefinition:
             _investigate(context, nightbench)
         except NightbenchError as error:
             raise dg.Failure(redact(describe(error))) from None
-        report_checks(context.instance, nightbench.history, checked)
+        report_checks(context.instance, nightbench, checked)
         if failures:
             reasons = [f"{key}: {problem}" for key, problem in failures.items()]
             raise dg.Failure(

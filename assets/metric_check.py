@@ -56,7 +56,7 @@ def regression_check(
         try:
             values = _read_values(op, key, metric)
         except InputError as error:
-            return check_result(Standing("error", str(error)), key, name)
+            return check_result(Standing("error", str(error)), key, name, {})
         with one_step_at_a_time(nightbench.home, op.run_id), history.open() as store:
             run, keys = history.current_run(op), set()
             for identity, (parameters, value) in values.items():
@@ -76,7 +76,7 @@ def regression_check(
         standing = standing_of(review, assessments)
         if blocking and any(found.looks_worse and not found.muted for found in assessments):
             standing = Standing("error", standing.summary, standing.tables)
-        return check_result(standing, key, name)
+        return check_result(standing, key, name, nightbench.report_link())
 
     return check
 

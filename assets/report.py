@@ -31,7 +31,6 @@ GATE_CHECK = "ci_gate_passes"
 def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
     """One page that says what got slower or broke. One row is a regression or a failure."""
     from nightbench.history.review.assessment import assess
-    from nightbench.render.addresses import report_url
     from nightbench.render.report.page import report_page, write_report  # It loads numpy.
 
     home, history, settings = nightbench.home, nightbench.history, nightbench.settings.report
@@ -43,12 +42,12 @@ def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) 
     written = write_report(home, history.rules(), settings, context.run.run_id)
     with history.open() as store:
         review = assess(store, history.rules(), context.run.run_id)
-    url, page = report_url(home, settings), report_page(home)
     yield dg.MaterializeResult(
         metadata={
             **review_counts(review),
             "summary": dg.MetadataValue.md(written.markdown),
-            "report": dg.MetadataValue.url(url) if url else dg.MetadataValue.path(page),
+            "report": dg.MetadataValue.path(report_page(home)),
+            **nightbench.report_link(),
         },
         check_results=[check],
     )

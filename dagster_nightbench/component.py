@@ -14,7 +14,11 @@ class NightbenchComponent(dg.Component, dg.Model, dg.Resolvable):
     """The folder of all state."""
     inputs: dict[str, str] = {}
     """The asset that gives each setting, such as ``reward.rollouts``."""
+    backfills: bool = False
+    """Whether to add the partitioned asset ``benchmarks_by_commit``."""
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         config, home = (path and context.project_root / path for path in (self.config, self.home))
-        return nightbench_definitions(config, home=home, inputs=self.inputs)
+        return nightbench_definitions(
+            config, home=home, inputs=self.inputs, backfills=self.backfills
+        )

@@ -14,7 +14,7 @@ def build_definitions(
 ) -> dg.Definitions:
     """Build all assets, jobs and resources. ``resources`` replaces those of the same name."""
     return dg.Definitions.merge(
-        build(settings, home, resources or {}, feeds={}, prefix=""),
+        build(settings, home, resources or {}, feeds={}, prefix="", backfills=True),
         # Each step starts its own process for the heavy work, and Dagster's would cost 3 s more.
         dg.Definitions(executor=dg.in_process_executor),
     )

@@ -81,7 +81,7 @@ def build_decision_jobs(checked: Collection[dg.AssetKey]) -> list[dg.JobDefiniti
                 _decide(context, config, nightbench)
             except NightbenchError as error:
                 raise dg.Failure(redact(describe(error))) from None
-            report_checks(context.instance, nightbench.history, checked)
+            report_checks(context.instance, nightbench, checked)
             nightbench.refresh_report(context.log)
 
         # The config has the command's own word: ops.accept, ops.mute or ops.exclude.
@@ -139,7 +139,7 @@ def build_decisions_sensor(checked: Collection[dg.AssetKey]) -> dg.SensorDefinit
         ended_mutes = str(sum(end <= now for end in ends if end))
         updated = 0
         if kinds & {"decision", "finding"} or ended_mutes != (known_mutes or "0"):
-            updated = report_checks(context.instance, nightbench.history, checked)
+            updated = report_checks(context.instance, nightbench, checked)
         return dg.SensorResult(
             skip_reason=f"Checks updated: {updated}.", cursor=f"{last_change} {ended_mutes}"
         )

@@ -19,6 +19,7 @@ from dagster_nightbench.resources.slurm import SlurmResource
 from nightbench.errors import InputError, NightbenchError, describe
 from nightbench.formats.messages import suggest
 from nightbench.redaction import redact
+from nightbench.render.addresses import report_url
 from nightbench.runtime.worker import KeptWorker
 from nightbench.settings.loading import Settings
 from nightbench.workloads import Workload
@@ -49,12 +50,18 @@ class NightbenchResource:
     def home(self) -> Path:
         return Path(self.history.home)
 
+    def report_link(self) -> dict[str, dg.UrlMetadataValue]:
+        """Return the metadata that links to the report, if that is served or published."""
+        url = report_url(self.home, self.settings.report)
+        return {"report": dg.MetadataValue.url(url)} if url else {}
+
     def refresh_report(self, log: logging.Logger) -> None:
-        """Bring the report up to date, if there is one. A failure is only logged."""
-        from nightbench.render.report.page import refresh_report  # numpy is slow to import.
+        """Write the report, if there is one or a link leads to it. A failure is only logged."""
+        from nightbench.render.report.page import refresh_report, write_report  # It loads numpy.
 
         try:
-            refresh_report(self.home, self.history.rules(), self.settings.report)
+            write = write_report if self.report_link() else refresh_report
+            write(self.home, self.history.rules(), self.settings.report)
         except (NightbenchError, OSError) as error:
             log.warning(f"The report was not brought up to date: {redact(describe(error))}")
 

@@ -70,6 +70,7 @@ def run_step(
     with nightbench.history.open() as history:
         metadata = plotted_values(history, run, entry, main_metric)
     metadata |= commit_metadata(run, Path(nightbench.history.checkout))
+    metadata |= nightbench.report_link()
     metadata |= outcome_metadata(outcome.model_copy(update={"numbers": {}} if main_metric else {}))
     yield dg.MaterializeResult(
         metadata={**metadata, "folder": dg.MetadataValue.path(folder)},

@@ -32,16 +32,29 @@ def standing_of(
     latest = max(runs, key=lambda run: run.time, default=None)
     regressions = [regression for found in watched for regression in found.open]
     regressions.sort(key=lambda regression: -regression.severity)
-    errors = [_describe_failure(event) for event in [*_failures(watched, latest), *unmatched]]
-    errors += [_describe(review, regression) for regression in regressions]
-    if errors:
+    if errors := _errors(review, [*_failures(watched, latest), *unmatched], regressions):
         tables = [_table(review, regressions)] if len(regressions) > _MOST_NAMED else []
         return Standing("error", _listed(errors), tables)
     if latest is None:
         return Standing("ok", "It has recorded no value to compare.")
     if doubts := _doubts(review, [found for found in watched if not found.retired], latest):
         return Standing("warning", _listed(doubts))
+    muted = [found for found in assessments if found.muted]
+    hidden = [regression for found in muted for regression in found.open]
+    if errors := _errors(review, _failures(muted, latest), hidden):
+        return Standing("ok", f"{_listed(_mutes(muted))} {_listed(errors)}")
     return Standing("ok", _describe_passing(current))
+
+
+def _errors(
+    review: Review, failures: Sequence[Event], regressions: Sequence[Regression]
+) -> list[str]:
+    return [*map(_describe_failure, failures), *(_describe(review, one) for one in regressions)]
+
+
+def _mutes(assessments: Sequence[Assessment]) -> list[str]:
+    mutes = (found.muted for found in assessments if found.muted)
+    return [f"Muted until {mute.until:%Y-%m-%d}: {mute.reason}" for mute in mutes]
 
 
 def _failures(assessments: Sequence[Assessment], latest: Run | None) -> list[Event]:
@@ -82,7 +95,7 @@ def _describe_passing(assessments: Sequence[Assessment]) -> str:
     new = sum(found.status == "no baseline yet" for found in assessments)
     if new == len(assessments):
         return "There is no reference or baseline to compare it with yet."
-    notes = [f"Muted: {found.muted.reason}" for found in assessments if found.muted]
+    notes = _mutes(assessments)
     notes += [f"Accepted: {found.accepted[-1].reason}" for found in assessments if found.accepted]
     opening = f"No open regression in {count(len(assessments), 'series')}"
     return _listed([opening + (f", of which {new:,} had no baseline" if new else ""), *notes])

@@ -67,7 +67,7 @@ def regressed(ui):
 @pytest.fixture
 def page(ui, browser):
     expect.set_options(timeout=PATIENCE_S * 1000)
-    with open_tab(browser, {"width": 1440, "height": 900}, base_url=ui.url) as tab:
+    with open_tab(browser, {"width": 1280, "height": 900}, base_url=ui.url) as tab:
         tab.page.request.get(f"/server_info?token={ui.token}")
         yield tab.page
     expect.set_options(timeout=None)

@@ -55,6 +55,7 @@ def test_materialize_names_the_commit_plots_the_time_and_finds_the_slowdown(ui, 
     open_check(page)
     verdict = rf"search wall_time: \+\d\d\d% .* Commit \w+ \({SLOW_SUBJECT}\), in look_up"
     expect(page.get_by_text(re.compile(verdict))).to_be_visible()
+    expect(page.get_by_role("link", name=f"{ui.url}/report")).to_be_visible()
 
 
 def test_the_launchpad_shows_only_the_benchmarks_config_and_refuses_a_mistake(ui, page):

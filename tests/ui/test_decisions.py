@@ -61,7 +61,8 @@ def test_a_mute_passes_the_check_at_once(failing, page):
     config = "ops: {mute: {config: {series: [search], until: 2999-01-31, reason: A noisy disk}}}"
     launch_from_the_launchpad(failing, page, "mute_series", config)
     assert check(failing)["success"]
-    assert "Muted: A noisy disk" in check(failing)["description"]
+    assert check(failing)["description"].startswith("Muted until 2999-01-31: A noisy disk. ")
+    assert SLOW_SUBJECT in check(failing)["description"]
 
 
 def test_excluding_the_slow_runs_passes_the_check_at_once(failing, page):

@@ -10,6 +10,9 @@ import pytest
 from dagster_nightbench.definitions import nightbench_definitions
 from nightbench.history.review.decisions import new_decision
 from nightbench.history.store.history import History
+from nightbench.render.addresses import make_server_folder
+from nightbench.render.report.page import report_page
+from tests.support.docs import code_blocks
 from tests.support.running import nightbench
 from tests.support.services import wait_for
 
@@ -41,7 +44,7 @@ class Team:
             jobs=[dg.GraphDefinition("review", node_defs=[accept]).to_job()],
             resources={"history": "the team's own"},
         )
-        self.definitions = dg.Definitions.merge(own, nightbench_definitions())
+        self.definitions = dg.Definitions.merge(own, nightbench_definitions(backfills=True))
         self.instance, self.cursors = instance, {}
 
     def tick(self, name="benchmark_commits"):
@@ -60,6 +63,15 @@ class Team:
     def subjects(self):
         return [" ".join(key.split()[2:]) for key in self.keys()]
 
+    def materialize(self, name):
+        return self.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+            instance=self.instance, asset_selection=[dg.AssetKey(name)], raise_on_error=False
+        )
+
+    def check(self, asset, name="no_regression"):
+        key = dg.AssetCheckKey(dg.AssetKey(asset), name)
+        return self.instance.get_latest_asset_check_evaluation_record(key).evaluation
+
     def execute(self, job, **config):
         return self.definitions.resolve_job_def(job).execute_in_process(
             {"ops": {job.partition("_")[0]: {"config": config}}},
@@ -73,6 +85,31 @@ def team(project):
     project.commit("Start", {"nightbench.toml": SETTINGS})
     with dg.DagsterInstance.ephemeral() as instance:
         yield Team(instance)
+
+
+def test_a_teams_jobs_of_all_assets_need_no_commit(team):
+    @dg.asset(partitions_def=dg.DailyPartitionsDefinition("2020-01-01"))
+    def sales(): ...
+
+    jobs = [dg.define_asset_job("all"), eval(code_blocks("dagster.md", "python")[1])]
+    merged = dg.Definitions.merge(dg.Definitions([sales], jobs=jobs), nightbench_definitions())
+    assert merged.resolve_job_def("all").partitions_def == sales.partitions_def
+    assert [node.name for node in merged.resolve_job_def("ours").nodes] == ["sales"]
+
+
+def test_a_benchmark_alone_writes_the_report_that_it_links_to(team, home):
+    make_server_folder(home)
+    (event,) = team.materialize("custom_first").asset_materializations_for_node("custom_first")
+    assert event.metadata["report"].url.endswith("/report")
+    assert team.check("custom_first").metadata["report"] == event.metadata["report"]
+    assert "first" in report_page(home).read_text()
+
+
+def test_a_benchmark_alone_updates_the_check_of_all_regressions(team):
+    team.materialize("regressions")
+    Path("broken").touch()
+    team.materialize("custom_first")
+    assert "1 failed" in team.check("regressions", "no_open_regression").description
 
 
 def test_partitions_follow_the_first_parents_of_the_baseline_branch(team, project):
@@ -170,13 +207,15 @@ def test_a_job_undoes_a_mute_and_the_end_of_a_mute_reaches_the_check(team, home)
     job.execute_in_process(instance=team.instance, raise_on_error=False)
 
     def passes():
-        key = dg.AssetCheckKey(dg.AssetKey("custom_first"), "no_regression")
-        return team.instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
+        return team.check("custom_first").passed
 
     mute = {"series": ["first"], "until": "2999-01-31", "reason": "It is being rewritten"}
     assert not passes()
     assert team.execute("mute_series", **mute).success
     assert passes()
+    assert team.check("custom_first").description.startswith(
+        "Muted until 2999-01-31: It is being rewritten. first failed: "
+    )
     assert team.execute("mute_series", series=["first"], undo=True).success
     assert not passes()
 
