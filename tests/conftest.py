@@ -37,6 +37,7 @@ def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup does the same to SIGHUP.
 
 
 @pytest.hookimpl(tryfirst=True)
