@@ -134,15 +134,19 @@ def score(
 @app.command()
 def explain(
     database: Annotated[Path, typer.Option(metavar="FILE", help="The SQLite database.")],
-    gold: Annotated[str, typer.Option(metavar="SQL", help="The gold query.")],
-    pred: Annotated[
-        str | None, typer.Option(metavar="SQL", help="A prediction, or a whole completion.")
+    gold_sql: Annotated[str, typer.Option("--gold", metavar="SQL", help="The gold query.")],
+    pred_sql: Annotated[
+        str | None,
+        typer.Option("--pred", metavar="SQL", help="A prediction, or a whole completion."),
     ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="For the generated databases.")
     ] = Path("generated-databases"),
-    extra_databases: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many databases to generate.")
+    number: Annotated[
+        int,
+        typer.Option(
+            "--extra-databases", metavar="N", min=1, help="How many databases to generate."
+        ),
     ] = 16,
     mode: Mode = flag_for(RewardSettings, "mode"),
     timeout: float = flag_for(RewardSettings, "timeout_s", metavar="SECONDS"),
@@ -157,8 +161,8 @@ def explain(
         raise InputError("there is no such database", path=database, remedy="Name its file.")
     if output.resolve() == database.resolve().parent:
         raise InputError("the real database is in this folder", path=output, remedy="Change -o.")
-    options = Options(mode, timeout, float_tolerance, extra_databases=extra_databases)
-    found = explanation.explain(database, gold, pred, options, output)
+    options = Options(mode, timeout, float_tolerance, extra_databases=number)
+    found = explanation.explain(database, gold_sql, pred_sql, options, output)
     if as_json:
         show_json(found.as_json())
         return

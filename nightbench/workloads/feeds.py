@@ -60,7 +60,7 @@ def with_feeds(settings: SectionType, workload: str, inputs: Mapping[str, Path])
     except ValidationError as error:
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(
-            f"an asset gives {workload}.{', '.join(fed)}, and then {problem}",
+            f"with {workload}.{', '.join(fed)} from an asset, {problem}",
             remedy=f"Change the table [{workload}], or the inputs of nightbench_definitions.",
         ) from None
 

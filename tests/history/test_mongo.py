@@ -75,7 +75,8 @@ def test_a_server_killed_during_a_run_and_down_before_the_next_loses_nothing(
             Settings(), home, {"mongo": MongoResource(home=str(home), timeout_s=60)}
         )
     )
-    assert "Kept" not in mongo_outbox(context).skip_message
+    with context:
+        assert "Kept" not in mongo_outbox(context).skip_message
     assert results(database) == [finished(1), finished(2)]
     command("push", "--all")
     assert results(database) == [finished(1), finished(2)]

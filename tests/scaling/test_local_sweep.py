@@ -56,7 +56,7 @@ def test_the_assets_sweep_on_spark(quick, home):
     assert (first[:2], first[4]) == (["1", "50"], "True")
     assert all(row.resampled and 0 < row.compute_s < row.duration for row in read_results(file))
     assert [row.slots for row in read_results(file)] == [1, 1]
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 4
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 6
     assert metadata_of(result, "spark_scaling_model")["jobs"] == 0
     assert not (home / "sweeps/scratch").exists()
     assert processes_using(home) == []

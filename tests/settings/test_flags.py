@@ -24,6 +24,8 @@ RENAMED = {"pred": "predictions", "timeout": "timeout_s"}
 NOT_THE_SETTING = {"databases", "rows"}
 # The manual gives both values: a command run by hand and the nightly run do different amounts.
 OWN_DEFAULTS = {"heavy_n": 200_000, "repeats": 1, "num_random": 16}
+# Without this flag, the command reads the settings file.
+FROM_THE_FILE = {(TrialsSettings, "timeout_s")}
 NUMBERS = [-1, 0, 1, 21, 255, 256, 1001, 1025, 86_401, 100_001, 10**6 + 1, 10**9 + 1, 2**40 + 1]
 SAMPLES = [*NUMBERS, 0.0005, 0.5, 0.6, "nan", "inf", "bird", "spark", "a:b", "a-b:c", "a b"]
 
@@ -58,7 +60,8 @@ def setting_accepts(table, key, text):
 @pytest.mark.parametrize(("command", "flag", "table", "key"), list(flags_with_a_setting()))
 def test_a_flag_agrees_with_its_setting(command, flag, table, key):
     field = table.model_fields[key]
-    assert flag.default == OWN_DEFAULTS.get(key, field.default)
+    default = None if (table, key) in FROM_THE_FILE else OWN_DEFAULTS.get(key, field.default)
+    assert flag.default == default
     if key != "num_random":
         assert flag.help == field.description
     if flag.is_flag or flag.metavar in ("FILE", "TABLE"):

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import re
 import signal
 from contextlib import ExitStack
 
@@ -35,10 +36,11 @@ def test_the_run_shows_progress_jobs_and_shards(slurm_cluster, tmp_path):
     assert "shard 3 of 4 is whole: 3 trials in" in log
     metadata = metadata_of(result, "trial_shards")
     assert (metadata["slurm_job_id"], metadata["restarts"]) == (f"{first}, {second}", 1)
-    cells = metadata["Shards"].replace("\\", "").splitlines()[3].strip("| ").split(" | ")
-    assert cells[:3] == ["2", "COMPLETED", f"{second}_0"]
-    assert cells[3] in NODES
-    assert float(cells[-1]) > 0
+    shard = re.search(r"- 2 +\n(.*)", metadata["Shards"].replace("\\", ""))[1]
+    cells = dict(re.findall(r"(\w+): ([\w.]+)", shard))
+    assert (cells["state"], cells["job"]) == ("COMPLETED", f"{second}_0")
+    assert cells["node"] in NODES
+    assert float(cells["seconds"]) > 0
     assert not list((tmp_path / "shared").glob("*/"))
 
 

@@ -41,7 +41,7 @@ def search():
 """
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def ui(tmp_path_factory):
     require_program("chromium")
     folder = tmp_path_factory.mktemp("ui")
@@ -57,7 +57,7 @@ def ui(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def regressed(ui):
     """The server, once a run has measured the last commit and found the slow one."""
     assert ui.wait_for_run(ui.launch("custom_benchmark")) == "SUCCESS"
