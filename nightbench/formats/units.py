@@ -150,3 +150,10 @@ def short_number(value: float) -> str:
         if abs(value) >= size:
             return f"{value / size:.3g}{suffix}"
     return format_quantity(value)
+
+
+def percent(fraction: float) -> str:
+    """Return a change with its sign, as every output rounds it."""
+    if abs(fraction) < 0.0005:
+        return "0%"
+    return f"{fraction:+,.0%}" if abs(fraction) >= 0.0995 else f"{fraction:+.1%}"

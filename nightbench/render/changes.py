@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from nightbench.formats.hashing import hash_value
 from nightbench.formats.messages import first_few
-from nightbench.formats.units import format_quantity
+from nightbench.formats.units import format_quantity, percent
 from nightbench.history.detection.noise import relative_change
 from nightbench.history.records import Run
 from nightbench.history.review.changes import LevelChange
@@ -96,13 +96,6 @@ def commit_range(before: Run, after: Run) -> str | None:
 def short_commit(commit: str) -> str:
     is_hash = all(character in "0123456789abcdef" for character in commit)
     return commit[:_COMMIT_DIGITS] if is_hash else commit
-
-
-def percent(fraction: float) -> str:
-    """Return a change with its sign, as every output rounds it."""
-    if abs(fraction) < 0.0005:
-        return "0%"
-    return f"{fraction:+,.0%}" if abs(fraction) >= 0.0995 else f"{fraction:+.1%}"
 
 
 class Names:

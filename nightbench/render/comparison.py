@@ -10,12 +10,11 @@ from nightbench.compare.shards import FORMAT_VERSION
 from nightbench.compare.statistics import ERROR_RATE
 from nightbench.figures import Table
 from nightbench.formats.messages import count, first_few
-from nightbench.formats.units import format_quantity
+from nightbench.formats.units import format_quantity, percent
 from nightbench.history.trailers import TRAILER
 from nightbench.metrics import comparative
 from nightbench.model import OWN_PREFIX, Comparison, Result, Verdict
 from nightbench.redaction import redact
-from nightbench.render.changes import percent
 from nightbench.render.document import Block, Bullets, Code, Details, Document, Link
 from nightbench.render.explanation import explanation_blocks
 from nightbench.settings.benchmarks import MEASURED_METRICS

@@ -9,11 +9,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nightbench.figures import Table
+from nightbench.formats.units import percent
 from nightbench.history.records import IMPORT_JOB, Entry
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.model import Measurement
-from nightbench.render.changes import percent
 from nightbench.render.report.page import build_report
 from nightbench.render.report.workloads import problems_of
 from nightbench.runs import GATE_JOB

@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nightbench.formats.messages import count
-from nightbench.formats.units import format_quantity
+from nightbench.formats.units import format_quantity, percent
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.history.review.warnings import direction_hint
 from nightbench.history.store.history import History
 from nightbench.model import Series
-from nightbench.render.changes import Names, percent, series_anchor
+from nightbench.render.changes import Names, series_anchor
 from nightbench.render.report.cards import STATUS_ORDER, shown_status
 from nightbench.render.report.gate_cards import GateView
 from nightbench.render.report.overview import Overview

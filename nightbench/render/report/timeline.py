@@ -6,20 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nightbench.formats.messages import count, failure_in_brief
+from nightbench.formats.units import percent
 from nightbench.history.records import Run
 from nightbench.history.review.assessment import Assessment, Review
 from nightbench.history.review.changes import LevelChange
 from nightbench.history.review.versions import RunVersions
 from nightbench.history.store.history import History
 from nightbench.model import Cause, Regression
-from nightbench.render.changes import (
-    Names,
-    day,
-    describe_speedup,
-    describe_versions,
-    percent,
-    short_commit,
-)
+from nightbench.render.changes import Names, day, describe_speedup, describe_versions, short_commit
 from nightbench.render.report.cards import (
     Commits,
     Member,
