@@ -55,7 +55,7 @@ def test_a_workload_whose_libraries_are_absent_is_left_out(tmp_path, monkeypatch
 @pytest.mark.drill
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("source", "version"), [("wheel", None), ("git", None), ("wheel", "3.13")])
-def test_a_new_environment_is_small_and_runs_the_gate(source, version, tmp_path):
+def test_a_new_environment_is_small_and_runs_the_gate(source, version, tmp_path, project):
     base, environment = sys.executable, tmp_path / "env"
     if version:
         create = ["create", "--yes", "--prefix", tmp_path / "base", "--channel", "conda-forge"]
@@ -77,4 +77,7 @@ def test_a_new_environment_is_small_and_runs_the_gate(source, version, tmp_path)
     run(*nightbench, "doctor")
     run(*nightbench, "history", "export", "-o", "history.parquet")
     job = ["job", "execute", "-m", "dagster_project.definitions", "-j", "ci_gate"]
-    run(environment / "bin/dagster", *job)
+    project.git("add", "nightbench.toml")
+    project.commit("Declare the benchmark")
+    project.commit("Describe it", {"README.md": "It counts."})
+    assert "The gate passed" in run(environment / "bin/dagster", *job).stderr
