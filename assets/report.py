@@ -30,7 +30,6 @@ GATE_CHECK = "ci_gate_passes"
 )
 def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) -> AssetEvents:
     """One page that says what got slower or broke. One row is a regression or a failure."""
-    from nightbench.history.review.assessment import assess
     from nightbench.render.report.page import report_page, write_report  # It loads numpy.
 
     home, history, settings = nightbench.home, nightbench.history, nightbench.settings.report
@@ -40,11 +39,9 @@ def benchmark_report(context: dg.AssetExecutionContext, nightbench: Nightbench) 
         why = f"Only the job {GATE_JOB} can fail this check."
         check = dg.AssetCheckResult(check_name=GATE_CHECK, passed=True, description=why)
     written = write_report(home, history.rules(), settings, context.run.run_id)
-    with history.open() as store:
-        review = assess(store, history.rules(), context.run.run_id)
     yield dg.MaterializeResult(
         metadata={
-            **review_counts(review),
+            **review_counts(written.review),
             "summary": dg.MetadataValue.md(written.markdown),
             "report": dg.MetadataValue.path(report_page(home)),
             **nightbench.report_link(),

@@ -16,7 +16,7 @@ from nightbench.formats.atomic import write_text
 from nightbench.formats.messages import count, failure_lines
 from nightbench.formats.units import format_cell, format_quantity, label_number
 from nightbench.history.records import BACKFILL_JOB, IMPORT_JOB, Run
-from nightbench.history.review.assessment import assess
+from nightbench.history.review.assessment import Review, assess
 from nightbench.history.rules import Rules
 from nightbench.history.store.history import History
 from nightbench.render import changes
@@ -46,6 +46,7 @@ _CARDS_SHOWN = 3
 
 @dataclass(frozen=True)
 class Report:
+    review: Review
     overview: Overview
     series: int
     html: str
@@ -121,7 +122,7 @@ def build_report(
         pack(review, links) if rows else {"runs": []},
         links,
     )
-    return Report(overview, len(rows), html, to_markdown(summary_document(overview)))
+    return Report(review, overview, len(rows), html, to_markdown(summary_document(overview)))
 
 
 def _render_page(
