@@ -40,9 +40,9 @@ class RewardSettings(Section):
     pred_column: str | None = None
     """The rollouts' column of predictions, if it has no usual name. A dot leads into a mapping."""
     gold_column: str | None = None
-    """Their column of gold SQL, such as reward_model.ground_truth."""
+    """The rollouts' column of gold SQL, such as reward_model.ground_truth."""
     database_column: str | None = None
-    """Their column of database ids or paths, such as extra_info.db_id."""
+    """The rollouts' column of database ids or paths, such as extra_info.db_id."""
     extra_databases: int = _scorer_field("extra_databases")
     """How many small databases to generate for each gold. A match must hold on all of them."""
     test_suite: bool = False

@@ -70,7 +70,7 @@ class Assignment:
     queue: TrialQueue
     number: int
     channel: socket.socket
-    """Its line to the ``Recorder``."""
+    """The socket on which the worker tells the ``Recorder`` what its trials use."""
     predecessors: int
     hung_place: int | None
     """The trial at which its predecessor was stopped, which it must record as failed."""

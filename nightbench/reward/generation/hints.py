@@ -202,7 +202,7 @@ class _Reader:
                     yield Pattern(node.name) if isinstance(condition, exp.Like) else node.name
 
     def _is_quoted_text(self, node: exp.Expr) -> bool:
-        """Whether it is a name in double quotes that no column has, which SQLite reads as text."""
+        """True for a double-quoted name that no column has. SQLite reads such a name as text."""
         if not isinstance(node, exp.Column) or node.table or not node.this.args.get("quoted"):
             return False
         return not self._resolve(node) and node.name.lower() not in self._aliases

@@ -18,7 +18,7 @@ _FLAGS = [
     set(pair.split())
     for pair in ("0 1", "t f", "y n", "m f", "+ -", "true false", "yes no", "male female")
 ]
-"""Pairs of values that leave room for no third, so that `= 1` and `<> 0` are both right."""
+"""A column with just one of these pairs gets no third value, so `<> 0` may stand for `= 1`."""
 
 
 class Pattern(NamedTuple):
